@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.25)
+project(snug VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+option(SNUG_TESTS "Build the tests" OFF)
+option(SNUG_WERROR "Treat warnings as errors" OFF)
+
+# Contraction into fused multiply-adds would let the compiler choose the rounding, and logits must be reproducible.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
+                    $<$<BOOL:${SNUG_WERROR}>:-Werror>)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+if(SNUG_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+endif()
+
+include(cmake/Part.cmake)
+
+# From the bottom up: a part may use only those before it.
+foreach(part base os gguf text memory graph backends models plan engine chat store scheduler cli)
+  add_subdirectory(src/${part})
+endforeach()

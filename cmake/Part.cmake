@@ -1,0 +1,31 @@
+# snug_part(NAME [USES target...] [PRIVATE target...] [TEST_USES target...] [EXCLUDE regex])
+#
+# Makes the library snug_NAME from the current folder's sources, and the program NAME_test from its *_test.cpp files.
+function(snug_part name)
+  cmake_parse_arguments(PART "" "EXCLUDE" "USES;PRIVATE;TEST_USES" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  if(PART_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX "${PART_EXCLUDE}")
+  endif()
+  set(tests ${sources})
+  list(FILTER tests INCLUDE REGEX "_test\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "_test\\.cpp$")
+  if(NOT sources)
+    add_library(snug_${name} INTERFACE)
+    target_link_libraries(snug_${name} INTERFACE ${PART_USES})
+    return()
+  endif()
+
+  add_library(snug_${name} STATIC ${sources})
+  target_include_directories(snug_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(snug_${name} PUBLIC ${PART_USES} PRIVATE ${PART_PRIVATE})
+
+  if(SNUG_TESTS AND tests)
+    add_executable(${name}_test ${tests})
+    # Tests spend their time in the libraries, so optimising them would only lengthen the build.
+    target_compile_options(${name}_test PRIVATE -O0)
+    target_compile_definitions(${name}_test PRIVATE SNUG_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    target_link_libraries(${name}_test PRIVATE snug_${name} ${PART_TEST_USES} GTest::gmock GTest::gtest_main)
+    add_test(NAME ${name} COMMAND ${name}_test)
+  endif()
+endfunction()

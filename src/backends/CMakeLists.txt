@@ -1,0 +1,1 @@
+snug_part(backends USES snug_graph snug_memory)

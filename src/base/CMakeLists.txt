@@ -1,0 +1,1 @@
+snug_part(base USES fmt::fmt)

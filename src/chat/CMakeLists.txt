@@ -1,0 +1,1 @@
+snug_part(chat USES snug_text)

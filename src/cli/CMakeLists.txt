@@ -1,0 +1,1 @@
+snug_part(cli USES snug_scheduler snug_store snug_chat)

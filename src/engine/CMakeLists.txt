@@ -1,0 +1,1 @@
+snug_part(engine USES snug_plan)

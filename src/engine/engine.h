@@ -1,0 +1,69 @@
+// Carries out a plan: runs several sequences in shared passes over the weights.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/progress.h"
+#include "base/token.h"
+#include "engine/sampling.h"
+#include "graph/graph.h"
+#include "os/file.h"
+#include "plan/plan.h"
+
+namespace snug::engine {
+
+using RequestId = std::uint64_t;
+
+// The next token depends only on the tokens before it and on `sampling`. So to replay a broken-off answer, submit the
+// request again with the answer so far appended to the prompt.
+struct Request {
+  RequestId id = 0;
+  std::vector<Token> prompt;
+  Sampling sampling;
+  std::optional<int> max_tokens;
+  std::vector<Token> end_tokens;
+};
+
+enum class Finish { stop, length };
+
+// What one pass did for one request.
+struct Event {
+  RequestId id = 0;
+  int prompt_done = 0;            // the prompt's tokens that are now in the KV cache, reused ones included
+  std::optional<Token> token;     // never an end token
+  std::optional<Finish> finish;   // the request is over
+  std::span<const float> logits;  // what the token or the stop was drawn from
+};
+
+// Not thread-safe. A finished request leaves its KV cache behind, for the next one that starts with the same tokens.
+class Engine {
+ public:
+  // Loads the weights. `model` must outlive the engine. Throws Failure::memory if the machine no longer has the room.
+  Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
+         const Progress& progress = ignore_progress);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  // Throws, and changes nothing, when the prompt is empty or longer than the context, or a value is out of range.
+  void submit(Request request);
+
+  // No further event comes for it. An unknown id is ignored.
+  void cancel(RequestId id);
+
+  bool idle() const;
+
+  // Runs one pass. The events last until the next call. Throws Failure::memory when the machine has lost the room
+  // that one sequence needs; the engine is then as it was.
+  std::span<const Event> step();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace snug::engine

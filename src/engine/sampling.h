@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace snug::engine {
+
+// The defaults are Ollama's.
+struct Sampling {
+  float temperature = 0.8F;  // 0 takes the likeliest token
+  int top_k = 40;            // 0 keeps all
+  float top_p = 0.9F;
+  float min_p = 0;
+  float repeat_penalty = 1.1F;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  int repeat_last_n = 64;  // how far back the penalties look; -1 is all the way
+  std::uint64_t seed = 0;
+};
+
+}  // namespace snug::engine

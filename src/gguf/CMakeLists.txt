@@ -1,0 +1,1 @@
+snug_part(gguf USES snug_os)

@@ -1,0 +1,45 @@
+// Opens a GGUF model and checks its header. No weight is read.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "gguf/metadata.h"
+#include "gguf/types.h"
+#include "os/file.h"
+
+namespace snug::gguf {
+
+struct Tensor {
+  std::string name;
+  Type type = Type::f32;
+  std::array<std::uint64_t, 4> shape = {1, 1, 1, 1};  // a row's length comes first
+  std::uint32_t part = 0;                             // which of the model's files holds it
+  Bytes offset = 0;                                   // from the start of that file
+  Bytes size = 0;
+};
+
+// Every tensor is known to lie within its file.
+struct Header {
+  Metadata metadata;
+  std::vector<Tensor> tensors;  // sorted by name
+  Bytes size = 0;               // of the metadata and the tensors' descriptions, in all parts
+
+  const Tensor* find(std::string_view name) const;
+};
+
+struct ModelFile {
+  Header header;
+  std::vector<os::InputFile> parts;
+};
+
+// `paths` is one file, which may be any part of a model split as NAME-00001-of-0000N.gguf, or else all the parts.
+ModelFile open(std::span<const std::filesystem::path> paths);
+
+}  // namespace snug::gguf

@@ -1,0 +1,48 @@
+// The types that a tensor's weights can have.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/bytes.h"
+
+namespace snug::gguf {
+
+// The values are GGUF's.
+enum class Type : std::uint32_t {
+  f32 = 0,
+  f16 = 1,
+  q4_0 = 2,
+  q4_1 = 3,
+  q5_0 = 6,
+  q5_1 = 7,
+  q8_0 = 8,
+  q2_k = 10,
+  q3_k = 11,
+  q4_k = 12,
+  q5_k = 13,
+  q6_k = 14,
+  iq4_nl = 20,
+  iq4_xs = 23,
+  bf16 = 30,
+};
+
+struct TypeInfo {
+  Type type;
+  std::string_view name;  // "Q4_K"
+  std::uint32_t block_weights;
+  std::uint32_t block_bytes;
+};
+
+std::span<const TypeInfo> all_types();
+const TypeInfo& info(Type type);
+
+// `weights` is a multiple of the type's block.
+Bytes byte_size(Type type, std::uint64_t weights);
+
+// The plain reading of whole blocks, which defines what each type means. `blocks` need not be aligned.
+void dequantize(Type type, const std::byte* blocks, std::span<float> weights);
+
+}  // namespace snug::gguf

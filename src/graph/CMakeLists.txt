@@ -1,0 +1,1 @@
+snug_part(graph USES snug_gguf)

@@ -1,0 +1,172 @@
+// A model's forward pass, as coarse operations on rows of floats.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/bytes.h"
+#include "gguf/types.h"
+
+namespace snug::graph {
+
+// Indices into Graph::weights and Graph::values.
+enum class WeightId : std::uint32_t {};
+enum class ValueId : std::uint32_t {};
+
+struct Location {
+  std::uint32_t part = 0;  // which of the model's files
+  Bytes offset = 0;
+};
+
+enum class Use {
+  matrix,  // multiplied, and perhaps also looked up by the row
+  table,   // only looked up by the row
+  vector,  // read whole: a norm's scale, or a bias
+};
+
+// A tensor, or a run of its rows.
+struct Weight {
+  std::string name;
+  gguf::Type type = gguf::Type::f32;
+  Use use = Use::matrix;
+  int columns = 0;
+  int rows = 0;
+  std::vector<Location> experts;  // where each expert's rows start; a dense weight is its own only expert
+  int layer = 0;                  // the output head's is one past the last
+
+  Bytes row_bytes() const { return gguf::byte_size(type, static_cast<std::uint64_t>(columns)); }
+};
+
+enum class Rows {
+  tokens,   // one for each token of the batch
+  outputs,  // one for each token whose logits are asked for
+};
+
+// An intermediate result: rows of `width` 32-bit numbers.
+struct Value {
+  int width = 0;
+  Rows rows = Rows::tokens;
+};
+
+// Looks up each token's row, and adds that of its position where positions are learned.
+struct Embed {
+  WeightId tokens;
+  std::optional<WeightId> positions;
+};
+
+// RMS norm, or layer norm when `centred`, over each run of as many numbers as `scale` has.
+struct Norm {
+  WeightId scale;
+  std::optional<WeightId> bias;
+  float epsilon = 0;
+  bool centred = false;
+};
+
+struct Linear {
+  WeightId matrix;
+  std::optional<WeightId> bias;
+};
+
+// Projects one input to an output for each of `linears`.
+struct Matmul {
+  std::vector<Linear> linears;
+};
+
+enum class Activation { silu, gelu };
+
+// activation(gate x) * (up x), or activation(up x) without a gate.
+struct GatedMatmul {
+  std::optional<Linear> gate;
+  Linear up;
+  Activation activation = Activation::silu;
+};
+
+struct Add {};
+
+// The cosine and sine of each token's position times each frequency.
+struct RopeAngles {
+  std::vector<float> frequencies;
+  std::optional<WeightId> divisors;       // of the frequencies
+  std::optional<WeightId> long_divisors;  // take their place in a context longer than `short_context`
+  int short_context = 0;
+  float magnitude = 1;
+};
+
+enum class RopePairs { adjacent, halves };
+
+// Rotates the start of each head. Inputs: the heads and the angles.
+struct Rope {
+  int head_size = 0;
+  RopePairs pairs = RopePairs::adjacent;
+};
+
+// Stores keys and values in the layer's cache, and attends causally. Inputs: queries, keys and values.
+struct Attention {
+  int heads = 0;
+  int kv_heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+  float scale = 1;
+};
+
+// Keeps the rows whose logits are asked for.
+struct SelectOutputs {};
+
+// Picks each token's experts from the router's logits. Outputs: their indices, and their shares, which add up to 1.
+struct Route {
+  int experts_used = 0;
+};
+
+// silu(gate x) * (up x) by each of a token's experts, side by side. Inputs: x and the experts' indices.
+struct ExpertGatedMatmul {
+  WeightId gate;
+  WeightId up;
+};
+
+// Projects each expert's part of a row with that expert's matrix. Inputs: the parts and the experts' indices.
+struct ExpertMatmul {
+  WeightId matrix;
+};
+
+// Adds up the experts' parts of a row. Inputs: the parts and the shares.
+struct MixExperts {};
+
+using Operation = std::variant<Embed, Norm, Matmul, GatedMatmul, Add, RopeAngles, Rope, Attention, SelectOutputs, Route,
+                               ExpertGatedMatmul, ExpertMatmul, MixExperts>;
+
+struct Node {
+  Operation operation;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  int layer = 0;
+};
+
+// A run of one layer's nodes whose weights are all known when it starts. So a stage ends after a router.
+struct Stage {
+  std::size_t first_node = 0;
+  std::size_t end_node = 0;
+};
+
+struct Graph {
+  std::string family;
+  int layers = 0;
+  int vocabulary = 0;
+  int trained_context = 0;
+  bool learned_positions = false;  // then no context can be longer than the trained one
+  Bytes header_bytes = 0;          // of the model's file, which the processes hold in some form
+
+  std::vector<Weight> weights;
+  std::vector<Value> values;
+  std::vector<Node> nodes;  // in the order they run
+  std::vector<Stage> stages;
+  ValueId logits{};
+
+  const Weight& operator[](WeightId id) const { return weights[static_cast<std::size_t>(id)]; }
+  const Value& operator[](ValueId id) const { return values[static_cast<std::size_t>(id)]; }
+};
+
+}  // namespace snug::graph

@@ -1,0 +1,1 @@
+snug_part(memory USES snug_os)

@@ -1,0 +1,1 @@
+snug_part(models USES snug_graph)

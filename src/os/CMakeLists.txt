@@ -1,0 +1,1 @@
+snug_part(os USES snug_base Threads::Threads)

@@ -1,0 +1,39 @@
+// Files. Every failure throws an Error that names the path and the cause.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+#include "base/bytes.h"
+
+namespace snug::os {
+
+// A regular file, open for reading. Reads are thread-safe.
+class InputFile {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+  InputFile(InputFile&&) noexcept;
+  InputFile& operator=(InputFile&&) noexcept;
+  ~InputFile();
+
+  const std::filesystem::path& path() const;
+  Bytes size() const;  // as it was when opened
+
+  // Fills all of `into`. Meant for small reads: the system does not read ahead.
+  void read(Bytes offset, std::span<std::byte> into) const;
+
+  static constexpr Bytes direct_alignment = 4096;
+  static constexpr Bytes direct_slack = 2 * direct_alignment;
+
+  // Reads `size` bytes without adding them to the page cache, and returns where in `buffer` they lie.
+  // `buffer` starts on `direct_alignment` and holds `size + direct_slack` bytes.
+  std::span<const std::byte> read_direct(Bytes offset, Bytes size, std::span<std::byte> buffer) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace snug::os

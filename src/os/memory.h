@@ -1,0 +1,22 @@
+// How much memory this process may still take, and how much it has taken.
+#pragma once
+
+#include <string>
+
+#include "base/bytes.h"
+
+namespace snug::os {
+
+struct HostMemory {
+  Bytes total = 0;
+  Bytes available = 0;     // the least room under any limit, with reclaimable memory credited and without swap
+  Bytes swap = 0;          // for information only
+  std::string limited_by;  // who set `available`, in words that follow "limited by"
+};
+
+// A fresh reading, cheap enough to take before each growth.
+HostMemory read_host_memory();
+
+Bytes peak_resident_bytes();
+
+}  // namespace snug::os

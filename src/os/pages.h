@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "base/bytes.h"
+
+namespace snug::os {
+
+// Zeroed memory straight from the system, which gets it all back at destruction.
+// A run of at least `huge_page` bytes is aligned for huge pages and asks for them; it is not rounded up to one.
+class Pages {
+ public:
+  static constexpr Bytes huge_page = 2 * MiB;
+
+  Pages() = default;
+  explicit Pages(Bytes size);  // throws Failure::memory when the system refuses
+  Pages(Pages&& other) noexcept;
+  Pages& operator=(Pages&& other) noexcept;
+  ~Pages();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace snug::os

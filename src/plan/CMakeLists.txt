@@ -1,0 +1,1 @@
+snug_part(plan USES snug_models snug_backends)

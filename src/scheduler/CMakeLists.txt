@@ -1,0 +1,1 @@
+snug_part(scheduler USES snug_engine)

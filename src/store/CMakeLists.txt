@@ -1,0 +1,1 @@
+snug_part(store USES snug_gguf)

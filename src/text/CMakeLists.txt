@@ -1,0 +1,1 @@
+snug_part(text USES snug_gguf)
