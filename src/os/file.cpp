@@ -1,0 +1,119 @@
+#include "os/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "base/error.h"
+#include "os/descriptor.h"
+
+namespace snug::os {
+namespace {
+
+// Without O_NONBLOCK, opening a FIFO would wait for a writer. Regular files ignore the flag.
+constexpr int open_flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+
+// None, where the file system refuses O_DIRECT or the path has come to name another file.
+Descriptor open_direct(const std::filesystem::path& path, const struct stat& expected) {
+  Descriptor file(::open(path.c_str(), open_flags | O_DIRECT));
+  struct stat status {};
+  if (!file || ::fstat(file.get(), &status) != 0) return {};
+  if (status.st_dev != expected.st_dev || status.st_ino != expected.st_ino) return {};
+  return file;
+}
+
+bool in_page_cache(const Descriptor& file, Bytes offset, Bytes size) {
+  const auto page = static_cast<Bytes>(::sysconf(_SC_PAGESIZE));
+  std::array<unsigned char, 4096> pages{};
+  for (Bytes start = offset / page * page; start < offset + size; start += pages.size() * page) {
+    const Bytes count = std::min<Bytes>(pages.size(), divide_up(offset + size - start, page));
+    void* view = ::mmap(nullptr, count * page, PROT_NONE, MAP_SHARED, file.get(), static_cast<off_t>(start));
+    if (view == MAP_FAILED) return false;
+    const bool known = ::mincore(view, count * page, pages.data()) == 0;
+    ::munmap(view, count * page);
+    const auto resident = [](unsigned char state) { return (state & 1U) != 0; };
+    if (!known || !std::all_of(pages.data(), pages.data() + count, resident)) return false;
+  }
+  return true;
+}
+
+// Reads until `needed` bytes of `into` are filled. Returns 0, an errno, or `ended`.
+constexpr int ended = -1;
+int read_at_least(const Descriptor& file, Bytes offset, std::span<std::byte> into, Bytes needed) {
+  for (Bytes done = 0; done < needed;) {
+    const ssize_t count = ::pread(file.get(), into.data() + done, into.size() - done, static_cast<off_t>(offset + done));
+    if (count == 0) return ended;
+    if (count < 0 && errno != EINTR) return errno;
+    if (count > 0) done += static_cast<Bytes>(count);
+  }
+  return 0;
+}
+
+}  // namespace
+
+struct InputFile::State {
+  std::filesystem::path path;
+  Bytes size = 0;
+  Descriptor plain;
+  Descriptor direct;
+  bool cache_is_visible = false;
+};
+
+InputFile::InputFile(const std::filesystem::path& path) : state_(std::make_unique<State>()) {
+  state_->path = path;
+  state_->plain = Descriptor(::open(path.c_str(), open_flags));
+  struct stat status {};
+  if (!state_->plain || ::fstat(state_->plain.get(), &status) != 0) {
+    const std::string cause = error_text();
+    fail("cannot open {}: {}", path.string(), cause);
+  }
+  if (S_ISDIR(status.st_mode)) fail("{} is a directory, not a file", path.string());
+  if (!S_ISREG(status.st_mode)) fail("{} is a pipe or a device, not a regular file", path.string());
+  state_->size = static_cast<Bytes>(status.st_size);
+  state_->direct = open_direct(path, status);
+  ::posix_fadvise(state_->plain.get(), 0, 0, POSIX_FADV_RANDOM);
+  // For a file that we may not write, Linux calls every page cached: even one far past the end.
+  state_->cache_is_visible = !in_page_cache(state_->plain, state_->size + GiB, 1);
+}
+
+InputFile::InputFile(InputFile&&) noexcept = default;
+InputFile& InputFile::operator=(InputFile&&) noexcept = default;
+InputFile::~InputFile() = default;
+
+const std::filesystem::path& InputFile::path() const { return state_->path; }
+
+Bytes InputFile::size() const { return state_->size; }
+
+void InputFile::read(Bytes offset, std::span<std::byte> into) const {
+  const Bytes end = checked_add(offset, into.size());
+  const int error = read_at_least(state_->plain, offset, into, into.size());
+  if (error == ended) fail("{} ends before byte {}: it has been cut short", path().string(), end);
+  if (error != 0) fail("cannot read {}: {}", path().string(), error_text(error));
+}
+
+std::span<const std::byte> InputFile::read_direct(Bytes offset, Bytes size, std::span<std::byte> buffer) const {
+  SNUG_ASSERT(reinterpret_cast<std::uintptr_t>(buffer.data()) % direct_alignment == 0);
+  SNUG_ASSERT(buffer.size() >= size + direct_slack);
+  const Bytes lead = offset % direct_alignment;
+  const std::span<std::byte> wanted = buffer.subspan(lead, size);
+  if (size == 0 || (state_->cache_is_visible && in_page_cache(state_->plain, offset, size))) {
+    read(offset, wanted);
+    return wanted;
+  }
+
+  const Bytes start = offset - lead;
+  const std::span<std::byte> blocks = buffer.first(round_up(lead + size, direct_alignment));
+  // Some file systems refuse only the read, as when their blocks are larger. A real fault shows again in `read`.
+  if (!state_->direct || read_at_least(state_->direct, start, blocks, lead + size) != 0) read(offset, wanted);
+  // Others take O_DIRECT and cache all the same.
+  ::posix_fadvise(state_->plain.get(), static_cast<off_t>(start), static_cast<off_t>(blocks.size()),
+                  POSIX_FADV_DONTNEED);
+  return wanted;
+}
+
+}  // namespace snug::os

@@ -1,0 +1,48 @@
+#include "os/pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <utility>
+
+#include "base/error.h"
+#include "os/descriptor.h"
+
+namespace snug::os {
+
+Pages::Pages(Bytes size) {
+  if (size == 0) return;
+  const bool huge = size >= huge_page;
+  const Bytes spare = huge ? huge_page : 0;
+  void* mapping =
+      ::mmap(nullptr, checked_add(size, spare), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) {
+    const std::string cause = error_text();
+    fail(Failure::memory, "the system refused {} of memory: {}", format_bytes(size), cause);
+  }
+  auto* start = static_cast<std::byte*>(mapping);
+  if (huge) {
+    const auto address = reinterpret_cast<std::uintptr_t>(start);
+    const Bytes before = round_up(address, huge_page) - address;
+    if (before != 0) ::munmap(start, before);
+    start += before;
+    ::munmap(start + round_up(size, ::sysconf(_SC_PAGESIZE)), spare - before);
+    ::madvise(start, size, MADV_HUGEPAGE);  // without them it is only slower
+  }
+  bytes_ = {start, size};
+}
+
+Pages::Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+
+Pages& Pages::operator=(Pages&& other) noexcept {
+  Pages taken(std::move(other));
+  std::swap(bytes_, taken.bytes_);
+  return *this;
+}
+
+Pages::~Pages() {
+  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+}
+
+}  // namespace snug::os
