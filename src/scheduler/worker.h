@@ -1,0 +1,87 @@
+// A model's engine in a process of its own, so that a kill or a crash costs that process and not the answer.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/progress.h"
+#include "engine/engine.h"
+#include "plan/plan.h"
+
+namespace snug::scheduler {
+
+// When this is the program's only argument, main must return worker_main() before it does anything else.
+inline constexpr std::string_view worker_argument = "--internal-worker";
+int worker_main();
+
+// An engine::Event, as it comes from the worker.
+struct Event {
+  engine::RequestId id = 0;
+  int prompt_done = 0;
+  std::optional<Token> token;
+  std::optional<engine::Finish> finish;
+  std::chrono::steady_clock::time_point pass_start;  // both read in the worker
+  std::chrono::steady_clock::time_point pass_end;
+};
+
+// One request has failed and is over. The others go on.
+class RequestError : public Error {
+ public:
+  RequestError(engine::RequestId id, const Error& error) : Error(error), id_(id) {}
+  engine::RequestId id() const { return id_; }
+
+ private:
+  engine::RequestId id_;
+};
+
+// All are called on the caller's thread, from the constructor or from `next`, and may throw.
+struct WorkerHooks {
+  // Called at least ten times a second while the model loads, so that a throw can stop the load.
+  Progress progress = ignore_progress;
+  // Gets one sentence for each restart.
+  std::function<void(std::string_view)> notice;
+  // Plans for a restart, once the lost worker's memory is back. Without it the old plan is used again.
+  std::function<plan::Plan()> replan;
+};
+
+// When the process dies or runs out of memory, a new one takes over its requests and no token is lost or repeated.
+// Not thread-safe. The process dies with the thread that started it, so use a Worker on one thread that outlives it.
+class Worker {
+ public:
+  static constexpr int max_restarts = 3;  // between one finished request and the next
+
+  // Returns when the model is loaded. `model_paths` is as for gguf::open.
+  Worker(std::vector<std::filesystem::path> model_paths, plan::Plan plan, WorkerHooks hooks = {});
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  // Does not wait: if the engine refuses the request, `next` throws a RequestError.
+  void submit(engine::Request request);
+
+  // No further event comes for it. An unknown id is ignored.
+  void cancel(engine::RequestId id);
+
+  // Returns nothing when the time is up or a signal has arrived; only a restart takes longer.
+  // Any Error but a RequestError has ended every request. A later request starts a new process.
+  std::optional<Event> next(std::chrono::milliseconds timeout);
+
+  // The plan in force, which a restart may have replaced.
+  const plan::Plan& plan() const;
+
+  // The most that the process had held when the load, or the latest request, finished.
+  Bytes peak_resident_bytes() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace snug::scheduler
