@@ -1,0 +1,110 @@
+"""Fixtures for the tests that drive the built program."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pytest
+
+from model_writer import write_model
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / os.environ.get("SNUG_BUILD_DIR", "build")
+CACHE = ROOT / ".cache"
+REAL_MODEL = "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
+HANG_SECONDS = 900
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+class Snug:
+    """Runs the program with a home, and so a store and a cache, of its own, and none of the developer's settings."""
+
+    def __init__(self, home: Path):
+        self.path = BUILD / "snug"
+        self.home = home
+        personal = ("SNUG_", "OLLAMA_", "XDG_", "HF_TOKEN", "HF_HOME")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(personal)}
+        self.env["HOME"] = str(home)
+
+    def __call__(
+        self,
+        *args: object,
+        stdin: str | bytes = "",
+        env: Mapping[str, object] | None = None,
+        status: int | None = 0,
+        under: Sequence[object] = (),
+    ) -> subprocess.CompletedProcess[str]:
+        """Fails the test on any exit status but `status`; None allows all. `under` is a command to run it through."""
+        done = subprocess.run(
+            [str(word) for word in (*under, self.path, *args)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            env=self.env | {name: str(value) for name, value in (env or {}).items()},
+            capture_output=True,
+            timeout=HANG_SECONDS,
+        )
+        # Decoded here, because text mode would turn \r into \n.
+        out, err = done.stdout.decode(), done.stderr.decode(errors="replace")
+        assert status in (None, done.returncode), f"{done.args} exited with {done.returncode}:\n{err}"
+        return subprocess.CompletedProcess(done.args, done.returncode, out, err)
+
+    def json(self, *args: object, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
+
+
+@pytest.fixture
+def snug(tmp_path_factory) -> Snug:
+    return Snug(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory) -> Path:
+    """A two-layer llama with a chat template and a context of 4096. It answers with noise."""
+    return write_model(tmp_path_factory.mktemp("models") / "tiny.gguf")
+
+
+@pytest.fixture(scope="session")
+def pulled():
+    """Gives the GGUF file that `snug pull NAME` makes. It is kept in .cache until the code that made it changes."""
+    sources = sorted(path for part in ("store", "gguf") for path in (ROOT / "src" / part).rglob("*") if path.is_file())
+    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+    def pull(name: str) -> Path:
+        home = CACHE / "pulled" / name.replace("/", "-").replace(":", "-")
+        stamp = home / "version"
+        if not stamp.exists() or stamp.read_text() != version:
+            shutil.rmtree(home, ignore_errors=True)
+            home.mkdir(parents=True)
+            Snug(home)("pull", name)
+            stamp.write_text(version)
+        return max(home.rglob("sha256-*"), key=lambda blob: blob.stat().st_size)
+
+    return pull
+
+
+@pytest.fixture(scope="session")
+def real_model(pulled) -> Path:
+    return pulled(REAL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def hub_files():
+    """Gives a folder with those files of a Hugging Face repository that match the patterns, kept in .cache."""
+    from huggingface_hub import snapshot_download
+
+    def download(repository: str, *patterns: str) -> Path:
+        return Path(snapshot_download(repository, allow_patterns=list(patterns), cache_dir=CACHE / "huggingface"))
+
+    return download

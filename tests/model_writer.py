@@ -1,0 +1,267 @@
+"""Writes GGUF models with random weights: tiny ones to run, and sparse ones that have a real model's sizes.
+
+A model is the same bytes on every machine: its noise is SHAKE-128 of a tensor's name, and each step from there is
+one correctly rounded operation.
+"""
+
+import hashlib
+import itertools
+import math
+import string
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import gguf
+import numpy as np
+
+CHAT_TEMPLATE = (
+    "{% for message in messages %}{{ '<|' + message.role + '|>' + message.content + '</s>' }}{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
+
+
+class Block(NamedTuple):
+    """What makes random bytes a valid block: any bytes will do, but for the F16 scale and minimum."""
+
+    scale_at: int
+    spread: float  # the weights' deviation when the scale is 1
+    minimum: float = 0  # follows the scale, as this multiple of it, and centres the weights on 0
+
+
+BLOCKS = {
+    "Q4_0": Block(0, 4.6),
+    "Q4_1": Block(0, 4.6, -7.5),
+    "Q5_0": Block(0, 9.2),
+    "Q5_1": Block(0, 9.2, -15.5),
+    "Q8_0": Block(0, 74),
+    "Q2_K": Block(80, 14, 1.5),
+    "Q3_K": Block(108, 43),
+    "Q4_K": Block(0, 258, 7.5),
+    "Q5_K": Block(0, 527, 15.5),
+    "Q6_K": Block(208, 1366),
+    "IQ4_NL": Block(0, 68),
+    "IQ4_XS": Block(0, 1250),
+}
+WEIGHT_TYPES = ["F32", "F16", "BF16", *BLOCKS]
+
+
+@dataclass(frozen=True)
+class Model:
+    family: str = "llama"
+    weight_type: str = "F32"
+    output_type: str | None = None  # of the matrix that gives the logits, where it differs
+    layers: int = 2
+    width: int = 256
+    ffn: int = 512
+    heads: int = 4
+    kv_heads: int = 2
+    head_size: int = 64
+    vocabulary: int = 333
+    context: int = 4096
+    tied: bool = False
+    experts: int = 0
+    experts_used: int = 0
+    # Metadata to add or replace. A key that starts with a dot follows the family's name; None removes a key.
+    settings: Mapping[str, object] = field(default_factory=dict)
+    # Further F32 tensors, such as RoPE factors.
+    vectors: Mapping[str, list[float]] = field(default_factory=dict)
+    seed: int = 0
+
+
+def _llama_3(**shape: object) -> Model:
+    return Model(
+        weight_type="Q4_0",
+        output_type="Q6_K",
+        kv_heads=8,
+        vocabulary=128256,
+        context=131072,
+        settings={".rope.freq_base": 500000.0},
+        **shape,
+    )
+
+
+LLAMA_1B = _llama_3(layers=16, width=2048, ffn=8192, heads=32, head_size=64, tied=True)
+LLAMA_70B = _llama_3(layers=80, width=8192, ffn=28672, heads=64, head_size=128)
+LLAMA_405B = _llama_3(layers=126, width=16384, ffn=53248, heads=128, head_size=128)
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # a row's length comes last
+    weight_type: str
+    deviation: float
+    mean: float = 0
+
+    @property
+    def size(self) -> int:
+        weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.weight_type]]
+        assert self.shape[-1] % weights == 0, f"{self.name} is not whole blocks of {self.weight_type}"
+        return math.prod(self.shape) // weights * size
+
+
+def _norm(model: Model, name: str, size: int) -> Iterator[Tensor]:
+    yield Tensor(f"{name}.weight", (size,), "F32", 0.2, mean=1)
+    if model.family == "gpt2":
+        yield Tensor(f"{name}.bias", (size,), "F32", 0.2)
+
+
+def _linear(model: Model, name: str, *shape: int, gain: float = 1, bias: bool = False) -> Iterator[Tensor]:
+    yield Tensor(f"{name}.weight", shape, model.weight_type, gain / math.sqrt(shape[-1]))
+    if bias or model.family == "gpt2":
+        yield Tensor(f"{name}.bias", shape[:1], "F32", 0.3)
+
+
+def _attention(model: Model, layer: str) -> Iterator[Tensor]:
+    """The gains make attention favour a few tokens and outweigh the embedding, so that a fault in it shows."""
+    queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
+    yield from _norm(model, f"{layer}.attn_norm", model.width)
+    if model.family in ("phi3", "gpt2"):
+        yield from _linear(model, f"{layer}.attn_qkv", queries + 2 * keys, model.width, gain=1.25)
+    else:
+        for role, rows in (("q", queries), ("k", keys), ("v", keys)):
+            yield from _linear(
+                model, f"{layer}.attn_{role}", rows, model.width, gain=1.25, bias=model.family == "qwen2"
+            )
+    if model.family in ("qwen3", "qwen3moe"):
+        for role in "qk":
+            yield Tensor(f"{layer}.attn_{role}_norm.weight", (model.head_size,), "F32", 0.2, mean=1.25)
+    yield from _linear(model, f"{layer}.attn_output", model.width, queries, gain=2)
+
+
+def _feed_forward(model: Model, layer: str) -> Iterator[Tensor]:
+    yield from _norm(model, f"{layer}.ffn_norm", model.width)
+    experts, suffix = ((model.experts,), "_exps") if model.experts else ((), "")
+    if model.experts:
+        yield Tensor(f"{layer}.ffn_gate_inp.weight", (model.experts, model.width), "F32", 2 / math.sqrt(model.width))
+    if model.family not in ("phi3", "gpt2"):
+        yield from _linear(model, f"{layer}.ffn_gate{suffix}", *experts, model.ffn, model.width)
+    rows = 2 * model.ffn if model.family == "phi3" else model.ffn
+    yield from _linear(model, f"{layer}.ffn_up{suffix}", *experts, rows, model.width)
+    yield from _linear(model, f"{layer}.ffn_down{suffix}", *experts, model.width, model.ffn)
+
+
+def tensors(model: Model) -> Iterator[Tensor]:
+    table, output_type = (model.vocabulary, model.width), model.output_type or model.weight_type
+    yield Tensor("token_embd.weight", table, output_type if model.tied else model.weight_type, 1)
+    if model.family == "gpt2":
+        yield Tensor("position_embd.weight", (model.context, model.width), "F32", 0.5)
+    for name, values in model.vectors.items():
+        yield Tensor(name, (len(values),), "F32", 0)
+    for layer in range(model.layers):
+        yield from _attention(model, f"blk.{layer}")
+        yield from _feed_forward(model, f"blk.{layer}")
+    # A mean of 0 keeps a tied model from only repeating its last token. The logits' deviation is near 2.
+    yield Tensor("output_norm.weight", (model.width,), "F32", 2 / math.sqrt(model.width))
+    if model.family == "gpt2":
+        yield Tensor("output_norm.bias", (model.width,), "F32", 0.5 / math.sqrt(model.width))
+    if not model.tied:
+        yield Tensor("output.weight", table, output_type, 1)
+
+
+def noise(label: str, size: int) -> np.ndarray:
+    return np.frombuffer(hashlib.shake_128(label.encode()).digest(size), np.uint8)
+
+
+def _uniform(label: str, count: int) -> np.ndarray:
+    """From -1 to 1."""
+    return noise(label, 4 * count).view("<i4") / 2**31
+
+
+def _weights(model: Model, tensor: Tensor) -> np.ndarray:
+    if tensor.name in model.vectors:
+        return np.array(model.vectors[tensor.name], np.float32)
+    label, kind = f"{model.seed} {tensor.name}", gguf.GGMLQuantizationType[tensor.weight_type]
+    if tensor.weight_type not in BLOCKS:
+        values = _uniform(label, math.prod(tensor.shape)) * (math.sqrt(3) * tensor.deviation) + tensor.mean
+        return gguf.quantize(values.astype(np.float32), kind)
+
+    block = BLOCKS[tensor.weight_type]
+    blocks = noise(label, tensor.size).reshape(-1, gguf.GGML_QUANT_SIZES[kind][1]).copy()
+    if tensor.weight_type == "Q8_0":
+        blocks[blocks == 0x80] = 0  # no quantiser writes -128
+    jitter = _uniform(f"{label} scales", len(blocks))
+    scales = np.copysign(0.75 + np.abs(jitter) / 2, jitter) * (tensor.deviation / block.spread)
+    factors = np.outer(scales, [1, block.minimum] if block.minimum else [1]).astype("<f2").view(np.uint8)
+    blocks[:, block.scale_at : block.scale_at + factors.shape[1]] = factors
+    return blocks
+
+
+def _vocabulary(size: int) -> dict[str, object]:
+    """SentencePiece: control tokens, the 256 bytes, then runs of letters."""
+    kinds = gguf.TokenType
+    controls = ["<s>", "</s>", "<|system|>", "<|user|>", "<|assistant|>"]
+    pieces = [("<unk>", kinds.UNKNOWN), *((text, kinds.CONTROL) for text in controls)]
+    pieces += [(f"<0x{byte:02X}>", kinds.BYTE) for byte in range(256)]
+    runs = (
+        run for length in itertools.count(1) for run in itertools.product("▁" + string.ascii_lowercase, repeat=length)
+    )
+    pieces += [("".join(run), kinds.NORMAL) for run in itertools.islice(runs, size - len(pieces))]
+    return {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": [text for text, _ in pieces],
+        "tokenizer.ggml.token_type": [int(kind) for _, kind in pieces],
+        "tokenizer.ggml.scores": [float(-rank) for rank in range(size)],
+        "tokenizer.ggml.unknown_token_id": 0,
+        "tokenizer.ggml.bos_token_id": 1,
+        "tokenizer.ggml.eos_token_id": 2,
+        "tokenizer.chat_template": CHAT_TEMPLATE,
+    }
+
+
+def _metadata(model: Model) -> dict[str, object]:
+    values: dict[str, object] = {
+        "general.name": "noise",
+        ".block_count": model.layers,
+        ".context_length": model.context,
+        ".embedding_length": model.width,
+        ".feed_forward_length": model.ffn,
+        ".attention.head_count": model.heads,
+    }
+    if model.family == "gpt2":
+        values[".attention.layer_norm_epsilon"] = 1e-5
+    else:
+        values[".attention.head_count_kv"] = model.kv_heads
+        values[".attention.layer_norm_rms_epsilon"] = 1e-5
+        values[".rope.freq_base"] = 10000.0
+    if model.heads * model.head_size != model.width:
+        values[".attention.key_length"] = values[".attention.value_length"] = model.head_size
+    if model.experts:
+        values |= {".expert_count": model.experts, ".expert_used_count": model.experts_used}
+    if model.family == "qwen3moe":
+        # As in published files, the dense length is there too, and is not the experts'.
+        values |= {".expert_feed_forward_length": model.ffn, ".feed_forward_length": model.ffn * model.experts_used}
+    values |= _vocabulary(model.vocabulary) | dict(model.settings)
+    return {model.family + key if key[0] == "." else key: value for key, value in values.items() if value is not None}
+
+
+def write_model(path: Path, model: Model | None = None, *, parts: int = 1, sparse: bool = False) -> Path:
+    """Returns the file's path; for a split model, that of the first NAME-0000K-of-0000N.gguf beside `path`.
+
+    A sparse model's weights are a hole of zeros, which takes no disk.
+    """
+    model = model or Model()
+    table = list(tensors(model))
+    writer = gguf.GGUFWriter(path, model.family, split_max_tensors=math.ceil(len(table) / parts) if parts > 1 else 0)
+    for key, value in _metadata(model).items():
+        is_count = type(value) is int
+        writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value))
+    for tensor in table:
+        kind = gguf.GGMLQuantizationType[tensor.weight_type]
+        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, kind)
+    paths = writer.format_shard_names(path)
+    assert len(paths) == parts, f"{len(table)} tensors do not split evenly into {parts} parts"
+
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    if sparse:
+        for file, held in zip(writer.fout, writer.tensors, strict=True):
+            sizes = [file.tell(), *(info.nbytes for info in held.values())]
+            file.truncate(sum(writer.ggml_pad(size, writer.data_alignment) for size in sizes))
+    else:
+        for tensor in table:
+            writer.write_tensor_data(_weights(model, tensor))
+    writer.close()
+    return paths[0]
