@@ -21,12 +21,21 @@ HANG_SECONDS = 900
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+    parser.addoption("--skipped-to", type=Path, help="append the skipped tests, with their reasons, to this file")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if path := config.getoption("--skipped-to"):
+        with path.open("a") as file:
+            file.writelines(
+                f"{test.nodeid}: {test.longrepr[2]}\n" for test in terminalreporter.stats.get("skipped", [])
+            )
 
 
 class Snug:

@@ -1,0 +1,104 @@
+"""Passes the sources of a finished build, with their flags, through clang-tidy or the MinGW compiler."""
+
+import argparse
+import hashlib
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TIDY = ["clang-tidy-16", "--quiet", "--extra-arg=-Wno-error"]
+MINGW = "x86_64-w64-mingw32-g++-posix"
+PORTABLE_PARTS = ["base", "gguf", "text", "memory", "graph", "backends", "models", "plan", "engine"]
+# The only headers of this system that MinGW sees, so that any other shows as an error.
+PORTABLE_HEADERS = ["fmt", "nlohmann", "pcre2.h", "utf8proc.h"]
+
+
+@dataclass(frozen=True)
+class Unit:
+    source: Path
+    flags: list[str]
+    target: str
+
+
+def read_units(build: Path) -> list[Unit]:
+    units = []
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        _compiler, *flags, _o, target, _c, source = shlex.split(entry["command"])
+        units.append(Unit(Path(source), flags, target))
+    return units
+
+
+def succeeds(command: list[str]) -> bool:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    if done.returncode != 0:
+        print(done.stdout, flush=True)
+    return done.returncode == 0
+
+
+def check_all(check: Callable[[Unit], bool], units: list[Unit], jobs: int) -> bool:
+    with ThreadPoolExecutor(jobs) as pool:
+        failed = [unit.source for unit, passed in zip(units, pool.map(check, units), strict=True) if not passed]
+    print(f"{len(units) - len(failed)} of {len(units)} files pass", *failed, sep="\nfailed: ")
+    return bool(units) and not failed
+
+
+def fingerprint(unit: Unit, build: Path) -> str:
+    """Changes with the linter's settings, the flags, the source, or any header that it includes."""
+    listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps", unit.target], text=True)
+    included = [build / line.strip() for line in listing.splitlines() if line.startswith(" ")]
+    if not included:
+        sys.exit(f"{unit.source} is not built yet")
+    digest = hashlib.sha256(shlex.join([*TIDY, *unit.flags]).encode())
+    for path in [ROOT / ".clang-tidy", *included]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def tidy(build: Path, jobs: int) -> bool:
+    passes = build / "tidy-passes"
+    passes.mkdir(exist_ok=True)
+
+    def check(unit: Unit) -> bool:
+        record = passes / fingerprint(unit, build)
+        if not record.exists() and succeeds([*TIDY, str(unit.source), "--", *unit.flags]):
+            record.touch()
+        return record.exists()
+
+    return check_all(check, [unit for unit in read_units(build) if build not in unit.source.parents], jobs)
+
+
+def is_portable(unit: Unit) -> bool:
+    in_part = any(ROOT / "src" / part in unit.source.parents for part in PORTABLE_PARTS)
+    return in_part and "_test.dir/" not in unit.target
+
+
+def mingw(build: Path, jobs: int) -> bool:
+    with tempfile.TemporaryDirectory() as headers:
+        for name in PORTABLE_HEADERS:
+            Path(headers, name).symlink_to(Path("/usr/include", name))
+
+        def check(unit: Unit) -> bool:
+            return succeeds([MINGW, *unit.flags, "-isystem", headers, "-o", "/dev/null", "-c", str(unit.source)])
+
+        return check_all(check, [unit for unit in read_units(build) if is_portable(unit)], jobs)
+
+
+def main() -> int:
+    checks = {"tidy": tidy, "mingw": mingw}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=checks)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--jobs", type=int, default=1)
+    args = parser.parse_args()
+    return 0 if checks[args.check](args.build.resolve(), args.jobs) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
