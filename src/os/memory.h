@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/bytes.h"
+#include "os/system_files.h"
 
 namespace snug::os {
 
@@ -15,8 +16,14 @@ struct HostMemory {
 };
 
 // A fresh reading, cheap enough to take before each growth.
-HostMemory read_host_memory();
+HostMemory read_host_memory(const SystemFiles& files = {});
 
 Bytes peak_resident_bytes();
+
+// What this process holds that the system cannot reclaim.
+Bytes anonymous_resident_bytes();
+
+// Gives the heap's free pages back to the system.
+void trim_heap();
 
 }  // namespace snug::os

@@ -1,9 +1,24 @@
 #pragma once
 
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "os/system_files.h"
+
 namespace snug::os {
 
 // How many threads can compute at once: physical cores within the affinity mask and the cgroup's CPU quota.
 int usable_cores();
+int usable_cores(const SystemFiles& files, std::span<const int> allowed_cpus);
+
+// One line that tells this kind of processor from others.
+std::string processor_name(const SystemFiles& files = {});
+
+inline constexpr std::size_t cache_line = 64;
+
+// The next read of `bytes` comes from memory, on processors that let a program say so.
+void evict_from_caches(std::span<const std::byte> bytes);
 
 // Instruction sets that both the processor and the system support.
 struct InstructionSets {
