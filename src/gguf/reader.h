@@ -23,6 +23,8 @@ struct Tensor {
   std::uint32_t part = 0;                             // which of the model's files holds it
   Bytes offset = 0;                                   // from the start of that file
   Bytes size = 0;
+
+  std::uint64_t weights() const;  // how many it holds
 };
 
 // Every tensor is known to lie within its file.

@@ -1,6 +1,7 @@
 // The types that a tensor's weights can have.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -36,8 +37,15 @@ struct TypeInfo {
   std::uint32_t block_bytes;
 };
 
+// What the 4-bit codes of IQ4_NL and IQ4_XS stand for.
+inline constexpr std::array<std::int8_t, 16> iq4_values = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                                           1,    13,   25,  38,  53,  69,  89,  113};
+
 std::span<const TypeInfo> all_types();
 const TypeInfo& info(Type type);
+
+// The name of a type that GGUF has and snug does not read, such as "IQ2_XS". Empty for any other number.
+std::string_view unsupported_type_name(std::uint32_t number);
 
 // `weights` is a multiple of the type's block.
 Bytes byte_size(Type type, std::uint64_t weights);

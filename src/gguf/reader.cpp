@@ -1,0 +1,145 @@
+#include "gguf/reader.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "gguf/format.h"
+#include "gguf/parser.h"
+#include "gguf/quote.h"
+
+namespace snug::gguf {
+namespace {
+
+struct Part {
+  os::InputFile file;
+  Header header;
+  std::uint32_t index = 0;
+  std::uint32_t count = 1;
+};
+
+void read_place(Part& part) {
+  const std::int64_t count = part.header.metadata.integer("split.count").value_or(1);
+  // Merging the parts leaves a count of 0.
+  if (count == 0 || count == 1) return;
+  const std::int64_t index = part.header.metadata.integer("split.no").value_or(-1);
+  if (count > max_parts) fail("the model is split into {} parts, and the limit is {}", count, max_parts);
+  if (index < 0 || index >= count) fail("the header is damaged: split.no is {} and split.count {}", index, count);
+  part.index = static_cast<std::uint32_t>(index);
+  part.count = static_cast<std::uint32_t>(count);
+}
+
+// Collects a model's parts, within limits that hold for all of them together.
+class Parts {
+ public:
+  const Part& add(os::InputFile file) {
+    Part& part = parts_.emplace_back(Part{std::move(file)});
+    try {
+      part.header = parse_header(part.file, max_header_size - header_size_);
+      read_place(part);
+      header_size_ += part.header.size;
+      tensors_ += part.header.tensors.size();
+      if (tensors_ > max_tensors) fail("the model has more than {} tensors", max_tensors);
+    } catch (const Error& error) {
+      fail(error.failure(), "{}: {}", part.file.path().string(), error.what());
+    }
+    // Only the first part's keys describe the model.
+    if (part.index != 0) part.header.metadata = {};
+    return part;
+  }
+
+  ModelFile join() && {
+    std::ranges::sort(parts_, {}, &Part::index);
+    check_complete();
+    ModelFile model{{std::move(parts_[0].header.metadata), {}, header_size_}, {}};
+    for (Part& part : parts_) {
+      for (Tensor& tensor : part.header.tensors) {
+        tensor.part = part.index;
+        model.header.tensors.push_back(std::move(tensor));
+      }
+      model.parts.push_back(std::move(part.file));
+    }
+    std::ranges::sort(model.header.tensors, {}, &Tensor::name);
+    return model;
+  }
+
+ private:
+  void check_complete() const {
+    const std::string first = parts_[0].file.path().string();
+    const std::uint32_t count = parts_[0].count;
+    for (std::size_t i = 1; i < parts_.size(); ++i) {
+      if (parts_[i].count != count || parts_[i].index == parts_[i - 1].index) {
+        fail("{} and {} are not two parts of one model", parts_[i - 1].file.path().string(),
+             parts_[i].file.path().string());
+      }
+    }
+    for (std::uint32_t i = 0; i < count; ++i) {
+      if (i >= parts_.size() || parts_[i].index != i) fail("{}: part {} of {} is missing", first, i + 1, count);
+    }
+    const auto stated = count > 1 ? parts_[0].header.metadata.integer("split.tensors.count") : std::nullopt;
+    if (stated && std::cmp_not_equal(*stated, tensors_)) {
+      fail("{}: the parts hold {} tensors and not {}, so they are not all of one model", first, tensors_, *stated);
+    }
+  }
+
+  std::vector<Part> parts_;
+  Bytes header_size_ = 0;
+  std::uint64_t tensors_ = 0;
+};
+
+std::string numbering(std::uint32_t index, std::uint32_t count) {
+  return fmt::format("-{:05}-of-{:05}", index + 1, count);
+}
+
+os::InputFile open_part(const std::string& path, std::uint32_t index, std::uint32_t count) {
+  try {
+    return os::InputFile(path);
+  } catch (const Error& error) {
+    fail("part {} of the model's {} is missing: {}", index + 1, count, error.what());
+  }
+}
+
+void add_siblings(Parts& parts, const std::filesystem::path& path, std::uint32_t given, std::uint32_t count) {
+  const std::string name = path.filename().string();
+  const std::size_t at = lower_case(name).rfind(numbering(given, count));
+  if (at == std::string::npos) {
+    fail("{} is part {} of {}: to find the others, snug needs its name to end in {}.gguf", path.string(), given + 1,
+         count, numbering(given, count));
+  }
+  for (std::uint32_t index = 0; index < count; ++index) {
+    if (index == given) continue;
+    const std::string number = fmt::format("{:05}", index + 1);
+    const auto sibling = path.parent_path() / std::string(name).replace(at + 1, number.size(), number);
+    parts.add(open_part(sibling.string(), index, count));
+  }
+}
+
+}  // namespace
+
+std::uint64_t Tensor::weights() const {
+  return checked_multiply(checked_multiply(shape[0], shape[1]), checked_multiply(shape[2], shape[3]));
+}
+
+const Tensor* Header::find(std::string_view name) const {
+  const auto found = std::ranges::lower_bound(tensors, name, std::less<>(), &Tensor::name);
+  return found != tensors.end() && found->name == name ? &*found : nullptr;
+}
+
+ModelFile open(std::span<const std::filesystem::path> paths) {
+  if (paths.empty() || paths.size() > max_parts) fail("a model has 1 to {} files, not {}", max_parts, paths.size());
+  Parts parts;
+  for (const std::filesystem::path& path : paths) {
+    const Part& part = parts.add(os::InputFile(path));
+    if (paths.size() == 1 && part.count > 1) add_siblings(parts, path, part.index, part.count);
+  }
+  ModelFile model = std::move(parts).join();
+  const auto twice = std::ranges::adjacent_find(model.header.tensors, {}, &Tensor::name);
+  if (twice != model.header.tensors.end()) {
+    fail("{}: the header is damaged: it has the tensor {} twice", paths[0].string(), quote(twice->name));
+  }
+  return model;
+}
+
+}  // namespace snug::gguf
