@@ -30,3 +30,7 @@ include(cmake/Part.cmake)
 foreach(part base os gguf text memory graph backends models plan engine chat store scheduler cli)
   add_subdirectory(src/${part})
 endforeach()
+
+if(SNUG_TESTS)
+  add_subdirectory(tests)
+endif()
