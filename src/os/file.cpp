@@ -46,7 +46,8 @@ bool in_page_cache(const Descriptor& file, Bytes offset, Bytes size) {
 constexpr int ended = -1;
 int read_at_least(const Descriptor& file, Bytes offset, std::span<std::byte> into, Bytes needed) {
   for (Bytes done = 0; done < needed;) {
-    const ssize_t count = ::pread(file.get(), into.data() + done, into.size() - done, static_cast<off_t>(offset + done));
+    const ssize_t count =
+        ::pread(file.get(), into.data() + done, into.size() - done, static_cast<off_t>(offset + done));
     if (count == 0) return ended;
     if (count < 0 && errno != EINTR) return errno;
     if (count > 0) done += static_cast<Bytes>(count);

@@ -45,6 +45,12 @@ HostMemory machine_memory(const SystemFiles& files, std::string_view meminfo) {
           .limited_by = "the machine's free memory"};
 }
 
+// The true root has no limit, so a "/" with one is the root of a cgroup namespace.
+std::string describe(const Cgroup& group, std::string_view kind, Bytes limit) {
+  const std::string owner = group.name == "/" ? "this container" : "cgroup " + group.name;
+  return fmt::format("the {} {} limit of {}", format_bytes(limit), kind, owner);
+}
+
 // In both versions tmpfs and shared memory count as "cache" or "file", but lie on the lists of anonymous memory.
 // So the two file lists hold just what can be dropped.
 void apply_cgroup_v1(const SystemFiles& files, const Cgroup& group, HostMemory& memory) {
@@ -56,7 +62,7 @@ void apply_cgroup_v1(const SystemFiles& files, const Cgroup& group, HostMemory& 
   if (limit >= memory.total) return;
   const Bytes reclaimable = bytes_of(stat, "total_active_file") + bytes_of(stat, "total_inactive_file");
   const Bytes used = minus(files.number(group.folder + "memory.usage_in_bytes").value_or(0), reclaimable);
-  lower(memory, minus(limit, used), fmt::format("the {} memory limit of cgroup {}", format_bytes(limit), group.name));
+  lower(memory, minus(limit, used), describe(group, "memory", limit));
 }
 
 // Past memory.high nothing is killed, but without swap the process all but stops.
@@ -69,9 +75,7 @@ void apply_cgroup_v2(const SystemFiles& files, const Cgroup& group, HostMemory& 
   const Bytes reclaimable =
       bytes_of(stat, "active_file") + bytes_of(stat, "inactive_file") + bytes_of(stat, "slab_reclaimable");
   const Bytes used = minus(files.number(group.folder + "memory.current").value_or(0), reclaimable);
-  lower(memory, minus(limit, used),
-        fmt::format("the {} {} limit of cgroup {}", format_bytes(limit), high < max ? "memory.high" : "memory",
-                    group.name));
+  lower(memory, minus(limit, used), describe(group, high < max ? "memory.high" : "memory", limit));
 }
 
 void apply_resource_limits(const SystemFiles& files, HostMemory& memory) {

@@ -15,8 +15,7 @@ Pages::Pages(Bytes size) {
   if (size == 0) return;
   const bool huge = size >= huge_page;
   const Bytes spare = huge ? huge_page : 0;
-  void* mapping =
-      ::mmap(nullptr, checked_add(size, spare), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* mapping = ::mmap(nullptr, checked_add(size, spare), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) {
     const std::string cause = error_text();
     fail(Failure::memory, "the system refused {} of memory: {}", format_bytes(size), cause);

@@ -1,0 +1,116 @@
+#include "os/channel.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdint>
+#include <cstring>
+#include <string>
+
+#include "base/error.h"
+#include "os/descriptor.h"
+
+namespace snug::os {
+namespace {
+
+using Length = std::uint32_t;  // goes before each message
+
+void check_length(Bytes length) {
+  if (length <= Channel::max_message) return;
+  fail("a message of {} between snug's processes is over the limit of {}", format_bytes(length),
+       format_bytes(Channel::max_message));
+}
+
+}  // namespace
+
+struct Channel::State {
+  Descriptor socket;
+  std::string outgoing;
+  std::size_t sent = 0;
+  std::string incoming;
+  std::size_t taken = 0;
+  bool ended = false;
+
+  void write_some() {
+    const ssize_t count =
+        ::send(socket.get(), outgoing.data() + sent, outgoing.size() - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count >= 0) {
+      sent += static_cast<std::size_t>(count);
+    } else if (errno == EPIPE || errno == ECONNRESET) {
+      sent = outgoing.size();
+    } else if (errno != EAGAIN && errno != EINTR) {
+      fail("cannot write to snug's other process: {}", error_text());
+    }
+    if (sent < outgoing.size()) return;
+    outgoing.clear();
+    sent = 0;
+  }
+
+  void read_some() {
+    incoming.erase(0, std::exchange(taken, 0));
+    std::array<char, 16 * KiB> piece;
+    const ssize_t count = ::recv(socket.get(), piece.data(), piece.size(), MSG_DONTWAIT);
+    if (count > 0) {
+      incoming.append(piece.data(), static_cast<std::size_t>(count));
+    } else if (count == 0 || errno == ECONNRESET) {
+      ended = true;
+    } else if (errno != EAGAIN && errno != EINTR) {
+      fail("cannot read from snug's other process: {}", error_text());
+    }
+  }
+
+  std::optional<std::string_view> take_message() {
+    const std::string_view rest = std::string_view(incoming).substr(taken);
+    Length length = 0;
+    if (rest.size() < sizeof length) return std::nullopt;
+    std::memcpy(&length, rest.data(), sizeof length);
+    check_length(length);
+    if (rest.size() < sizeof length + length) return std::nullopt;
+    taken += sizeof length + length;
+    return rest.substr(sizeof length, length);
+  }
+
+  // False when the time is up or a signal has arrived.
+  bool wait(short events, std::chrono::milliseconds timeout) const {
+    pollfd watched{.fd = socket.get(), .events = events};
+    const int ready = ::poll(&watched, 1, static_cast<int>(std::min<std::int64_t>(timeout.count(), INT_MAX)));
+    if (ready < 0 && errno != EINTR) fail("cannot wait for snug's other process: {}", error_text());
+    return ready > 0;
+  }
+};
+
+Channel::Channel(Descriptor socket) : state_(std::make_unique<State>()) { state_->socket = std::move(socket); }
+Channel::Channel(Channel&&) noexcept = default;
+Channel& Channel::operator=(Channel&&) noexcept = default;
+Channel::~Channel() = default;
+
+void Channel::send(std::string_view message) {
+  check_length(message.size());
+  const auto length = static_cast<Length>(message.size());
+  state_->outgoing.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
+  state_->write_some();
+}
+
+void Channel::flush() {
+  while (!state_->outgoing.empty()) {
+    if (state_->wait(POLLOUT, forever)) state_->write_some();
+  }
+}
+
+std::optional<std::string_view> Channel::receive(std::chrono::milliseconds timeout) {
+  // The time starts again whenever bytes move, which they do only until a message is whole or all are sent.
+  for (;;) {
+    if (const auto message = state_->take_message()) return message;
+    const bool sending = !state_->outgoing.empty();
+    if (state_->ended || !state_->wait(sending ? POLLIN | POLLOUT : POLLIN, timeout)) return std::nullopt;
+    if (sending) state_->write_some();
+    state_->read_some();
+  }
+}
+
+bool Channel::ended() const { return state_->ended; }
+
+}  // namespace snug::os

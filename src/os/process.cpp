@@ -1,0 +1,137 @@
+#include "os/process.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <fstream>
+
+#include "base/error.h"
+#include "os/descriptor.h"
+
+namespace snug::os {
+namespace {
+
+constexpr int child_socket = 3;
+
+[[noreturn]] void fail_to_start(int error) {
+  fail(error == ENOMEM ? Failure::memory : Failure::failed, "cannot start a process: {}", error_text(error));
+}
+
+// If a standard stream is closed, a new descriptor takes its number, and with it whatever is printed there.
+Descriptor above_reserved_numbers(const Descriptor& descriptor) {
+  Descriptor moved(::fcntl(descriptor.get(), F_DUPFD_CLOEXEC, child_socket + 1));
+  if (!moved) fail_to_start(errno);
+  return moved;
+}
+
+pid_t spawn_self(std::string argument, const Descriptor& socket) {
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, socket.get(), child_socket);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+
+  // Blocked from its first instruction. It stays in our process group, so that Ctrl-Z stops both.
+  sigset_t blocked;
+  ::sigemptyset(&blocked);
+  ::sigaddset(&blocked, SIGINT);
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawnattr_setsigmask(&attributes, &blocked);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+
+  // The link leads to this very program even after an upgrade has replaced its file.
+  const std::array<char*, 3> arguments = {program_invocation_name, argument.data(), nullptr};
+  pid_t id = 0;
+  const int error = ::posix_spawn(&id, "/proc/self/exe", &actions, &attributes, arguments.data(), environ);
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) fail_to_start(error);
+  return id;
+}
+
+// None if the status is lost, as it is when SIGCHLD is ignored.
+std::optional<int> kill_and_reap(pid_t id) {
+  int status = 0;
+  pid_t reaped = ::waitpid(id, &status, WNOHANG);
+  if (reaped == 0) {
+    ::kill(id, SIGKILL);  // one that is already dying keeps its own cause
+    while ((reaped = ::waitpid(id, &status, 0)) < 0 && errno == EINTR) {
+    }
+  }
+  return reaped == id ? std::optional(status) : std::nullopt;
+}
+
+Ending describe(int status) {
+  if (WIFEXITED(status)) return {false, fmt::format("exited with status {}", WEXITSTATUS(status))};
+  switch (const int signal = WTERMSIG(status)) {
+    case SIGKILL:
+      return {true, "was killed, most likely for lack of memory"};
+    case SIGSEGV:
+    case SIGABRT:
+    case SIGBUS:
+    case SIGILL:
+    case SIGFPE:
+    case SIGTRAP:
+    case SIGSYS:
+      return {false, fmt::format("crashed (signal {}, {})", signal, ::strsignal(signal))};
+    default:
+      return {false, fmt::format("was ended by signal {} ({})", signal, ::strsignal(signal))};
+  }
+}
+
+// By default each thread reserves 8 MiB of stack and 64 MiB of heap, which count under ulimit and strict overcommit.
+void keep_threads_small() {
+  ::mallopt(M_ARENA_MAX, 1);
+  pthread_attr_t attributes;
+  ::pthread_attr_init(&attributes);
+  ::pthread_attr_setstacksize(&attributes, 1 * MiB);
+  ::pthread_setattr_default_np(&attributes);
+  ::pthread_attr_destroy(&attributes);
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(std::string_view argument) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_to_start(errno);
+  const Descriptor ours(ends[0]);
+  const Descriptor theirs(ends[1]);
+  channel_.emplace(above_reserved_numbers(ours));
+  id_ = spawn_self(std::string(argument), above_reserved_numbers(theirs));
+}
+
+ChildProcess::~ChildProcess() {
+  if (id_ != 0) kill_and_reap(id_);
+}
+
+Ending ChildProcess::end() {
+  SNUG_ASSERT(id_ != 0);
+  const std::optional<int> status = kill_and_reap(std::exchange(id_, 0));
+  return status ? describe(*status) : Ending{false, "ended"};
+}
+
+Channel join_parent(const char* name) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // A parent that died before that line sent no signal. But then our parent is no longer the socket's maker.
+  ucred maker{};
+  socklen_t size = sizeof maker;
+  if (::getsockopt(child_socket, SOL_SOCKET, SO_PEERCRED, &maker, &size) != 0 || maker.pid != ::getppid()) {
+    fail(Failure::usage, "only snug itself can start a {} process", name);
+  }
+  ::fcntl(child_socket, F_SETFD, FD_CLOEXEC);
+  ::prctl(PR_SET_NAME, name);
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  keep_threads_small();
+  return Channel(Descriptor(child_socket));
+}
+
+}  // namespace snug::os
