@@ -1,1 +1,2 @@
-snug_part(plan USES snug_models snug_backends)
+find_package(nlohmann_json REQUIRED)
+snug_part(plan USES snug_models snug_backends PRIVATE nlohmann_json::nlohmann_json)
