@@ -29,6 +29,7 @@ struct Event {
   std::optional<engine::Finish> finish;
   std::chrono::steady_clock::time_point pass_start;  // both read in the worker
   std::chrono::steady_clock::time_point pass_end;
+  int prompt_reused = 0;
 };
 
 // One request has failed and is over. The others go on.
@@ -58,7 +59,7 @@ class Worker {
   static constexpr int max_restarts = 3;  // between one finished request and the next
 
   // Returns when the model is loaded. `model_paths` is as for gguf::open.
-  Worker(std::vector<std::filesystem::path> model_paths, plan::Plan plan, WorkerHooks hooks = {});
+  Worker(const std::vector<std::filesystem::path>& model_paths, plan::Plan plan, WorkerHooks hooks = {});
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();

@@ -1,0 +1,111 @@
+#include "scheduler/messages.h"
+
+#include <cstring>
+#include <tuple>
+#include <type_traits>
+
+namespace snug::scheduler {
+namespace {
+
+template <typename T>
+concept Plain = std::is_trivially_copyable_v<T>;
+
+template <typename T>
+concept Sequence = requires(T value) {
+  value.resize(0);
+};
+
+// A binding must name every member, so a new member cannot be left behind: this stops compiling.
+template <typename T>
+auto members(T& value) {
+  using Type = std::remove_const_t<T>;
+  if constexpr (std::is_same_v<Type, Load>) {
+    auto& [paths, plan] = value;
+    return std::tie(paths, plan);
+  } else if constexpr (std::is_same_v<Type, plan::Plan>) {
+    auto& [context, parallel, kv_tokens, batch_tokens, threads, start_speed, speed, devices, warnings] = value;
+    return std::tie(context, parallel, kv_tokens, batch_tokens, threads, start_speed, speed, devices, warnings);
+  } else if constexpr (std::is_same_v<Type, plan::DevicePlan>) {
+    auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest] = value;
+    return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest);
+  } else if constexpr (std::is_same_v<Type, engine::Request>) {
+    auto& [id, prompt, sampling, max_tokens, end_tokens] = value;
+    return std::tie(id, prompt, sampling, max_tokens, end_tokens);
+  } else if constexpr (std::is_same_v<Type, Loading>) {
+    auto& [step, done, total] = value;
+    return std::tie(step, done, total);
+  } else {
+    auto& [id, failure, message] = value;
+    return std::tie(id, failure, message);
+  }
+}
+
+template <typename T>
+void put(std::string& out, const T& value) {
+  if constexpr (Plain<T>) {
+    out.append(reinterpret_cast<const char*>(&value), sizeof value);
+  } else if constexpr (Sequence<T>) {
+    put(out, value.size());
+    for (const auto& item : value) put(out, item);
+  } else {
+    std::apply([&](const auto&... member) { (put(out, member), ...); }, members(value));
+  }
+}
+
+void expect(bool sound) {
+  if (!sound) fail("a message between snug's processes is damaged");
+}
+
+template <typename T>
+void get(std::string_view& in, T& value) {
+  if constexpr (Plain<T>) {
+    expect(in.size() >= sizeof value);
+    std::memcpy(static_cast<void*>(&value), in.data(), sizeof value);
+    in.remove_prefix(sizeof value);
+  } else if constexpr (Sequence<T>) {
+    std::size_t count = 0;
+    get(in, count);
+    expect(count <= in.size());
+    value.resize(count);
+    for (auto& item : value) get(in, item);
+  } else {
+    std::apply([&](auto&... member) { (get(in, member), ...); }, members(value));
+  }
+}
+
+template <typename Variant>
+std::string_view encode_variant(const Variant& message, std::string& buffer) {
+  buffer.clear();
+  put(buffer, static_cast<std::uint8_t>(message.index()));
+  std::visit([&](const auto& alternative) { put(buffer, alternative); }, message);
+  return buffer;
+}
+
+template <typename... Alternatives>
+void decode_variant(std::string_view in, std::variant<Alternatives...>& message) {
+  std::uint8_t tag = 0;
+  get(in, tag);
+  std::size_t index = 0;
+  ((index++ == tag ? get(in, message.template emplace<Alternatives>()) : void()), ...);
+  expect(tag < index && in.empty());
+}
+
+}  // namespace
+
+std::string_view encode(const Command& command, std::string& buffer) { return encode_variant(command, buffer); }
+
+std::string_view encode(const Report& report, std::string& buffer) { return encode_variant(report, buffer); }
+
+Command decode_command(std::string_view message) {
+  Command command;
+  decode_variant(message, command);
+  return command;
+}
+
+Report decode_report(std::string_view message) {
+  Report report;
+  decode_variant(message, report);
+  return report;
+}
+
+}  // namespace snug::scheduler

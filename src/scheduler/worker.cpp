@@ -1,0 +1,186 @@
+#include "scheduler/worker.h"
+
+#include <algorithm>
+#include <map>
+
+#include "os/process.h"
+#include "scheduler/messages.h"
+
+namespace snug::scheduler {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+// An unfinished request.
+struct Job {
+  engine::RequestId callers_id = 0;
+  int prompt_tokens = 0;  // as the caller gave it
+  int prompt_done = 0;    // as the caller was last told
+  engine::Request rest;   // what a new process needs to go on: the answer so far is part of its prompt
+  bool replayed = false;
+};
+
+}  // namespace
+
+struct Worker::State {
+  Load load;
+  WorkerHooks hooks;
+  std::optional<os::ChildProcess> process;
+  // The process knows requests by ids that are never used twice, so a cancelled one's late events match nothing.
+  std::map<engine::RequestId, Job> jobs;
+  engine::RequestId last_id = 0;
+  int restarts = 0;
+  Bytes peak = 0;
+  std::string buffer;
+
+  void send(const Command& command) { process->channel().send(encode(command, buffer)); }
+
+  // Deals with what any report can be. `loss` is set when the process is gone for a cause that a new one may escape.
+  std::optional<Report> receive(milliseconds timeout, std::optional<Error>& loss) {
+    const std::optional<std::string_view> message = process->channel().receive(timeout);
+    if (!message) {
+      if (!process->channel().ended()) return std::nullopt;
+      const os::Ending ending = process->end();
+      loss.emplace(ending.killed ? Failure::memory : Failure::failed, "the model's process " + ending.description);
+      return std::nullopt;
+    }
+    Report report = decode_report(*message);
+    if (const auto* reading = std::get_if<Peak>(&report)) peak = std::max(peak, reading->resident);
+    if (const auto* failed = std::get_if<Failed>(&report); failed != nullptr && !failed->id) {
+      if (failed->failure != Failure::memory) throw Error(failed->failure, failed->message);
+      loss.emplace(failed->failure, failed->message);
+      return std::nullopt;
+    }
+    return report;
+  }
+
+  // Returns why the process was lost, if it was.
+  std::optional<Error> try_to_load() {
+    process.emplace(worker_argument);
+    send(load);
+    Loading latest{"loading", 0, load.plan.devices.empty() ? 0 : load.plan.devices.front().weights};
+    for (std::optional<Error> loss;;) {
+      std::optional<Report> report = receive(milliseconds(50), loss);
+      if (loss || (report && std::holds_alternative<Loaded>(*report))) return loss;
+      if (report && std::holds_alternative<Peak>(*report)) continue;
+      if (report) latest = std::get<Loading>(std::move(*report));
+      hooks.progress(latest.step, latest.done, latest.total);
+    }
+  }
+
+  void replan() {
+    if (hooks.replan) load.plan = hooks.replan();
+  }
+
+  void prepare_restart(const Error& loss) {
+    process.reset();
+    if (restarts == max_restarts) fail(loss.failure(), "{}; giving up after {} restarts", loss.what(), restarts);
+    ++restarts;
+    if (hooks.notice) hooks.notice(fmt::format("{}; restarting ({} of {})", loss.what(), restarts, max_restarts));
+    for (auto& [id, job] : jobs) job.replayed = true;
+    replan();
+  }
+
+  void start() {
+    while (const std::optional<Error> loss = try_to_load()) prepare_restart(*loss);
+    for (const auto& [id, job] : jobs) send(job.rest);
+  }
+
+  std::optional<Event> accept(Event event) {
+    const auto found = jobs.find(event.id);
+    if (found == jobs.end()) return std::nullopt;
+    Job& job = found->second;
+    event.id = job.callers_id;
+    // A replay reads the prompt again, and the answer too. The caller's count neither goes back nor passes the end.
+    event.prompt_done = job.prompt_done = std::clamp(event.prompt_done, job.prompt_done, job.prompt_tokens);
+    if (event.token) {
+      job.rest.prompt.push_back(*event.token);
+      if (job.rest.max_tokens) --*job.rest.max_tokens;
+    }
+    if (event.finish) {
+      jobs.erase(found);
+      restarts = 0;
+    }
+    return event;
+  }
+
+  void reject(const Failed& failed) {
+    const auto node = jobs.extract(*failed.id);
+    if (!node) return;
+    const Job& job = node.mapped();
+    if (job.replayed && std::ssize(job.rest.prompt) > load.plan.context) {
+      const std::string cause = fmt::format("the memory that is left holds a context of {} tokens, and {} are needed",
+                                            load.plan.context, job.rest.prompt.size());
+      throw RequestError(job.callers_id, Error(Failure::memory, cause));
+    }
+    throw RequestError(job.callers_id, Error(failed.failure, failed.message));
+  }
+
+  std::optional<Event> next(Clock::time_point deadline) {
+    if (!process) {
+      replan();
+      start();
+    }
+    for (;;) {
+      std::optional<Error> loss;
+      const auto left = std::max(std::chrono::ceil<milliseconds>(deadline - Clock::now()), milliseconds(0));
+      const std::optional<Report> report = receive(left, loss);
+      if (loss) {
+        prepare_restart(*loss);
+        start();
+      } else if (!report) {
+        return std::nullopt;
+      } else if (const auto* failed = std::get_if<Failed>(&*report)) {
+        reject(*failed);
+      } else if (const auto* event = std::get_if<Event>(&*report)) {
+        if (const std::optional<Event> accepted = accept(*event)) return accepted;
+      }
+    }
+  }
+};
+
+Worker::Worker(const std::vector<std::filesystem::path>& model_paths, plan::Plan plan, WorkerHooks hooks)
+    : state_(std::make_unique<State>()) {
+  state_->load.paths.assign(model_paths.begin(), model_paths.end());
+  state_->load.plan = std::move(plan);
+  state_->hooks = std::move(hooks);
+  state_->start();
+}
+
+Worker::~Worker() = default;
+
+void Worker::submit(engine::Request request) {
+  Job job{.callers_id = request.id, .prompt_tokens = static_cast<int>(request.prompt.size())};
+  job.rest = std::move(request);
+  job.rest.id = ++state_->last_id;
+  if (state_->process) state_->send(job.rest);
+  state_->jobs.emplace(state_->last_id, std::move(job));
+}
+
+void Worker::cancel(engine::RequestId id) {
+  const auto found = std::find_if(state_->jobs.begin(), state_->jobs.end(),
+                                  [&](const auto& entry) { return entry.second.callers_id == id; });
+  if (found == state_->jobs.end()) return;
+  if (state_->process) state_->send(Cancel{found->first});
+  state_->jobs.erase(found);
+}
+
+std::optional<Event> Worker::next(milliseconds timeout) {
+  try {
+    return state_->next(Clock::now() + timeout);
+  } catch (const RequestError&) {
+    throw;
+  } catch (...) {
+    state_->process.reset();
+    state_->jobs.clear();
+    state_->restarts = 0;
+    throw;
+  }
+}
+
+const plan::Plan& Worker::plan() const { return state_->load.plan; }
+
+Bytes Worker::peak_resident_bytes() const { return state_->peak; }
+
+}  // namespace snug::scheduler
