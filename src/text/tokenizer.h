@@ -28,16 +28,22 @@ class Tokenizer {
   ~Tokenizer();
 
   // Encodes the segments as one text, so their borders change nothing but which control tokens count. Adds no token.
+  // Bytes that are not UTF-8 become byte tokens.
   std::vector<Token> encode(std::span<const Segment> segments) const;
 
   // As `encode`, and starts with one BOS token if the model wants one.
   std::vector<Token> encode_prompt(std::span<const Segment> segments) const;
 
-  // The bytes that a token adds to an answer: none for a control token. They may be part of a character.
+  // The bytes that a token adds to an answer: none for a control token, or for one beyond the vocabulary (a model may
+  // pad its logits). They may be part of a character.
   std::string_view piece(Token token) const;
 
   // The text that `encode` reads as this control token, such as "<s>".
   std::string_view spelling(Token token) const;
+
+  // SentencePiece puts a space before every text, so its models start a turn with one that is not part of the answer.
+  // Pass this to AnswerStream for a chat answer, but not where the answer continues the prompt's own text.
+  bool adds_leading_space() const;
 
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;

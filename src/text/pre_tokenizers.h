@@ -1,0 +1,20 @@
+// What each name in tokenizer.ggml.pre says about a byte-level BPE tokenizer.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace snug::text {
+
+struct PreTokenizer {
+  std::string_view name;
+  std::array<std::string_view, 4> patterns;  // each cuts further what those before it have cut; the unused are empty
+  bool nfc = false;
+  bool ignore_merges = false;  // a word that is a token is taken whole
+  bool wants_bos = false;
+};
+
+// Throws for an unknown name.
+const PreTokenizer& find_pre_tokenizer(std::string_view name);
+
+}  // namespace snug::text

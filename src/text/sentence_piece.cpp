@@ -1,0 +1,109 @@
+// SentencePiece's BPE: neighbours merge when together they spell a token, the highest score first.
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+#include "text/encoder.h"
+#include "text/merger.h"
+#include "text/spelling.h"
+#include "text/unicode.h"
+
+namespace snug::text {
+namespace {
+
+// Turns the order of scores round, and keeps ties.
+std::uint32_t rank_of(float score) {
+  const auto magnitude = std::bit_cast<std::uint32_t>(std::abs(score));
+  constexpr std::uint32_t zero = 0x80000000;
+  return score < 0 ? zero + magnitude : zero - magnitude;
+}
+
+std::vector<float> read_scores(const gguf::Metadata& metadata, std::size_t count) {
+  auto scores = metadata.numbers("tokenizer.ggml.scores");
+  if (!scores) return std::vector<float>(count);
+  if (scores->size() != count) fail("tokenizer.ggml.scores has {} entries for {} tokens", scores->size(), count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (std::isnan((*scores)[i])) fail("tokenizer.ggml.scores has no number for token {}", i);
+  }
+  return std::move(*scores);
+}
+
+// A word is its leading spaces and all up to the next space.
+std::size_t first_word_size(std::string_view text) {
+  return std::min(text.find(' ', text.find_first_not_of(' ')), text.size());
+}
+
+class SentencePiece final : public Encoder {
+ public:
+  SentencePiece(const gguf::Metadata& metadata, const Vocabulary& vocabulary)
+      : vocabulary_(vocabulary),
+        scores_(read_scores(metadata, vocabulary.size())),
+        adds_leading_space_(metadata.boolean("tokenizer.ggml.add_space_prefix").value_or(true)) {
+    byte_tokens_.fill(no_token);
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+      const std::string_view bytes = vocabulary.bytes(token);
+      if (vocabulary.kind(token) == Kind::byte) byte_tokens_[static_cast<unsigned char>(bytes.front())] = token;
+      if (vocabulary.kind(token) == Kind::normal && first_word_size(bytes) < bytes.size()) tokens_span_words_ = true;
+    }
+  }
+
+  void encode(std::string_view text, std::vector<Token>& tokens) const override {
+    const std::string spaced = std::string(adds_leading_space_ ? 1 : 0, ' ').append(replaced(text, space_mark, " "));
+    Merger merger;
+    for (std::string_view rest = spaced; !rest.empty();) {
+      const std::size_t size = tokens_span_words_ ? rest.size() : first_word_size(rest);
+      encode_word(rest.substr(0, size), merger, tokens);
+      rest.remove_prefix(size);
+    }
+  }
+
+  bool wants_bos() const override { return true; }
+  bool adds_leading_space() const override { return adds_leading_space_; }
+
+ private:
+  void encode_word(std::string_view word, Merger& merger, std::vector<Token>& tokens) const {
+    merger.start(word.size());
+    for (std::string_view rest = word; !rest.empty();) {
+      const std::size_t size = first_character(rest).size;
+      merger.add(vocabulary_.find(rest.substr(0, size)), size);
+      rest.remove_prefix(size);
+    }
+    const auto find = [&](Symbol left, Symbol right) {
+      const Token token = vocabulary_.find(word.substr(left.begin, right.end - left.begin));
+      return token == no_token ? Merge{} : Merge{rank_of(scores_[token]), token};
+    };
+    merger.run(find, [&](Symbol symbol) {
+      if (symbol.token == no_token) {
+        fall_back(word.substr(symbol.begin, symbol.end - symbol.begin), tokens);
+      } else {
+        tokens.push_back(symbol.token);
+      }
+    });
+  }
+
+  // A character without a token becomes its bytes. Failing that, a run of such characters is one unknown token.
+  void fall_back(std::string_view character, std::vector<Token>& tokens) const {
+    if (std::ranges::none_of(character, [&](unsigned char byte) { return byte_tokens_[byte] == no_token; })) {
+      for (const unsigned char byte : character) tokens.push_back(byte_tokens_[byte]);
+      return;
+    }
+    const std::optional<Token> unknown = vocabulary_.unknown();
+    if (!unknown) fail("the vocabulary has no token for {:?}, none for its bytes, and no unknown token", character);
+    if (tokens.empty() || tokens.back() != *unknown) tokens.push_back(*unknown);
+  }
+
+  const Vocabulary& vocabulary_;
+  std::vector<float> scores_;
+  std::array<Token, 256> byte_tokens_{};
+  bool adds_leading_space_;
+  bool tokens_span_words_ = false;  // if none does, words can be merged one by one, within the cache
+};
+
+}  // namespace
+
+std::unique_ptr<Encoder> make_sentence_piece(const gguf::Metadata& metadata, const Vocabulary& vocabulary) {
+  return std::make_unique<SentencePiece>(metadata, vocabulary);
+}
+
+}  // namespace snug::text
