@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIDY = ["clang-tidy-16", "--quiet", "--extra-arg=-Wno-error"]
+# Not parsing the templates that nothing uses saves a fifth of the time.
+TIDY = ["clang-tidy-16", "--quiet", "--extra-arg=-Wno-error", "--extra-arg=-fdelayed-template-parsing"]
 MINGW = "x86_64-w64-mingw32-g++-posix"
 PORTABLE_PARTS = ["base", "gguf", "text", "memory", "graph", "backends", "models", "plan", "engine"]
 # The only headers of this system that MinGW sees, so that any other shows as an error.
