@@ -26,22 +26,36 @@ struct Rule {
   Token left = no_token;
   Token right = no_token;
   Token result = no_token;
-
-  // It is not when it names an added or control token, or one that was pruned from the vocabulary.
-  bool usable() const { return left != no_token && right != no_token && result != no_token; }
 };
 
-Rule parse_rule(std::string_view merge, const Vocabulary& vocabulary, std::string& bytes) {
+// Appends the merge's bytes to `bytes`, and views of its left part, its right part and the whole to `texts`.
+void parse_merge(std::string_view merge, std::string& bytes, std::vector<std::string_view>& texts) {
   const std::size_t space = merge.find(' ', 1);
   if (space == std::string_view::npos || space + 1 == merge.size()) {
     fail("tokenizer.ggml.merges holds {:?}, which is not two tokens with a space between them", merge.substr(0, 80));
   }
-  bytes.clear();
-  if (!append_byte_level(merge.substr(0, space), bytes)) return {};
-  const std::size_t left_size = bytes.size();
-  if (!append_byte_level(merge.substr(space + 1), bytes)) return {};
-  const std::string_view both = bytes;
-  return {vocabulary.find(both.substr(0, left_size)), vocabulary.find(both.substr(left_size)), vocabulary.find(both)};
+  const std::size_t begin = bytes.size();
+  if (!append_byte_level(merge.substr(0, space), bytes)) return;
+  const std::size_t left_size = bytes.size() - begin;
+  if (!append_byte_level(merge.substr(space + 1), bytes)) return;
+  const std::string_view whole = std::string_view(bytes).substr(begin);
+  texts.insert(texts.end(), {whole.substr(0, left_size), whole.substr(left_size), whole});
+}
+
+// Leaves out a merge that names an added or control token, or one that was pruned from the vocabulary.
+void append_rules(std::span<const std::string_view> merges, const Vocabulary& vocabulary, std::vector<Rule>& rules) {
+  std::size_t spelled_bytes = 0;
+  for (const std::string_view merge : merges) spelled_bytes += merge.size();
+  std::string bytes;
+  bytes.reserve(spelled_bytes);  // so that the views into it last
+  std::vector<std::string_view> texts;
+  texts.reserve(3 * merges.size());
+  for (const std::string_view merge : merges) parse_merge(merge, bytes, texts);
+  const std::vector<Token> tokens = vocabulary.find_each(texts);
+  for (std::size_t i = 0; i < tokens.size(); i += 3) {
+    const Rule rule = {tokens[i], tokens[i + 1], tokens[i + 2]};
+    if (rule.left != no_token && rule.right != no_token && rule.result != no_token) rules.push_back(rule);
+  }
 }
 
 std::vector<Rule> read_rules(const gguf::Metadata& metadata, const Vocabulary& vocabulary) {
@@ -52,10 +66,9 @@ std::vector<Rule> read_rules(const gguf::Metadata& metadata, const Vocabulary& v
   }
   std::vector<Rule> rules;
   rules.reserve(merges->size());
-  std::string bytes;
-  for (const std::string_view merge : *merges) {
-    const Rule rule = parse_rule(merge, vocabulary, bytes);
-    if (rule.usable()) rules.push_back(rule);
+  constexpr std::size_t batch = 32;
+  for (std::size_t at = 0; at < merges->size(); at += batch) {
+    append_rules(std::span(*merges).subspan(at, std::min(batch, merges->size() - at)), vocabulary, rules);
   }
   return rules;
 }

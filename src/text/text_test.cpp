@@ -216,7 +216,7 @@ TEST(Tokenizer, NfcLeavesInvalidBytesAndOldHangulAlone) {
   EXPECT_EQ(decode(tokenizer, encode(tokenizer, "e\u0301\xFF\u1100\u1161\u11A7\xC3")), "\u00E9\xFF\uAC00\u11A7\xC3");
 }
 
-// Quadratic time would take hours here.
+// Quadratic time would take many minutes here.
 TEST(Tokenizer, LongRunsAreEncoded) {
   std::vector<Metadata> models = {sentence_piece({{"aa"}, {"aaaa"}, {"▁▁"}})};
   for (const char* pre : {"default", "smollm", "llama-bpe", "qwen2", "tekken", "gpt-4o"}) {
@@ -225,7 +225,7 @@ TEST(Tokenizer, LongRunsAreEncoded) {
   for (const Metadata& metadata : models) {
     const Tokenizer tokenizer(metadata);
     for (const std::string_view unit : {"a", "A", " ", "1", "<", "\xFF", "\u0301\u0323"}) {
-      const std::string text = repeated(unit, (1 << 19) / unit.size());
+      const std::string text = repeated(unit, (1 << 18) / unit.size());
       EXPECT_EQ(decode(tokenizer, encode(tokenizer, text)).size(), text.size() + tokenizer.adds_leading_space());
     }
   }

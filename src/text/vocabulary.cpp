@@ -131,6 +131,10 @@ std::optional<Token> read_token(const gguf::Metadata& metadata, std::string_view
   return static_cast<Token>(*id);
 }
 
+std::uint32_t hash_of(std::string_view text) { return static_cast<std::uint32_t>(std::hash<std::string_view>{}(text)); }
+
+std::uint32_t tag_of(std::uint32_t hash) { return hash % (1U << (32 - token_bits)) | 1U; }
+
 }  // namespace
 
 Vocabulary::Vocabulary(const gguf::Metadata& metadata) : scheme_(read_scheme(metadata)) {
@@ -196,20 +200,39 @@ Kind Vocabulary::append_bytes(std::string_view spelling, Kind kind) {
 }
 
 void Vocabulary::build_index() {
-  slots_.assign(kinds_.size() * 3 / 2 + 1, no_token);
+  slots_.assign(kinds_.size() * 2, Slot{});
   for (Token token = 0; token < size(); ++token) {
-    if (kinds_[token] == Kind::normal) slots_[slot_of(bytes(token))] = token;
+    if (kinds_[token] != Kind::normal) continue;
+    const std::uint32_t hash = hash_of(bytes(token));
+    slots_[slot_of(bytes(token), hash)] = {static_cast<std::uint32_t>(token), tag_of(hash)};
   }
 }
 
+Token Vocabulary::find(std::string_view text) const { return find(text, hash_of(text)); }
+
+std::vector<Token> Vocabulary::find_each(std::span<const std::string_view> texts) const {
+  std::vector<std::uint32_t> hashes(texts.size());
+  std::ranges::transform(texts, hashes.begin(), hash_of);
+  for (const std::uint32_t hash : hashes) __builtin_prefetch(&slots_[home_of(hash)]);
+  for (const std::uint32_t hash : hashes) __builtin_prefetch(&offsets_[slots_[home_of(hash)].token]);
+  for (const std::uint32_t hash : hashes) __builtin_prefetch(&bytes_[offsets_[slots_[home_of(hash)].token]]);
+  std::vector<Token> tokens(texts.size());
+  for (std::size_t i = 0; i < texts.size(); ++i) tokens[i] = find(texts[i], hashes[i]);
+  return tokens;
+}
+
+Token Vocabulary::find(std::string_view text, std::uint32_t hash) const {
+  const Slot slot = slots_[slot_of(text, hash)];
+  return slot.tag == 0 ? no_token : static_cast<Token>(slot.token);
+}
+
 // The slot that holds `text`, or else the empty one where it belongs.
-std::size_t Vocabulary::slot_of(std::string_view text) const {
-  const std::uint64_t hash = static_cast<std::uint32_t>(std::hash<std::string_view>{}(text));
-  std::size_t slot = (hash * slots_.size()) >> 32;
-  while (slots_[slot] != no_token && bytes(slots_[slot]) != text) {
-    if (++slot == slots_.size()) slot = 0;
+std::size_t Vocabulary::slot_of(std::string_view text, std::uint32_t hash) const {
+  std::size_t at = home_of(hash);
+  while (slots_[at].tag != 0 && (slots_[at].tag != tag_of(hash) || bytes(slots_[at].token) != text)) {
+    if (++at == slots_.size()) at = 0;
   }
-  return slot;
+  return at;
 }
 
 }  // namespace snug::text

@@ -42,7 +42,10 @@ class Vocabulary {
   }
 
   // The normal token with these bytes, or `no_token`. Merging can so never make a control token.
-  Token find(std::string_view text) const { return slots_[slot_of(text)]; }
+  Token find(std::string_view text) const;
+
+  // As `find` for each text, but faster for a hundred or so, since their cache misses overlap.
+  std::vector<Token> find_each(std::span<const std::string_view> texts) const;
 
   std::optional<Token> bos() const { return bos_; }
   std::optional<Token> eos() const { return eos_; }
@@ -50,17 +53,24 @@ class Vocabulary {
   std::span<const Token> end_tokens() const { return end_tokens_; }
 
  private:
+  struct Slot {
+    std::uint32_t token : token_bits;
+    std::uint32_t tag : 32 - token_bits;  // part of the hash, which spares most looks at the bytes; 0 when empty
+  };
+
   void read_roles(const gguf::Metadata& metadata, std::span<const std::string_view> spellings);
   void store_bytes(std::span<const std::string_view> spellings);
   Kind append_bytes(std::string_view spelling, Kind kind);
   void build_index();
-  std::size_t slot_of(std::string_view text) const;
+  Token find(std::string_view text, std::uint32_t hash) const;
+  std::size_t home_of(std::uint32_t hash) const { return (std::uint64_t{hash} * slots_.size()) >> 32; }
+  std::size_t slot_of(std::string_view text, std::uint32_t hash) const;
 
   Scheme scheme_;
   std::vector<Kind> kinds_;
   std::string bytes_;
   std::vector<std::uint32_t> offsets_;
-  std::vector<Token> slots_;  // an open hash table of the normal tokens
+  std::vector<Slot> slots_;  // an open hash table of the normal tokens
   std::optional<Token> bos_;
   std::optional<Token> eos_;
   std::optional<Token> unknown_;

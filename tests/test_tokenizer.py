@@ -1,0 +1,274 @@
+"""`snug tokenize` against Hugging Face's tokenizers and SentencePiece."""
+
+import functools
+import io
+import json
+import random
+import string
+import unicodedata
+
+import gguf
+import pytest
+import sentencepiece
+from gguf import TokenType
+from tokenizers import Tokenizer
+
+AWKWARD = [
+    "Hello, world! The quick brown fox jumps over the lazy dog.",
+    " leading, trailing  and   inner    spaces     ",
+    "a\n\nb\r\n\r\nc\rd \n \n  e\t\tf \t\n",
+    " " * 70 + "x" + "\n" * 40 + " " * 33,
+    "def f(x):\n    return {'a': x[1:] // 2}  # note\n\n\tpath = /usr/bin\n//\n/",
+    "I'm you're he'll she'd we've it's don't I'M YOU'RE HE'LL We'Ve IT'Same 'tis o'clock it'\u017fo it\u2019s ''s",
+    "1 12 123 1234 1234567 3.14159 1,000,000 x86_64 \u0663\u0664\u0665\u0666 \u00bd \u00b2\u00b3 \u2167 \uff11\uff12",
+    "camelCaseWord HTTPServer XMLHttpRequest \u01c5ungla \u02b0a STRASSE stra\u00dfe \u0130stanbul",
+    "Привет, мир! Ελληνικά שלום עולם مرحبا بالعالم",
+    "你好世界。こんにちは、カタカナー 안녕하세요 สวัสดีครับ नमस्ते दुनिया தமிழ் Cửa Việt",
+    "😀 👩\u200d👩\u200d👧\u200d👦 👍🏽 🇩🇪 ❤\ufe0f 1\ufe0f\u20e3 𝕳𝖊𝖑𝖑𝖔 \U0010ffff \U000e0041",
+    "e\u0301 \u00e9 a\u0323\u0307 a\u0307\u0323 \u0301\u0301 \u212b \u2126 \u0958 \u0344 \uf900 <\u0338",
+    "\u1100\u1161\u11a8 \uac00\u11a8 \uac00\u11a7 \u1100\u1161\u11a7 \u0b47\u0b3e \u0f71\u0f73",
+    "a\u00a0\u00a0b\u0085\u0085c\u2028\u2029d\u3000\u3000e\u2003 f\u200b\u200bg \u180e\u180eh \u180e! \x1c\x1fi\v\fj",
+    "\ufeffBOM \0 a\0b\0\0 \x01\x04\x7f \x1b[0m \ufffd",
+    "\u2581 a\u2581b \u2581\u2581c Ġ Ċ",
+    '!!!???... --> <= ~^|$+ (((a))) "quoted" !\n\n?\r\n',
+    "<|endoftext|>a<|im_start|>user\n hi <|im_end|> \n<|im_end|><|im_end <|IM_END|> <<|im_end|>\u0338",
+    "<s>a</s> <s> b\n</s>\u3000\n c<unk> <think>\n\n</think>x<think <think>>",
+]
+# Long enough in Unicode that every library agrees on their classes and their normal forms.
+OLD_CHARACTERS = [
+    character
+    for character in map(chr, range(0x20, 0x3400))
+    if unicodedata.ucd_3_2_0.category(character) == unicodedata.category(character) != "Cn"
+]
+SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+ADDED = ["<think>", "</think>", "<think>>"]
+
+
+def random_text(seed, parts):
+    rng = random.Random(seed)
+
+    def part():
+        text = rng.choice(AWKWARD)
+        start = rng.randrange(len(text))
+        stretch = text[start : start + rng.randint(1, 12)]
+        blanks = rng.choice(" \n\t") * rng.randint(1, 4)
+        return rng.choice([stretch, stretch, stretch, blanks, rng.choice(OLD_CHARACTERS), rng.choice(SPECIAL + ADDED)])
+
+    return "".join(part() for _ in range(parts))
+
+
+TEXTS = ["", " ", "\n", *AWKWARD, random_text(1, 20_000), " ".join(f"a{c}{c}1{c}" for c in OLD_CHARACTERS)]
+
+
+def train(lines, **options):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines),
+        model_writer=model,
+        model_type="bpe",
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        num_threads=1,
+        minloglevel=2,
+        **options,
+    )
+    return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+
+
+def corpus():
+    return [random_text(seed, 6) for seed in range(100, 4000)]
+
+
+def merges_of(tokens):
+    """Every way to make each token from two others, as in the tokenizers converted from tiktoken."""
+    known = set(tokens)
+    return [[t[:at], t[at:]] for t in tokens for at in range(1, len(t)) if t[:at] in known and t[at:] in known]
+
+
+def added_token(content, number, special, lstrip=False, rstrip=False):
+    flags = {"special": special, "lstrip": lstrip, "rstrip": rstrip, "single_word": False, "normalized": False}
+    return {"id": number, "content": content, **flags}
+
+
+def specification(tokens, merges, added_tokens, normalizer=None, pre_tokenizer=None, **model):
+    vocab = {token: number for number, token in enumerate(tokens)}
+    return {
+        "version": "1.0",
+        "added_tokens": added_tokens,
+        "normalizer": normalizer,
+        "pre_tokenizer": pre_tokenizer,
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges, **model},
+    }
+
+
+def write_vocabulary(path, spec, architecture="llama", pre=None, scores=None, space_prefix=None):
+    entries = {number: (token, TokenType.NORMAL) for token, number in spec["model"]["vocab"].items()}
+    for token in spec["added_tokens"]:
+        entries[token["id"]] = (token["content"], TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED)
+    tokens, types = zip(*(entries[number] for number in range(len(entries))), strict=True)
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_tokenizer_model("llama" if scores else "gpt2")
+    writer.add_token_list(tokens)
+    if scores:
+        writer.add_token_scores(scores + [0.0] * (len(tokens) - len(scores)))
+        types = [TokenType.BYTE if t.startswith("<0x") else kind for t, kind in zip(tokens, types, strict=True)]
+    else:
+        writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in spec["model"]["merges"]])
+    writer.add_token_types([int(kind) for kind in types])
+    if pre:
+        writer.add_tokenizer_pre(pre)
+    if space_prefix is not None:
+        writer.add_add_space_prefix(space_prefix)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return path
+
+
+def hugging_face(spec):
+    tokenizer = Tokenizer.from_str(json.dumps(spec)).compile()
+    return lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids)
+
+
+def tokenize(snug, path, text):
+    return json.loads(snug("tokenize", path, stdin=text).stdout)
+
+
+def assert_same(snug, path, oracle, texts=TEXTS):
+    for text in texts:
+        ours, theirs = tokenize(snug, path, text), oracle(text)
+        # From the first difference on, since pytest would take minutes to compare long lists.
+        pairs = enumerate(zip([*ours, None], [*theirs, None], strict=False))
+        at = next((index for index, (a, b) in pairs if a != b), len(ours))
+        assert ours[at : at + 8] == theirs[at : at + 8], f"at token {at} of {text[:200]!r}"
+
+
+@pytest.mark.parametrize(
+    ("repository", "pre"), [("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm"), ("openai-community/gpt2", "gpt-2")]
+)
+def test_real_tokenizers(snug, hub_files, tmp_path, repository, pre):
+    spec = json.loads((hub_files(repository, "tokenizer.json") / "tokenizer.json").read_bytes())
+    assert_same(snug, write_vocabulary(tmp_path / "vocab.gguf", spec, pre=pre), hugging_face(spec))
+
+
+def split(pattern):
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def byte_level(use_regex=False):
+    return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": use_regex}
+
+
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+LEAD, UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+BLANKS = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+
+
+def by_letters(digits):
+    words = [CONTRACTION, LEAD + r"\p{L}+", digits, r" ?[^\s\p{L}\p{N}]+[\r\n]*", BLANKS]
+    return [split("|".join(words)), byte_level()]
+
+
+def by_case(suffix, digits):
+    words = [f"{LEAD}{UPPER}*{LOWER}+{suffix}", f"{LEAD}{UPPER}+{LOWER}*{suffix}", digits]
+    return [split("|".join([*words, r" ?[^\s\p{L}\p{N}]+[\r\n/]*", BLANKS])), byte_level()]
+
+
+# The names in tokenizer.ggml.pre, the steps of the pre-tokenizer, and the rest of the configuration.
+FAMILIES = [
+    (["default"], [*map(split, [r"[\p{P}\$\+<=>\^~\|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]"]), byte_level()], {}),
+    (["gpt-2", "phi-2"], [byte_level(use_regex=True)], {}),
+    (["smollm"], [{"type": "Digits", "individual_digits": True}, byte_level(use_regex=True)], {}),
+    (["llama-bpe", "llama3", "llama-v3", "smaug-bpe"], by_letters(r"\p{N}{1,3}"), {"ignore_merges": True}),
+    (["dbrx"], by_letters(r"\p{N}{1,3}"), {}),
+    (["qwen2", "deepseek-r1-qwen"], by_letters(r"\p{N}"), {"normalizer": {"type": "NFC"}}),
+    (["tekken", "pixtral"], by_case("", r"\p{N}"), {"ignore_merges": True}),
+    (["gpt-4o"], by_case(f"{CONTRACTION}?", r"\p{N}{1,3}"), {}),
+]
+CONFIGURATIONS = {name: (steps, options) for names, steps, options in FAMILIES for name in names}
+
+
+@functools.cache
+def byte_level_vocabulary():
+    """Trained on uncut text, so that tokens span the borders of words and a misplaced border shows."""
+    alphabet = gguf.vocab.bytes_to_unicode()
+    lines = ["".join(alphabet[byte] for byte in line.encode()) for line in corpus()]
+    uncut = {"split_by_unicode_script": False, "split_by_number": False, "add_dummy_prefix": False}
+    # Six bytes are too few for an added token, which would else have two numbers.
+    model = train(lines, vocab_size=3000, max_sentencepiece_length=6, character_coverage=1.0, **uncut)
+    trained = [model.id_to_piece(number) for number in range(3, len(model))]
+    tokens = [*alphabet.values(), *(token for token in trained if len(token) > 1)]
+    # No merge makes these, so that only ignore_merges finds them.
+    whole = [f"Ġ{letter}" for letter in string.ascii_lowercase] + ["Ġlazy", "Ġquick"]
+    return list(dict.fromkeys(tokens + whole)), [merge for merge in merges_of(tokens) if "".join(merge) not in whole]
+
+
+def byte_level_specification(pre, strip=False):
+    tokens, merges = byte_level_vocabulary()
+    steps, options = CONFIGURATIONS[pre]
+    added = [added_token(t, n, t in SPECIAL, strip, strip) for n, t in enumerate(SPECIAL + ADDED, len(tokens))]
+    return specification(tokens, merges, added, pre_tokenizer={"type": "Sequence", "pretokenizers": steps}, **options)
+
+
+@pytest.mark.parametrize("pre", CONFIGURATIONS)
+def test_byte_level_families(snug, tmp_path, pre):
+    spec = byte_level_specification(pre)
+    assert_same(snug, write_vocabulary(tmp_path / "vocab.gguf", spec, pre=pre), hugging_face(spec))
+
+
+def test_phi4_strips_around_its_tokens(snug, tmp_path):
+    spec = byte_level_specification("dbrx", strip=True)
+    assert_same(snug, write_vocabulary(tmp_path / "vocab.gguf", spec, "phi3", "dbrx"), hugging_face(spec))
+
+
+def test_the_texts_tell_the_families_apart():
+    results = {tuple(hugging_face(byte_level_specification(names[0]))("".join(AWKWARD))) for names, _, _ in FAMILIES}
+    assert len(results) == len(FAMILIES)
+
+
+@functools.cache
+def sentence_piece_model():
+    as_llama = {"byte_fallback": True, "split_digits": True, "allow_whitespace_only_pieces": True}
+    return train(corpus(), vocab_size=1200, character_coverage=0.98, **as_llama)
+
+
+def sentence_piece_vocabulary(path, architecture="llama", space_prefix=True):
+    model = sentence_piece_model()
+    tokens = [model.id_to_piece(number) for number in range(len(model))]
+    numbers = {token: number for number, token in enumerate(tokens + SPECIAL + ADDED)}
+    stripping = {"</s>", *SPECIAL[1:], *ADDED} if architecture == "phi3" else set()
+    added = [added_token(t, numbers[t], t not in ADDED, rstrip=t in stripping) for t in tokens[:3] + SPECIAL + ADDED]
+    steps = [{"type": "Prepend", "prepend": "▁"}] if space_prefix else []
+    steps.append({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})
+    normalizer = {"type": "Sequence", "normalizers": steps}
+    merges = merges_of(tokens[3 + 256 :])
+    spec = specification(tokens, merges, added, normalizer, byte_fallback=True, unk_token="<unk>", fuse_unk=True)
+    scores = [model.get_score(number) for number in range(len(model))]
+    return write_vocabulary(path, spec, architecture, scores=scores, space_prefix=space_prefix), spec
+
+
+@pytest.mark.parametrize(("architecture", "space_prefix"), [("llama", True), ("llama", False), ("phi3", True)])
+def test_sentence_piece_families(snug, tmp_path, architecture, space_prefix):
+    path, spec = sentence_piece_vocabulary(tmp_path / "vocab.gguf", architecture, space_prefix)
+    assert_same(snug, path, hugging_face(spec))
+
+
+def test_sentence_piece_itself(snug, tmp_path):
+    path, _ = sentence_piece_vocabulary(tmp_path / "vocab.gguf")
+    assert_same(snug, path, sentence_piece_model().encode, [text.replace(">", "") for text in TEXTS])
+
+
+@pytest.mark.parametrize("unit", ["l", " "])
+def test_a_megabyte_long_word(snug, tmp_path, unit):
+    spec = byte_level_specification("llama-bpe")
+    path = write_vocabulary(tmp_path / "vocab.gguf", spec, pre="llama-bpe")
+    assert_same(snug, path, hugging_face(spec), [unit * 2**20 + "!"])
+
+
+def test_invalid_utf8_keeps_its_bytes(snug, tmp_path):
+    path = write_vocabulary(tmp_path / "vocab.gguf", byte_level_specification("qwen2"), pre="qwen2")
+    data = b"caf\xe9 \xff\xfe\xc0\x80 \xed\xa0\x80 hello\xf0\x9f\x98"
+    tokens, _ = byte_level_vocabulary()
+    byte_of = {character: byte for byte, character in gguf.vocab.bytes_to_unicode().items()}
+    assert bytes(byte_of[c] for number in tokenize(snug, path, data) for c in tokens[number]) == data
