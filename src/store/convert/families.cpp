@@ -1,0 +1,252 @@
+#include "store/convert/families.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "gguf/quote.h"
+#include "store/convert/limits.h"
+#include "store/convert/matcher.h"
+#include "store/convert/rope.h"
+
+namespace snug::store::convert {
+namespace {
+
+std::uint32_t count(const Json& value, std::int64_t most) { return static_cast<std::uint32_t>(value.integer(1, most)); }
+
+void require_flag(const Json& flag, bool when_missing, bool needed) {
+  if (flag.boolean_or(when_missing) != needed) {
+    fail("config.json: snug converts such a model only when {} is {}", flag.key(), needed);
+  }
+}
+
+void require_activation(const Json& activation, std::initializer_list<std::string_view> known) {
+  if (activation && std::ranges::find(known, activation.text()) == known.end()) {
+    activation.reject(
+        fmt::format("is {}, and snug runs this family with {}", gguf::quote(activation.text()), *known.begin()));
+  }
+}
+
+// What all families but GPT-2 share: RMS norms, RoPE, grouped attention and a gated feed-forward layer.
+class Decoder {
+ public:
+  Decoder(const Json& config, Recipe& recipe, Matcher& match) : config_(config), recipe_(recipe), match_(match) {
+    require_activation(config["hidden_act"], {"silu", "swish"});
+    require_flag(config["use_sliding_window"], false, false);
+    recipe.layers = count(config["num_hidden_layers"], max_layers);
+    recipe.tied = config["tie_word_embeddings"].boolean_or(false);
+    width_ = count(config["hidden_size"], max_width);
+    hidden_ = count(config["intermediate_size"], max_width);
+    recipe.set("embedding_length", width_);
+    recipe.set("feed_forward_length", hidden_);
+    recipe.set("attention.layer_norm_rms_epsilon", static_cast<float>(config["rms_norm_eps"].positive()));
+    describe_heads();
+    add_rope(recipe, config, head_size_);
+    match.embeddings("embed_tokens", {recipe.vocabulary, width_});
+    match.weight("norm", "output_norm", {width_});
+  }
+
+  template <typename Layer>
+  void for_each_layer(Layer layer) {
+    for (std::uint32_t i = 0; i < recipe_.layers; ++i) {
+      match_.enter_layer("layers", i);
+      match_.weight("input_layernorm", "attn_norm", {width_});
+      match_.weight("post_attention_layernorm", "ffn_norm", {width_});
+      match_.module("self_attn.o_proj", "attn_output", {width_, queries_});
+      layer();
+    }
+  }
+
+  void attention() {
+    const Reordering pairs = {.head_rows = recipe_.architecture == "llama" ? head_size_ : 0};
+    match_.module("self_attn.q_proj", "attn_q", {queries_, width_}, pairs);
+    match_.module("self_attn.k_proj", "attn_k", {keys_, width_}, pairs);
+    match_.module("self_attn.v_proj", "attn_v", {keys_, width_});
+  }
+
+  void head_norms() {
+    match_.weight("self_attn.q_norm", "attn_q_norm", {head_size_});
+    match_.weight("self_attn.k_norm", "attn_k_norm", {head_size_});
+  }
+
+  void feed_forward() {
+    match_.module("mlp.gate_proj", "ffn_gate", {hidden_, width_});
+    match_.module("mlp.up_proj", "ffn_up", {hidden_, width_});
+    match_.module("mlp.down_proj", "ffn_down", {width_, hidden_});
+  }
+
+  void fused_layer() {
+    match_.weight("self_attn.qkv_proj", "attn_qkv", {queries_ + 2 * keys_, width_});
+    match_.weight("mlp.gate_up_proj", "ffn_up", {2 * hidden_, width_});
+    match_.weight("mlp.down_proj", "ffn_down", {width_, hidden_});
+  }
+
+  void describe_experts() {
+    recipe_.experts = count(config_["num_experts"].otherwise(config_["num_local_experts"]), max_experts);
+    recipe_.set("expert_count", recipe_.experts);
+    recipe_.set("expert_used_count", count(config_["num_experts_per_tok"], recipe_.experts));
+    if (const Json own_width = config_["moe_intermediate_size"]) {
+      hidden_ = count(own_width, max_width);
+      recipe_.set("expert_feed_forward_length", hidden_);
+    }
+  }
+
+  void experts(const std::string& block, const std::string& gate, const std::string& up, const std::string& down) {
+    match_.weight(block + ".gate", "ffn_gate_inp", {recipe_.experts, width_});
+    match_.experts(block + ".experts", gate, "ffn_gate_exps", {hidden_, width_});
+    match_.experts(block + ".experts", up, "ffn_up_exps", {hidden_, width_});
+    match_.experts(block + ".experts", down, "ffn_down_exps", {width_, hidden_});
+  }
+
+  void describe_window() {
+    const Json window = config_["sliding_window"];
+    // llama.cpp reads phi3's key even when there is no window.
+    if (window || recipe_.architecture == "phi3") {
+      recipe_.set("attention.sliding_window", window ? count(window, max_context) : 0U);
+    }
+  }
+
+ private:
+  void describe_heads() {
+    const std::uint32_t heads = count(config_["num_attention_heads"], std::min<std::int64_t>(max_heads, width_));
+    const Json stated_key_heads = config_["num_key_value_heads"];
+    const std::uint32_t key_heads = stated_key_heads ? count(stated_key_heads, heads) : heads;
+    if (heads % key_heads != 0) stated_key_heads.reject("should divide num_attention_heads");
+    head_size_ = config_["head_dim"] ? count(config_["head_dim"], max_head_size) : width_ / heads;
+    queries_ = heads * head_size_;
+    keys_ = key_heads * head_size_;
+    recipe_.shares_heads = key_heads < heads;
+    recipe_.set("attention.head_count", heads);
+    recipe_.set("attention.head_count_kv", key_heads);
+    recipe_.set("attention.key_length", head_size_);
+    recipe_.set("attention.value_length", head_size_);
+  }
+
+  const Json& config_;
+  Recipe& recipe_;
+  Matcher& match_;
+  std::uint32_t width_ = 0;
+  std::uint32_t hidden_ = 0;  // of the feed-forward layer, or of one expert
+  std::uint32_t head_size_ = 0;
+  std::uint32_t queries_ = 0;
+  std::uint32_t keys_ = 0;
+};
+
+void dense(const Json& config, Recipe& recipe, Matcher& match) {
+  Decoder model(config, recipe, match);
+  if (config["model_type"].text() == "mistral") model.describe_window();
+  model.for_each_layer([&] {
+    model.attention();
+    if (recipe.architecture == "qwen3") model.head_norms();
+    model.feed_forward();
+  });
+}
+
+void mixtral(const Json& config, Recipe& recipe, Matcher& match) {
+  Decoder model(config, recipe, match);
+  model.describe_window();
+  model.describe_experts();
+  model.for_each_layer([&] {
+    model.attention();
+    model.experts("block_sparse_moe", "w1", "w3", "w2");
+  });
+}
+
+void qwen3_moe(const Json& config, Recipe& recipe, Matcher& match) {
+  require_flag(config["norm_topk_prob"], false, true);
+  Decoder model(config, recipe, match);
+  model.describe_experts();
+  model.for_each_layer([&] {
+    model.attention();
+    model.head_norms();
+    model.experts("mlp", "gate_proj", "up_proj", "down_proj");
+  });
+}
+
+void phi3(const Json& config, Recipe& recipe, Matcher& match) {
+  Decoder model(config, recipe, match);
+  model.describe_window();
+  model.for_each_layer([&] { model.fused_layer(); });
+}
+
+void gpt2(const Json& config, Recipe& recipe, Matcher& match) {
+  require_activation(config["activation_function"], {"gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu"});
+  require_flag(config["scale_attn_weights"], true, true);
+  require_flag(config["scale_attn_by_inverse_layer_idx"], false, false);
+  recipe.layers = count(config["n_layer"], max_layers);
+  recipe.tied = config["tie_word_embeddings"].boolean_or(true);
+  const std::uint32_t context = count(config["n_positions"], max_context);
+  const std::uint32_t width = count(config["n_embd"], max_width);
+  const std::uint32_t hidden = config["n_inner"] ? count(config["n_inner"], max_width) : 4 * width;
+  recipe.set("context_length", context);
+  recipe.set("embedding_length", width);
+  recipe.set("feed_forward_length", hidden);
+  recipe.set("attention.head_count", count(config["n_head"], max_heads));
+  recipe.set("attention.layer_norm_epsilon", static_cast<float>(config["layer_norm_epsilon"].positive_or(1e-5)));
+
+  match.embeddings("wte", {recipe.vocabulary, width});
+  match.weight("wpe", "position_embd", {context, width});
+  match.module("ln_f", "output_norm", {width});
+  const Reordering conv1d = {.transposed = true};
+  for (std::uint32_t i = 0; i < recipe.layers; ++i) {
+    match.enter_layer("h", i);
+    match.module("ln_1", "attn_norm", {width});
+    match.module("attn.c_attn", "attn_qkv", {width, 3 * width}, conv1d);
+    match.module("attn.c_proj", "attn_output", {width, width}, conv1d);
+    match.module("ln_2", "ffn_norm", {width});
+    match.module("mlp.c_fc", "ffn_up", {width, hidden}, conv1d);
+    match.module("mlp.c_proj", "ffn_down", {hidden, width}, conv1d);
+  }
+}
+
+struct Family {
+  std::string_view model_type;    // in config.json
+  std::string_view architecture;  // in GGUF
+  void (*describe)(const Json& config, Recipe& recipe, Matcher& match);
+};
+
+constexpr auto families = std::to_array<Family>({
+    {"llama", "llama", dense},
+    {"mistral", "llama", dense},
+    {"mixtral", "llama", mixtral},
+    {"qwen2", "qwen2", dense},
+    {"qwen3", "qwen3", dense},
+    {"qwen3_moe", "qwen3moe", qwen3_moe},
+    {"phi3", "phi3", phi3},
+    {"gpt2", "gpt2", gpt2},
+});
+
+const Family& family_of(const Json& config) {
+  const std::string_view type = config["model_type"].text();
+  std::string known;
+  for (const Family& family : families) {
+    if (family.model_type == type) return family;
+    known.append(known.empty() ? "" : ", ").append(family.model_type);
+  }
+  fail("snug does not know the architecture {}. It converts {}", gguf::quote(type), known);
+}
+
+}  // namespace
+
+void check_family(const Json& config) {
+  family_of(config);
+  if (const Json quantized = config["quantization_config"]) {
+    fail("the weights are already quantised ({}): use the model's original repository, or a GGUF of it",
+         gguf::quote(quantized["quant_method"].text_or("quantization_config")));
+  }
+}
+
+Recipe make_recipe(const Json& config, const Checkpoint& checkpoint) {
+  const Family& family = family_of(config);
+  Recipe recipe{std::string(family.architecture)};
+  recipe.vocabulary = count(config["vocab_size"], max_vocabulary);
+  Matcher match(checkpoint, recipe);
+  family.describe(config, recipe, match);
+  match.finish();
+  recipe.metadata.set("general.architecture", recipe.architecture);
+  recipe.set("vocab_size", recipe.vocabulary);
+  recipe.set("block_count", recipe.layers);
+  return recipe;
+}
+
+}  // namespace snug::store::convert

@@ -1,0 +1,45 @@
+// What a model's GGUF file holds, and where in the checkpoint each tensor comes from.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "gguf/metadata.h"
+#include "store/convert/safetensors.h"
+
+namespace snug::store::convert {
+
+struct Reordering {
+  bool transposed = false;
+  // If not 0, the two halves of each head of so many rows are interleaved, as GGUF's llama turns neighbouring pairs.
+  std::uint64_t head_rows = 0;
+};
+
+struct Target {
+  std::string name;
+  std::vector<SourceTensor> sources;  // one, or one for each expert
+  Reordering reordering;
+};
+
+struct Recipe {
+  std::string architecture;
+  gguf::Metadata metadata;
+  std::vector<Target> targets;
+  std::vector<std::pair<std::string, std::vector<float>>> computed;  // tensors that the configuration gives
+
+  std::uint32_t vocabulary = 0;
+  std::uint32_t layers = 0;
+  std::uint32_t experts = 0;
+  bool shares_heads = false;  // fewer heads for keys than for queries
+  bool tied = false;          // the embedding is the output matrix too
+
+  // Sets ARCHITECTURE.KEY.
+  template <typename T>
+  void set(std::string_view key, T value) {
+    metadata.set(architecture + "." + std::string(key), value);
+  }
+};
+
+}  // namespace snug::store::convert
