@@ -1,1 +1,5 @@
-snug_part(store USES snug_gguf)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(nlohmann_json REQUIRED)
+snug_part(store USES snug_gguf PRIVATE CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json
+          TEST_USES nlohmann_json::nlohmann_json)

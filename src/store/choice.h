@@ -1,0 +1,16 @@
+// Which of a repository's files a tag means.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "store/hub.h"
+#include "store/name.h"
+
+namespace snug::store {
+
+// The GGUF file, or its parts in order. None if the repository's safetensors are to be converted instead.
+// Throws, with what the repository does offer, if the tag means nothing or more than one thing.
+std::vector<HubFile> choose_gguf(const std::vector<HubFile>& files, const HubName& name);
+
+}  // namespace snug::store

@@ -1,0 +1,72 @@
+#include "store/download.h"
+
+#include <algorithm>
+
+#include "os/output_file.h"
+#include "store/sha256.h"
+#include "store/staging.h"
+#include "store/text.h"
+
+namespace snug::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Completes the file at `path`, and returns its SHA-256.
+std::string fetch_rest(Hub& hub, const HubFile& file, const fs::path& path, const Progress& progress) {
+  const std::string name = printable(file.path.substr(file.path.rfind('/') + 1));
+  const std::string step = "downloading " + name;
+  os::OutputFile output(path);
+  Sha256 hash = hash_file(path, "checking " + name, progress);
+  progress(step, hash.size(), file.size);
+  hub.stream(file, hash.size(), file.size - hash.size(), [&](std::span<const std::byte> piece) {
+    output.write(hash.size(), piece);
+    hash.add(piece);
+    progress(step, hash.size(), file.size);
+  });
+  output.sync();
+  return hash.hex();
+}
+
+std::string fetch_verified(Hub& hub, const HubFile& file, const fs::path& path, const Progress& progress) {
+  const bool resumed = size_on_disk(path) > 0;
+  std::string sha256 = fetch_rest(hub, file, path, progress);
+  if (file.sha256.empty() || sha256 == file.sha256) return sha256;
+  fs::remove(path);
+  // The damage may lie in what was on the disk, after a power cut.
+  if (resumed && fetch_rest(hub, file, path, progress) == file.sha256) return file.sha256;
+  fs::remove(path);
+  fail("{} arrived damaged: its SHA-256 is not {}. It was discarded, so try again", printable(file.path), file.sha256);
+}
+
+}  // namespace
+
+Paths download(Hub& hub, const std::vector<HubFile>& files, const Layout& layout, const Name& name,
+               const Progress& progress) {
+  std::string version;
+  std::vector<StagedFile> staged;
+  Paths blobs;
+  for (const HubFile& file : files) {
+    version += file.version + "\n";
+    staged.push_back({{std::string(model_media_type), file.sha256, file.size}, {}});
+    blobs.push_back(layout.blob(staged.back().layer));
+  }
+  if (layout.intact_model_files(name) == blobs) return blobs;
+
+  const Staging staging(layout, name, version, progress);
+  Bytes missing = 0;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    fs::path& path = staged[i].path;
+    path = layout.has_blob(staged[i].layer) ? blobs[i] : staging.partial(std::to_string(i));
+    // What cannot be verified is not resumed.
+    if (path != blobs[i] && (files[i].sha256.empty() || size_on_disk(path) > files[i].size)) fs::remove(path);
+    missing = checked_add(missing, files[i].size - size_on_disk(path));
+  }
+  staging.require_room(missing);
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (staged[i].path != blobs[i]) staged[i].layer.sha256 = fetch_verified(hub, files[i], staged[i].path, progress);
+  }
+  return staging.commit(staged, "");
+}
+
+}  // namespace snug::store

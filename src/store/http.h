@@ -1,0 +1,61 @@
+// HTTP GET with redirects, proxies and bounded retries.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "store/files.h"
+
+namespace snug::store::http {
+
+struct Response {
+  long status = 0;
+  std::map<std::string, std::string> headers;  // by lower-case name
+  std::string body;                            // of a refusal, only its start
+
+  std::string header(const std::string& name) const;  // empty if absent
+};
+
+// The server answered with an error, and asking again did not or would not help.
+class Refusal : public Error {
+ public:
+  Refusal(const std::string& message, Response response);
+  const Response& response() const { return *response_; }
+
+ private:
+  std::shared_ptr<const Response> response_;
+};
+
+struct Options {
+  std::string token;              // sent to each address asked for, but not to another host that it redirects to
+  std::chrono::seconds patience;  // with a server that sends nothing
+  std::function<void()> waiting;  // called about once a second while nothing arrives; it may throw to cancel
+};
+
+// Not thread-safe.
+class Client {
+ public:
+  explicit Client(Options options);
+  ~Client();
+
+  Response get(const std::string& url, Bytes max_size);
+
+  // Hands over exactly these bytes of a file of `file_size` bytes, each once and in order, however often the connection
+  // breaks and whether or not the server knows ranges. `receive` may throw.
+  void stream(const std::string& url, Bytes file_size, Bytes offset, Bytes size, const Receiver& receive);
+
+ private:
+  class Connection;
+  std::unique_ptr<Connection> connection_;
+};
+
+// Percent-encodes all but the slashes.
+std::string escape_path(std::string_view path);
+
+}  // namespace snug::store::http

@@ -1,0 +1,148 @@
+#include "store/hub.h"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/strings.h"
+#include "store/sha256.h"
+#include "store/text.h"
+
+namespace snug::store {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr Bytes max_answer = 4 * MiB;
+constexpr std::size_t max_files = 100'000;
+constexpr int max_pages = 1000;
+constexpr std::size_t max_path = 1024;
+
+std::string endpoint() {
+  std::string url = setting("HF_ENDPOINT");
+  if (url.empty()) return "https://huggingface.co";
+  if (!lower_case(url).starts_with("https://") && !lower_case(url).starts_with("http://")) {
+    fail(Failure::usage, "HF_ENDPOINT must start with https:// or http://");
+  }
+  while (url.ends_with('/')) url.pop_back();
+  return url;
+}
+
+std::string token() {
+  std::string value = setting("HF_TOKEN");
+  if (std::ranges::any_of(value, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
+    fail(Failure::usage, "HF_TOKEN holds a blank or another character that no token has");
+  }
+  return value;
+}
+
+std::chrono::seconds patience() {
+  const std::string value = setting("HF_HUB_DOWNLOAD_TIMEOUT");
+  int seconds = 30;
+  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), seconds);
+  if (!value.empty() && (error != std::errc() || *end != '\0' || seconds < 1)) {
+    fail(Failure::usage, "HF_HUB_DOWNLOAD_TIMEOUT must be a whole number of seconds, not '{}'", printable(value));
+  }
+  return std::chrono::seconds(seconds);
+}
+
+// Only the query of the link is followed: a mirror passes on links to the Hub, which must not get the mirror's token.
+std::string query_of_next_page(std::string_view links) {
+  const std::size_t relation = links.find("rel=\"next\"");
+  if (relation == std::string_view::npos) return "";
+  std::string_view url = links.substr(0, links.rfind('>', relation));
+  url.remove_prefix(url.rfind('<') + 1);
+  return std::string(url.substr(std::min(url.size(), url.find('?'))));
+}
+
+HubFile read_file_entry(const Json& entry) {
+  HubFile file = {entry.at("path").get<std::string>(), entry.at("size").get<Bytes>(), "", entry.value("oid", "")};
+  // A path becomes part of an address, in which ".." would lead out of the repository.
+  if (file.path.size() > max_path || ("/" + file.path + "/").find("/../") != std::string::npos) {
+    fail("the repository lists a file with the impossible name '{}'", printable(file.path));
+  }
+  if (const auto lfs = entry.find("lfs"); lfs != entry.end() && lfs->is_object()) {
+    if (const std::string oid = lfs->value("oid", ""); is_sha256_hex(oid)) file.sha256 = file.version = oid;
+  }
+  return file;
+}
+
+std::string reason_given(const http::Response& response) {
+  std::string reason = response.header("x-error-message");
+  if (reason.empty() && !trimmed(response.body).starts_with('<')) reason = response.body;
+  return reason.empty() ? "" : " (" + printable(reason) + ")";
+}
+
+std::string advice(const http::Response& response, const std::string& id) {
+  const bool has_token = !token().empty();
+  if (response.header("x-error-code") == "GatedRepo") {
+    return fmt::format(". The model is gated: accept its terms at https://huggingface.co/{} and {}", id,
+                       has_token ? "check that HF_TOKEN is that account's" : "set HF_TOKEN");
+  }
+  switch (response.status) {
+    case 401:  // also the Hub's answer to a stranger who asks for a repository that does not exist
+      return has_token ? ". Check that HF_TOKEN is valid"
+                       : ". There is no such repository, or it is private: check the name, or set HF_TOKEN";
+    case 403:
+      return has_token ? ". Access is denied: check what HF_TOKEN may read" : ". Access is denied";
+    case 404:
+      return ". There is no such repository or file: check the name";
+    case 429:
+      return has_token ? ". Too many requests: try again later" : ". Too many requests: try later, or set HF_TOKEN";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
+
+Hub::Hub(std::string id, std::function<void()> waiting)
+    : id_(std::move(id)), endpoint_(endpoint()), client_({token(), patience(), std::move(waiting)}) {
+  try {
+    pin_revision();
+    list_files();
+  } catch (const http::Refusal& refusal) {
+    explain(refusal);
+  } catch (const Json::exception& error) {
+    fail("the answer about {} is not in the Hub's format ({}). Check HF_ENDPOINT and the proxy settings", id_,
+         printable(error.what()));
+  }
+}
+
+void Hub::pin_revision() {
+  const Json info = Json::parse(client_.get(fmt::format("{}/api/models/{}", endpoint_, id_), max_answer).body);
+  revision_ = info.at("sha").get<std::string>();
+  if (revision_.empty() || revision_.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    fail("{} has the impossible revision '{}'", id_, printable(revision_));
+  }
+}
+
+void Hub::list_files() {
+  const std::string tree = fmt::format("{}/api/models/{}/tree/{}", endpoint_, id_, revision_);
+  std::string query = "?recursive=true";
+  for (int page = 0; !query.empty(); ++page) {
+    if (page == max_pages || files_.size() > max_files) fail("{} has more than {} files", id_, max_files);
+    const http::Response response = client_.get(tree + query, max_answer);
+    for (const Json& entry : Json::parse(response.body)) {
+      if (entry.at("type") == "file") files_.push_back(read_file_entry(entry));
+    }
+    query = query_of_next_page(response.header("link"));
+  }
+}
+
+void Hub::stream(const HubFile& file, Bytes offset, Bytes size, const Receiver& receive) {
+  try {
+    client_.stream(fmt::format("{}/{}/resolve/{}/{}", endpoint_, id_, revision_, http::escape_path(file.path)),
+                   file.size, offset, size, receive);
+  } catch (const http::Refusal& refusal) {
+    explain(refusal);
+  }
+}
+
+void Hub::explain(const http::Refusal& refusal) const {
+  fail("cannot pull {}: {}{}{}", id_, refusal.what(), reason_given(refusal.response()),
+       advice(refusal.response(), id_));
+}
+
+}  // namespace snug::store

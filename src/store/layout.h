@@ -1,0 +1,46 @@
+// Where things lie in a store: manifests/HOST/NAMESPACE/MODEL/TAG and blobs/sha256-HEX. Nothing here writes.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "store/manifest.h"
+#include "store/name.h"
+
+namespace snug::store {
+
+using Paths = std::vector<std::filesystem::path>;
+
+class Layout {
+ public:
+  explicit Layout(std::filesystem::path directory) : directory_(std::move(directory)) {}
+
+  const std::filesystem::path& directory() const { return directory_; }
+  std::filesystem::path manifests() const { return directory_ / "manifests"; }
+  std::filesystem::path blobs() const { return directory_ / "blobs"; }
+
+  std::filesystem::path blob(const Layer& layer) const { return blobs() / ("sha256-" + layer.sha256); }
+  bool has_blob(const Layer& layer) const;
+
+  // Where the name's manifest is, in any letter case, or else where it would go.
+  std::filesystem::path manifest_path(const Name& name) const;
+  Paths all_manifests() const;
+
+  // Nothing if the store has no such name. Throws if the manifest is damaged.
+  std::optional<Manifest> manifest(const Name& name) const;
+
+  // The model's GGUF files. Nothing if the store has no such name. Throws if the model cannot be used.
+  std::optional<Paths> model_files(const Name& name) const;
+
+  // For a model that can be fetched again: nothing, rather than an error, if it is damaged. If `source` is given, the
+  // model must have been converted from it.
+  std::optional<Paths> intact_model_files(const Name& name, std::string_view source = {}) const;
+
+ private:
+  std::filesystem::path directory_;
+};
+
+}  // namespace snug::store

@@ -1,0 +1,96 @@
+#include "store/reference.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "store/files.h"
+#include "store/text.h"
+
+namespace snug::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Text that is too long for a path, or leads through a closed folder, may still be a name.
+fs::file_status status_of(const fs::path& path) {
+  std::error_code ignored;
+  return fs::status(path, ignored);
+}
+
+std::vector<std::string> files_ending(const fs::path& folder, std::string_view ending) {
+  std::vector<std::string> names;
+  if (!fs::is_directory(status_of(folder))) return names;
+  for (const fs::path& path : entries_of(folder)) {
+    if (lower_case(path.filename().string()).ends_with(ending)) names.push_back(path.filename().string());
+  }
+  return names;
+}
+
+bool holds_safetensors(const fs::path& folder) { return !files_ending(folder, ".safetensors").empty(); }
+
+SafetensorsFolder folder_at(const fs::path& path, std::string_view quant, convert::Quantization quantization) {
+  const fs::path absolute = fs::canonical(path);
+  return {absolute, quantization, stored_name_of_folder(absolute.string(), quant)};
+}
+
+// PATH and QUANT in PATH:QUANT.
+std::pair<std::string_view, std::string_view> split_quant(std::string_view model) {
+  const std::size_t colon = model.rfind(':');
+  if (colon == std::string_view::npos) return {model, ""};
+  return {model.substr(0, colon), model.substr(colon + 1)};
+}
+
+bool looks_like_path(std::string_view model) {
+  const std::string lower = lower_case(model);
+  return lower.find_first_of("/.~") == 0 || lower.ends_with('/') || lower.ends_with(".gguf") ||
+         lower.ends_with(".bin") || lower.ends_with(".safetensors");
+}
+
+}  // namespace
+
+Reference resolve(std::string_view model) {
+  const fs::file_status status = status_of(model);
+  if (fs::exists(status) && !fs::is_directory(status)) return fs::path(model);
+  if (holds_safetensors(model)) return folder_at(model, "", convert::Quantization::none);
+  const auto [path, quant] = split_quant(model);
+  if (const auto quantization = convert::parse_quantization(quant); quantization && holds_safetensors(path)) {
+    return folder_at(path, quant, *quantization);
+  }
+  if (auto name = parse_hub_name(model)) return *name;
+  if (auto name = parse_name(model)) return *name;
+  return Unknown{};
+}
+
+void fail_as_missing(std::string_view model, const fs::path& store) {
+  if (trimmed(model).empty()) fail(Failure::usage, "the model's name is empty");
+  const auto [path, quant] = split_quant(model);
+  if (holds_safetensors(path)) {
+    fail(Failure::usage, "{} cannot be converted to '{}'. The choices are {}", path, quant,
+         convert::quantization_names());
+  }
+  if (fs::is_regular_file(status_of(path))) fail(Failure::usage, "{} is a file, which takes no ':{}'", path, quant);
+  if (const auto ggufs = files_ending(path, ".gguf"); !ggufs.empty()) {
+    fail("{} is a folder. Name one of its GGUF files: {}", path, listed(ggufs));
+  }
+  if (fs::is_directory(status_of(path))) fail("the folder {} holds no GGUF file and no safetensors weights", path);
+
+  const std::optional<Name> name = parse_name(model);
+  if (!name && lower_case(model).starts_with("http")) {
+    fail("cannot pull {}: snug pulls only from Hugging Face, as hf.co/OWNER/REPO[:QUANT]", model);
+  }
+  if (!name || looks_like_path(path)) {
+    std::error_code error;
+    static_cast<void>(fs::status(model, error));
+    fail("cannot open {}: {}", model, error.message());
+  }
+  const bool may_be_on_hub = name->host == Name().host && name->space != Name().space;
+  fail(
+      "{} is neither a file nor a model in {}, and snug cannot pull from {} yet. "
+      "For a model on Hugging Face, use hf.co/{}",
+      trimmed(model), store.string(), name->host == Name().host ? "Ollama's registry" : name->host,
+      may_be_on_hub ? name->text() : "OWNER/REPO[:QUANT]");
+}
+
+}  // namespace snug::store

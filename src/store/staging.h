@@ -1,0 +1,52 @@
+// The only way into the store. A model's files grow in blobs/partial, and enter the store when all are whole.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/progress.h"
+#include "os/file_lock.h"
+#include "store/layout.h"
+
+namespace snug::store {
+
+struct StagedFile {
+  Layer layer;
+  std::filesystem::path path;  // a partial file, or the blob if the store has it
+};
+
+class Staging {
+ public:
+  // Waits for any other pull of `name`. What earlier pulls left is kept only if they had this `version` too.
+  Staging(Layout layout, Name name, std::string_view version, const Progress& progress);
+
+  const Layout& layout() const { return layout_; }
+  const Name& name() const { return name_; }
+
+  // A file that outlives a failed pull.
+  std::filesystem::path partial(std::string_view label) const;
+
+  // Throws unless the disk has room for `more` bytes.
+  void require_room(Bytes more) const;
+
+  void discard() const;
+
+  // Checks that the files open as one GGUF model, moves them into the store, writes the manifest, and deletes the blobs
+  // that only the name's previous version used. `source` is for the config.
+  Paths commit(const std::vector<StagedFile>& files, std::string_view source) const;
+
+ private:
+  void remove_partials_but(const std::string& prefix) const;
+  std::string config_of(const std::vector<StagedFile>& files, std::string_view source) const;
+
+  Layout layout_;
+  Name name_;
+  std::filesystem::path folder_;
+  std::string key_;     // starts the names of this model's partial files
+  std::string prefix_;  // and this, of this version's
+  os::FileLock lock_;
+};
+
+}  // namespace snug::store

@@ -1,0 +1,101 @@
+#include "store/store.h"
+
+#include <utility>
+
+#include "gguf/reader.h"
+#include "store/choice.h"
+#include "store/download.h"
+#include "store/import.h"
+#include "store/reference.h"
+#include "store/text.h"
+
+namespace snug::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Gives the standard library's failures the project's form.
+template <typename Job>
+auto with_plain_errors(const Job& job) {
+  try {
+    return job();
+  } catch (const fs::filesystem_error& error) {
+    fail("cannot use {}: {}", error.path1().string(), error.code().message());
+  }
+}
+
+std::optional<Paths> find_files(const Layout& layout, const Reference& reference) {
+  if (const auto* file = std::get_if<fs::path>(&reference)) return Paths{*file};
+  if (const auto* folder = std::get_if<SafetensorsFolder>(&reference)) {
+    return layout.intact_model_files(folder->name, FolderSource(folder->path).fingerprint());
+  }
+  if (const auto* name = std::get_if<HubName>(&reference)) return layout.intact_model_files(stored_name(*name));
+  if (const auto* name = std::get_if<Name>(&reference)) return layout.model_files(*name);
+  return std::nullopt;
+}
+
+Paths pull_from_hub(const Layout& layout, const HubName& name, const Progress& progress) {
+  // The last report is repeated while the network is silent, which lets the caller cancel.
+  std::string last_step;
+  std::uint64_t last_done = 0;
+  std::uint64_t last_total = 0;
+  const Progress report = [&](std::string_view step, std::uint64_t done, std::uint64_t total) {
+    last_step = step;
+    last_done = done;
+    last_total = total;
+    progress(step, done, total);
+  };
+  report("looking up " + name.id(), 0, 0);
+  Hub hub(name.id(), [&] { progress(last_step, last_done, last_total); });
+
+  const std::vector<HubFile> files = choose_gguf(hub.files(), name);
+  if (!files.empty()) return download(hub, files, layout, stored_name(name), report);
+  HubSource source(hub);
+  return import_safetensors(source, convert::parse_quantization(name.tag).value_or(convert::Quantization::none), layout,
+                            stored_name(name), report);
+}
+
+Paths pull_files(const Layout& layout, std::string_view model, const Progress& progress) {
+  const Reference reference = resolve(model);
+  if (const auto* name = std::get_if<HubName>(&reference)) return pull_from_hub(layout, *name, progress);
+  if (const auto* folder = std::get_if<SafetensorsFolder>(&reference)) {
+    FolderSource source(folder->path);
+    return import_safetensors(source, folder->quantization, layout, folder->name, progress);
+  }
+  if (const auto* file = std::get_if<fs::path>(&reference)) {
+    Paths files = {*file};
+    gguf::open(files);  // there is nothing to fetch, but success should mean that it is a model
+    return files;
+  }
+  if (find_files(layout, reference)) {
+    fail("{} is in the store and ready to run, but snug can update only hf.co/ models and safetensors folders", model);
+  }
+  fail_as_missing(model, layout.directory());
+}
+
+}  // namespace
+
+fs::path Store::default_directory() {
+  if (const std::string chosen = setting("OLLAMA_MODELS"); !chosen.empty()) return chosen;
+  const std::string home = setting("HOME");
+  return home.empty() ? fs::path() : fs::path(home) / ".ollama" / "models";
+}
+
+Store::Store(fs::path directory) : directory_(std::move(directory)) {}
+
+std::optional<LocalModel> Store::find(std::string_view model) const {
+  auto files = with_plain_errors([&] { return find_files(Layout(directory_), resolve(model)); });
+  if (!files) return std::nullopt;
+  return LocalModel{std::move(*files)};
+}
+
+LocalModel Store::pull(std::string_view model, const Progress& progress) const {
+  return {with_plain_errors([&] { return pull_files(Layout(directory_), model, progress); })};
+}
+
+LocalModel Store::obtain(std::string_view model, const Progress& progress) const {
+  if (auto found = find(model)) return std::move(*found);
+  return pull(model, progress);
+}
+
+}  // namespace snug::store
