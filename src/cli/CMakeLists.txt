@@ -1,1 +1,16 @@
-snug_part(cli USES snug_scheduler snug_store snug_chat)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+
+snug_part(cli
+  USES snug_scheduler snug_store snug_chat
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT
+  EXCLUDE "^main\\.cpp$")
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS SNUG_VERSION="${PROJECT_VERSION}")
+# These run once, for microseconds, and optimising their libraries' templates would only lengthen the build.
+set_source_files_properties(command_line.cpp json_output.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(snug main.cpp)
+target_link_libraries(snug PRIVATE snug_cli)
+set_target_properties(snug PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+install(TARGETS snug)

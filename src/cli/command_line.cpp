@@ -1,0 +1,129 @@
+#include "cli/command_line.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace snug::cli {
+namespace {
+
+struct CommandInfo {
+  Command command;
+  const char* name;
+  const char* help;
+};
+
+constexpr std::array<CommandInfo, 6> commands = {{
+    {Command::run, "run", "Answer a prompt, or chat"},
+    {Command::plan, "plan", "Show where a model's memory would go, without loading it"},
+    {Command::bench, "bench", "Measure a model's speed and peak memory"},
+    {Command::tokenize, "tokenize", "Print the token ids of the text on stdin"},
+    {Command::machine, "machine", "Describe this machine"},
+    {Command::pull, "pull", "Download or convert a model into the store"},
+}};
+
+struct Flag {
+  const Setting* setting;
+  const CLI::App* command;
+  const CLI::Option* option;
+};
+
+// The library only collects a flag's text, so that a flag and its variable are read by the same code.
+CLI::Option* add_flag(CLI::App& command, const Setting& setting) {
+  const Value& value = setting.value;
+  const std::string names = fmt::format("{},--{}", setting.short_flag, setting.name);
+  std::string help(setting.help);
+  if (!value.default_text.empty()) help += fmt::format(" [{}]", value.default_text);
+  CLI::Option* option = value.placeholder.empty() ? command.add_flag(names) : command.add_option(names);
+  if (!value.placeholder.empty()) option->option_text(std::string(value.placeholder));
+  return option->description(help)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) {
+  CLI::App* command = app.add_subcommand(info.name, info.help)->group("Commands");
+  command->callback([&options, &info] { options.command = info.command; });
+  command->footer("Each flag has a variable: --json is SNUG_JSON, --min-speed is SNUG_MIN_SPEED.");
+  if (info.command != Command::machine) {
+    command
+        ->add_option("MODEL", options.model,
+                     "A GGUF file, a safetensors folder, a name in the store, or hf.co/OWNER/REPO[:QUANT]")
+        ->required()
+        ->option_text(" ");
+  }
+  if (info.command == Command::run) {
+    // Not bound to a vector, which would have the library split a word such as "[a,b]".
+    command->add_option("PROMPT")
+        ->description("Follows any piped input; with neither, a chat starts")
+        ->expected(0, -1)
+        ->option_text(" ")
+        ->each([&options](const std::string& word) { options.prompt_words.push_back(word); });
+  }
+  return command;
+}
+
+void take(const Setting& setting, const std::string& source, std::string_view text) {
+  try {
+    setting.value.take(text);
+  } catch (const Error& error) {
+    fail(Failure::usage, "{}: {}", source, error.what());
+  }
+}
+
+void take(const Flag& flag) {
+  const Setting& setting = *flag.setting;
+  for (const std::string& text : flag.option->results()) take(setting, fmt::format("--{}", setting.name), text);
+  const char* variable = std::getenv(setting.variable().c_str());
+  if (flag.option->count() == 0 && variable != nullptr && *variable != '\0') {
+    take(setting, setting.variable(), variable);
+  }
+}
+
+}  // namespace
+
+std::variant<Options, std::string> read_command_line(int argc, const char* const* argv) {
+  Options options;
+  const std::vector<SettingGroup> groups = declare_settings(options);
+
+  CLI::App app("snug runs language models within the memory that you have.", "snug");
+  app.set_help_flag("-h,--help", "Print this help");
+  app.set_version_flag("--version", "snug " SNUG_VERSION, "Print the version");
+  app.require_subcommand(0, 1);
+  app.footer("Start with: snug run hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0");
+  app.get_formatter()->column_width(26);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.get_formatter()->label("Positionals", "Arguments");
+
+  std::vector<Flag> flags;
+  for (const CommandInfo& info : commands) {
+    CLI::App* command = add_command(app, info, options);
+    for (const SettingGroup& group : groups) {
+      if (std::ranges::count(group.commands, info.command) == 0) continue;
+      for (const Setting& setting : group.settings) {
+        flags.push_back({&setting, command, add_flag(*command, setting)->group(std::string(group.title))});
+      }
+    }
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return app.help();
+  } catch (const CLI::CallForVersion& version) {
+    return fmt::format("{}\n", version.what());
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    fail(Failure::usage, "{}\nSee: snug {}--help", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " ");
+  }
+  if (app.get_subcommands().empty()) fail(Failure::usage, "a command is needed\n\n{}", app.help());
+  for (const Flag& flag : flags) {
+    if (flag.command->parsed()) take(flag);
+  }
+  return options;
+}
+
+}  // namespace snug::cli

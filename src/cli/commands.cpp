@@ -1,0 +1,71 @@
+#include "cli/commands.h"
+
+#include <array>
+
+#include "cli/bench.h"
+#include "cli/input.h"
+#include "cli/json_output.h"
+#include "cli/model.h"
+#include "cli/progress_display.h"
+#include "cli/views.h"
+#include "models/models.h"
+#include "plan/machine_file.h"
+#include "scheduler/this_machine.h"
+#include "text/tokenizer.h"
+
+namespace snug::cli {
+namespace {
+
+plan::Machine read_machine_file(const std::filesystem::path& path) {
+  const std::string json = read_small_file(path, plan::max_machine_file);
+  try {
+    return plan::parse_machine(json);
+  } catch (const Error& error) {
+    fail(error.failure(), "{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace
+
+void plan_command(const Options& options, Console& console) {
+  // A faulty description is reported before any download, and this machine is read after it.
+  std::optional<plan::Machine> machine;
+  if (options.machine) machine = read_machine_file(*options.machine);
+  const graph::Graph graph = models::build_graph(gguf::open(obtain_model(options, console)).header);
+  const plan::Plan plan =
+      plan_or_refuse(graph, machine ? *machine : scheduler::read_machine(), options.wishes, console);
+  if (options.json) {
+    console.print(to_json(plan));
+  } else {
+    const Style style{os::terminal_columns(os::Stream::output), wants_colour(os::Stream::output)};
+    console.print_styled(plan_view(graph, plan, style));
+  }
+}
+
+void bench_command(const Options& options, Console& console) {
+  const BenchResult result = measure(options, console);
+  console.print(options.json ? to_json(result) : bench_view(options.bench, result));
+}
+
+void tokenize_command(const Options& options, Console& console) {
+  const text::Tokenizer tokenizer(gguf::open(obtain_model(options, console)).header.metadata);
+  if (os::is_terminal(os::Stream::input)) console.note("Type the text, and end it with Ctrl-D.");
+  const std::array segments = {text::Segment{.text = read_standard_input(), .trusted = true}};
+  console.print(to_json(tokenizer.encode(segments)));
+}
+
+void machine_command(const Options& options, Console& console) {
+  const plan::Machine machine = scheduler::read_machine();
+  console.print(options.json ? plan::format_machine(machine) + "\n" : machine_view(machine));
+}
+
+void pull_command(const Options& options, Console& console) {
+  ProgressDisplay progress(console, Unit::bytes);
+  Bytes size = 0;
+  for (const auto& file : open_store(options).pull(options.model, progress.callback()).files) {
+    size += std::filesystem::file_size(file);
+  }
+  console.note(fmt::format("{} is ready, {}", options.model, format_bytes(size)));
+}
+
+}  // namespace snug::cli

@@ -1,0 +1,16 @@
+// One function for each command. Each throws when it fails.
+#pragma once
+
+#include "cli/console.h"
+#include "cli/options.h"
+
+namespace snug::cli {
+
+void run_command(const Options& options, Console& console);
+void plan_command(const Options& options, Console& console);
+void bench_command(const Options& options, Console& console);
+void tokenize_command(const Options& options, Console& console);
+void machine_command(const Options& options, Console& console);
+void pull_command(const Options& options, Console& console);
+
+}  // namespace snug::cli

@@ -1,0 +1,78 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "cli/console.h"
+#include "cli/progress_display.h"
+#include "cli/views.h"
+
+namespace snug::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr ProgressMeter::Time start;
+
+int characters(std::string_view text) {
+  return static_cast<int>(std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; }));
+}
+
+TEST(Printable, SpellsControlCharactersAndKeepsText) {
+  EXPECT_EQ(printable("é°\t日本\r\n"), "é°\t日本\n");
+  EXPECT_EQ(printable("\x1b[2J\b\x7f\u009b"), R"(\u001b[2J\u0008\u007f\u009b)");
+  EXPECT_EQ(printable("\x9b|\xc2"), "\ufffd|\ufffd");
+}
+
+TEST(ProgressMeter, PlainLinesStartLateAndAreFew) {
+  ProgressMeter meter(Unit::bytes, false, start);
+  std::vector<int> due;
+  for (int tenth = 0; tenth < 130; ++tenth) {
+    if (meter.update(tenth % 2 == 0 ? "one" : "other", 0, 9, start + tenth * 100ms)) due.push_back(tenth);
+  }
+  EXPECT_THAT(due, ElementsAre(20, 70, 120));
+}
+
+TEST(ProgressMeter, ABarWaitsHalfASecond) {
+  ProgressMeter meter(Unit::bytes, true, start);
+  EXPECT_FALSE(meter.update("loading", 0, 9, start + 499ms));
+  EXPECT_TRUE(meter.update("loading", 0, 9, start + 500ms));
+  EXPECT_FALSE(meter.update("loading", 1, 9, start + 599ms));
+}
+
+TEST(ProgressMeter, ThePaceLeavesOutWhatWasResumed) {
+  ProgressMeter meter(Unit::bytes, false, start);
+  meter.update("pulling\n\x1b", 500 * MiB, 1000 * MiB, start);
+  meter.update("pulling\n\x1b", 520 * MiB, 1000 * MiB, start + 10s);
+  EXPECT_EQ(meter.plain_line(), R"(pulling \u001b 52% 520.0 MiB/1000.0 MiB, 2.00 MiB/s, 4m00s left)");
+  meter.update("waiting", 0, 0, start + 11s);
+  EXPECT_EQ(meter.plain_line(), "waiting");
+}
+
+TEST(ProgressMeter, ABarNeverWraps) {
+  for (const std::string& step : {std::string("loading"), std::string(200, 'x'), std::string("éééééééééééééééééééé")}) {
+    for (const Bytes done : {Bytes{0}, 700 * MiB, GiB, 2 * GiB}) {
+      ProgressMeter meter(Unit::bytes, true, start);
+      meter.update(step, 0, GiB, start);
+      meter.update(step, done, GiB, start + 3s);
+      EXPECT_THAT(meter.bar_line(80), HasSubstr(done == 0 ? "░" : "█"));
+      for (int columns = 1; columns < 200; ++columns) {
+        const std::string line = meter.bar_line(columns);
+        ASSERT_LT(characters(line), columns) << line;
+        ASSERT_EQ(printable(line), line);
+      }
+    }
+  }
+}
+
+TEST(PlanView, TheBarIsToScaleAndHidesNoShare) {
+  const plan::DevicePlan device{
+      .name = "cpu", .budget = 20 * GiB, .limited_by = "\x1b", .weights = 5 * GiB, .kv = 3 * GiB, .scratch = 1};
+  const std::string view = plan_view({}, {.devices = {device}}, {.columns = 24});
+  EXPECT_THAT(view, HasSubstr("limited by \\u001b\n  █████▓▓▓▒···········\n"));
+}
+
+}  // namespace
+}  // namespace snug::cli

@@ -1,0 +1,21 @@
+// The results that --json prints, each as one line. Scripts rely on these keys.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/token.h"
+#include "plan/plan.h"
+
+namespace snug::cli {
+
+struct Answer;
+struct BenchResult;
+
+std::string to_json(const plan::Plan& plan);
+std::string to_json(const plan::Refusal& refusal);
+std::string to_json(const Answer& answer);
+std::string to_json(const BenchResult& result);
+std::string to_json(std::span<const Token> tokens);
+
+}  // namespace snug::cli

@@ -1,0 +1,84 @@
+#include <exception>
+#include <new>
+#include <variant>
+
+#include "base/error.h"
+#include "cli/command_line.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/json_output.h"
+#include "cli/model.h"
+#include "os/terminal.h"
+#include "scheduler/worker.h"
+
+namespace snug::cli {
+namespace {
+
+int exit_status(Failure failure) {
+  switch (failure) {
+    case Failure::usage:
+      return 2;
+    case Failure::memory:
+      return 3;
+    case Failure::failed:
+      break;
+  }
+  return 1;
+}
+
+void dispatch(const Options& options, Console& console) {
+  switch (options.command) {
+    case Command::run:
+      return run_command(options, console);
+    case Command::plan:
+      return plan_command(options, console);
+    case Command::bench:
+      return bench_command(options, console);
+    case Command::tokenize:
+      return tokenize_command(options, console);
+    case Command::machine:
+      return machine_command(options, console);
+    case Command::pull:
+      return pull_command(options, console);
+  }
+}
+
+void carry_out(const std::variant<Options, std::string>& request, Console& console) {
+  if (const auto* help = std::get_if<std::string>(&request)) return console.print(*help);
+  const auto& options = std::get<Options>(request);
+  try {
+    dispatch(options, console);
+  } catch (const Refused& refused) {
+    if (options.json) console.print(to_json(refused.refusal()));
+    throw;
+  }
+}
+
+int run_program(int argc, const char* const* argv) {
+  os::prepare_streams();
+  Console console;
+  const auto report = [&console](Failure failure, std::string_view message) {
+    console.note(fmt::format("Error: {}", message));
+    return exit_status(failure);
+  };
+  try {
+    carry_out(read_command_line(argc, argv), console);
+    return 0;
+  } catch (const OutputClosed&) {
+    return 0;
+  } catch (const Error& error) {
+    return report(error.failure(), error.what());
+  } catch (const std::bad_alloc&) {
+    return report(Failure::memory, "out of memory");
+  } catch (const std::exception& error) {
+    return report(Failure::failed, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace snug::cli
+
+int main(int argc, char** argv) {
+  if (argc == 2 && argv[1] == snug::scheduler::worker_argument) return snug::scheduler::worker_main();
+  return snug::cli::run_program(argc, argv);
+}

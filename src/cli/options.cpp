@@ -1,0 +1,154 @@
+#include "cli/options.h"
+
+#include <charconv>
+#include <limits>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace snug::cli {
+namespace {
+
+constexpr int max_count = 1 << 24;  // of tokens or layers: more than any model has
+
+template <typename T>
+T parse_number(std::string_view text, T least, T most) {
+  const std::string_view digits = trimmed(text);
+  T number{};
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || end != digits.data() + digits.size() || !(number >= least && number <= most)) {
+    fail(Failure::usage, "\"{}\" is not a {} from {} to {}", text, std::is_integral_v<T> ? "whole number" : "number",
+         least, most);
+  }
+  return number;
+}
+
+template <typename T>
+Value number(T& field, std::type_identity_t<T> least, std::type_identity_t<T> most) {
+  return {std::is_integral_v<T> ? "N" : "X", fmt::format("{}", field),
+          [&field, least, most](std::string_view text) { field = parse_number(text, least, most); }};
+}
+
+Value number(std::optional<int>& field, int least, int most) {
+  return {"N", "", [&field, least, most](std::string_view text) { field = parse_number(text, least, most); }};
+}
+
+Value size(std::optional<Bytes>& field) {
+  return {"SIZE", "", [&field](std::string_view text) { field = parse_bytes(text); }};
+}
+
+Value path(std::optional<std::filesystem::path>& field, std::string_view placeholder) {
+  return {placeholder, "", [&field](std::string_view text) {
+            if (text.empty()) fail(Failure::usage, "the path is empty");
+            field = text;
+          }};
+}
+
+Value toggle(bool& field) {
+  return {"", "", [&field](std::string_view text) {
+            const std::string word = lower_case(trimmed(text));
+            field = word == "1" || word == "true" || word == "yes" || word == "on";
+            if (!field && word != "0" && word != "false" && word != "no" && word != "off") {
+              fail(Failure::usage, "\"{}\" is neither 1 nor 0", text);
+            }
+          }};
+}
+
+// For a setting with a single choice in this build.
+Value only(std::string_view choice, std::string_view placeholder) {
+  return {placeholder, std::string(choice), [choice](std::string_view text) {
+            if (lower_case(trimmed(text)) != choice) {
+              fail(Failure::usage, "\"{}\" is not available: this build has only {}", text, choice);
+            }
+          }};
+}
+
+std::vector<Setting> memory_settings(plan::Wishes& wishes) {
+  return {
+      {"ctx", "Tokens of context for a sequence, guaranteed or refused; otherwise the most that fit",
+       number(wishes.context, 1, max_count)},
+      {"parallel", "Sequences at once", number(wishes.parallel, 1, plan::max_parallel)},
+      {"memory", "Use at most this much RAM: 8G, 7.5GB or bytes", size(wishes.memory)},
+      {"threads", "Threads that compute; otherwise one for each usable core",
+       number(wishes.threads, 1, plan::max_threads)},
+      {"min-speed", "The fewest predicted tokens a second to accept", number(wishes.min_speed, 0, 1e6)},
+      {"kv-type", "The KV cache's precision", only("f16", "TYPE")},
+      {"devices", "The devices to use", only("cpu", "LIST")},
+      // A build that uses no GPU meets any upper bound.
+      {"gpu-memory", "Use at most this much of each GPU", {"SIZE", "", parse_bytes}},
+      {"gpu-layers",
+       "Put at most this many layers on GPUs; -1 is no limit",
+       {"N", "-1", [](std::string_view text) { parse_number(text, -1, max_count); }}},
+  };
+}
+
+std::vector<Setting> answer_settings(Options& options) {
+  const auto add_stop = [&options](std::string_view text) {
+    if (text.empty()) fail(Failure::usage, "a stop string cannot be empty");
+    options.stop.emplace_back(text);
+  };
+  return {
+      {"max-tokens", "The most tokens in an answer; -1 is no limit",
+       number(options.max_tokens, -1, std::numeric_limits<int>::max()), "-n"},
+      {"stop", "End the answer before this text; may be given several times", {"TEXT", "", add_stop}},
+      {"system", "The system message", {"TEXT", "", [&options](std::string_view text) { options.system = text; }}},
+      {"raw", "Continue the prompt as it is, without the chat template", toggle(options.raw)},
+      {"verbose", "Print token counts and timings on stderr", toggle(options.verbose)},
+  };
+}
+
+std::vector<Setting> sampling_settings(Options& options) {
+  engine::Sampling& sampling = options.sampling;
+  return {
+      {"temp", "Temperature; 0 always takes the likeliest token", number(sampling.temperature, 0, 1000)},
+      {"top-k", "Keep this many of the likeliest tokens; 0 keeps all", number(sampling.top_k, 0, max_count)},
+      {"top-p", "Keep the likeliest tokens that make up this probability", number(sampling.top_p, 0, 1)},
+      {"min-p", "Drop tokens less likely than this share of the likeliest", number(sampling.min_p, 0, 1)},
+      {"repeat-penalty", "Divide the logits of recent tokens by this; 1 is off",
+       number(sampling.repeat_penalty, 0.001F, 1000)},
+      {"presence-penalty", "Subtract this from the logits of recent tokens",
+       number(sampling.presence_penalty, -1000, 1000)},
+      {"frequency-penalty", "Subtract this for each time that a token was recent",
+       number(sampling.frequency_penalty, -1000, 1000)},
+      {"repeat-last-n", "How many tokens are recent; -1 is all", number(sampling.repeat_last_n, -1, max_count)},
+      {"seed", "The same seed gives the same answer; -1 is random",
+       number(options.seed, -1, std::numeric_limits<std::int64_t>::max())},
+  };
+}
+
+std::vector<Setting> bench_settings(BenchOptions& bench) {
+  return {
+      {"prompt", "Tokens in the prompt test; 0 skips it", number(bench.prompt, 0, max_count)},
+      {"gen", "Tokens in the generation test; 0 skips it", number(bench.gen, 0, max_count)},
+      {"depth", "Tokens already in the context when a test starts", number(bench.depth, 0, max_count)},
+      {"repeat", "How many times to run each test", number(bench.repeat, 1, 1000)},
+  };
+}
+
+}  // namespace
+
+std::string Setting::variable() const {
+  std::string result = "SNUG_";
+  for (const char c : name) result += c == '-' ? '_' : static_cast<char>(c - 'a' + 'A');
+  return result;
+}
+
+std::vector<SettingGroup> declare_settings(Options& options) {
+  using enum Command;
+  return {
+      {"Options", {run, plan, bench, machine}, {{"json", "Print the result as JSON", toggle(options.json)}}},
+      {"Options",
+       {run, plan, bench, tokenize, pull},
+       {{"models", "The store's folder; otherwise OLLAMA_MODELS or ~/.ollama/models", path(options.models, "DIR")}}},
+      {"Options",
+       {plan},
+       {{"machine", "Plan for the machine that this file describes", path(options.machine, "FILE")}}},
+      {"Answer", {run}, answer_settings(options)},
+      {"Sampling", {run}, sampling_settings(options)},
+      {"Tests", {bench}, bench_settings(options.bench)},
+      {"Memory and devices", {run, plan, bench}, memory_settings(options.wishes)},
+  };
+}
+
+}  // namespace snug::cli

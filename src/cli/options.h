@@ -1,0 +1,71 @@
+// Everything that a command line can say.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/sampling.h"
+#include "plan/plan.h"
+
+namespace snug::cli {
+
+enum class Command { run, plan, bench, tokenize, machine, pull };
+
+struct BenchOptions {
+  int prompt = 512;
+  int gen = 128;
+  int depth = 0;
+  int repeat = 3;
+};
+
+struct Options {
+  Command command = Command::run;
+  std::string model;
+  std::vector<std::string> prompt_words;
+
+  std::optional<std::filesystem::path> models;
+  std::optional<std::filesystem::path> machine;
+  plan::Wishes wishes;
+
+  engine::Sampling sampling;  // its seed is set for each answer
+  std::int64_t seed = -1;
+  int max_tokens = -1;
+  std::vector<std::string> stop;
+  std::optional<std::string> system;
+  bool raw = false;
+
+  BenchOptions bench;
+  bool json = false;
+  bool verbose = false;
+};
+
+// How a setting's text becomes part of the options.
+struct Value {
+  std::string_view placeholder;  // empty for a switch
+  std::string default_text;
+  std::function<void(std::string_view)> take;  // throws Failure::usage
+};
+
+struct Setting {
+  std::string_view name;  // "min-speed" is the flag --min-speed and the variable SNUG_MIN_SPEED
+  std::string_view help;
+  Value value;
+  std::string_view short_flag;
+
+  std::string variable() const;
+};
+
+struct SettingGroup {
+  std::string_view title;
+  std::vector<Command> commands;
+  std::vector<Setting> settings;
+};
+
+// Every setting. Each writes to `options`, and shows what that holds now as its default.
+std::vector<SettingGroup> declare_settings(Options& options);
+
+}  // namespace snug::cli

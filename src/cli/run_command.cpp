@@ -1,0 +1,61 @@
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "cli/conversation.h"
+#include "cli/input.h"
+#include "cli/interactive_chat.h"
+#include "cli/json_output.h"
+#include "os/terminal.h"
+
+namespace snug::cli {
+namespace {
+
+std::string read_piped_text() {
+  std::string text = read_standard_input();
+  if (text.find('\0') != std::string::npos) {
+    fail("the piped input is not UTF-8 text: it has zero bytes, as UTF-16 and binary files do");
+  }
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+  return text;
+}
+
+// A file gives the same message whichever system saved it, and however many blank lines follow its text.
+std::string as_message(std::string_view piped, std::string_view words) {
+  piped = piped.substr(0, piped.find_last_not_of(" \t\r\n") + 1);
+  std::string message;
+  for (std::size_t i = 0; i < piped.size(); ++i) {
+    if (!piped.substr(i).starts_with("\r\n")) message += piped[i];
+  }
+  if (!message.empty() && !words.empty()) message += "\n\n";
+  return message.append(words);
+}
+
+void answer_once(const Options& options, Console& console, const Prompt& prompt) {
+  try {
+    const Answer answer = Conversation(options, console, prompt).ask(prompt);
+    if (options.json) console.print(to_json(answer));
+  } catch (const PromptTooLong& error) {
+    fail("{}: shorten it, or ask for more with --ctx", error.what());
+  }
+}
+
+}  // namespace
+
+void run_command(const Options& options, Console& console) {
+  const bool typing = os::is_terminal(os::Stream::input);
+  const bool has_words = !options.prompt_words.empty();
+  if (typing && !has_words) {
+    if (options.json) fail(Failure::usage, "--json needs a prompt, as an argument or on stdin");
+    chat_interactively(options, console);
+    return;
+  }
+  const std::string piped = typing ? "" : read_piped_text();
+  if (piped.empty() && !has_words) {
+    fail(Failure::usage, "there is no prompt: give one as an argument or on stdin, or start a chat from a terminal");
+  }
+  const std::string words = fmt::format("{}", fmt::join(options.prompt_words, " "));
+  answer_once(options, console, {.message = as_message(piped, words), .raw = piped + words});
+}
+
+}  // namespace snug::cli
