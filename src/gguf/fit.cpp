@@ -60,12 +60,12 @@ class Groups {
       low = least(low, x);
       high = most(high, x);
     }
-    for (int step = -8; step <= 8; ++step) {
-      const float stretch = static_cast<float>(step) / 8;
+    for (int step = -8; step <= 10; ++step) {
+      const float stretch = static_cast<float>(step) / 10;
       if constexpr (HasMinimum) {
-        // The codes overshoot or fall short of both ends alike.
+        // The lowest code lies in turn at the lowest weight, a little above it, and a little below.
         const Lanes scale = (high - low) / (codes_.high + stretch);
-        consider({scale, -low - scale * (stretch / 2)});
+        consider({scale, -low - scale * (0.25F * static_cast<float>((step + 9) % 3 - 1))});
       } else {
         // The lowest code is the largest in magnitude, so it goes to the largest weight.
         consider({(high > -low ? high : low) / (codes_.low + stretch), zero});
