@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,6 +12,7 @@
 #include "base/token.h"
 #include "engine/sampling.h"
 #include "graph/graph.h"
+#include "memory/ledger.h"
 #include "os/file.h"
 #include "plan/plan.h"
 
@@ -37,6 +39,7 @@ struct Event {
   std::optional<Token> token;     // never an end token
   std::optional<Finish> finish;   // the request is over
   std::span<const float> logits;  // what the token or the stop was drawn from
+  int prompt_reused = 0;          // how many of the prompt's tokens were in the KV cache when the request began
 };
 
 // Not thread-safe. A finished request leaves its KV cache behind, for the next one that starts with the same tokens.
@@ -44,7 +47,7 @@ class Engine {
  public:
   // Loads the weights. `model` must outlive the engine. Throws Failure::memory if the machine no longer has the room.
   Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
-         const Progress& progress = ignore_progress);
+         const Progress& progress = ignore_progress, std::function<memory::Room()> read_room = memory::read_host_room);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -60,6 +63,8 @@ class Engine {
   // Runs one pass. The events last until the next call. Throws Failure::memory when the machine has lost the room
   // that one sequence needs; the engine is then as it was.
   std::span<const Event> step();
+
+  const memory::Ledger& ledger() const;
 
  private:
   struct State;

@@ -10,11 +10,14 @@ struct Sampling {
   int top_k = 40;            // 0 keeps all
   float top_p = 0.9F;
   float min_p = 0;
-  float repeat_penalty = 1.1F;
+  float repeat_penalty = 1.1F;  // 1, or 0, is none
   float presence_penalty = 0;
   float frequency_penalty = 0;
   int repeat_last_n = 64;  // how far back the penalties look; -1 is all the way
   std::uint64_t seed = 0;
 };
+
+// Throws Failure::usage for a value out of range.
+void check(const Sampling& sampling);
 
 }  // namespace snug::engine

@@ -13,6 +13,8 @@
 
 namespace snug::graph {
 
+inline constexpr int max_head_size = 256;
+
 // Indices into Graph::weights and Graph::values.
 enum class WeightId : std::uint32_t {};
 enum class ValueId : std::uint32_t {};
@@ -52,10 +54,10 @@ struct Value {
   Rows rows = Rows::tokens;
 };
 
-// Looks up each token's row, and adds that of its position where positions are learned.
+// Looks up a row for each token: the token's own, or its position's.
 struct Embed {
-  WeightId tokens;
-  std::optional<WeightId> positions;
+  WeightId table;
+  bool by_position = false;
 };
 
 // RMS norm, or layer norm when `centred`, over each run of as many numbers as `scale` has.
@@ -117,9 +119,7 @@ struct Attention {
 struct SelectOutputs {};
 
 // Picks each token's experts from the router's logits. Outputs: their indices, and their shares, which add up to 1.
-struct Route {
-  int experts_used = 0;
-};
+struct Route {};
 
 // silu(gate x) * (up x) by each of a token's experts, side by side. Inputs: x and the experts' indices.
 struct ExpertGatedMatmul {

@@ -13,6 +13,7 @@
 
 namespace snug::plan {
 
+inline constexpr int max_context = 1 << 24;
 inline constexpr int max_parallel = 256;
 inline constexpr int max_threads = 1024;
 
@@ -48,6 +49,7 @@ struct Plan {
   int kv_tokens = 0;     // the pool that all sequences share: at least `context`
   int batch_tokens = 0;  // the most that one pass takes
   int threads = 1;
+  bool repack = true;  // or else the weights stay as they lie in the file, which is slower and gives the same logits
   double start_tokens_per_second = 0;  // predicted, with the context empty
   double tokens_per_second = 0;        // and full
   std::vector<DevicePlan> devices;     // the CPU comes first

@@ -23,8 +23,8 @@ auto members(T& value) {
     auto& [paths, plan] = value;
     return std::tie(paths, plan);
   } else if constexpr (std::is_same_v<Type, plan::Plan>) {
-    auto& [context, parallel, kv_tokens, batch_tokens, threads, start_speed, speed, devices, warnings] = value;
-    return std::tie(context, parallel, kv_tokens, batch_tokens, threads, start_speed, speed, devices, warnings);
+    auto& [context, parallel, kv_tokens, batch_tokens, threads, repack, start_speed, speed, devices, warnings] = value;
+    return std::tie(context, parallel, kv_tokens, batch_tokens, threads, repack, start_speed, speed, devices, warnings);
   } else if constexpr (std::is_same_v<Type, plan::DevicePlan>) {
     auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest] = value;
     return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest);

@@ -1,0 +1,112 @@
+// Attention with an online softmax. Pages start at fixed positions and a masked token adds exactly 0, so a query's
+// result does not depend on the others in its tile.
+#pragma once
+
+#include <limits>
+
+#include "backends/cpu/kernels/float_matmul.h"
+
+namespace snug::cpu {
+
+template <class S>
+class AttentionTiles {
+ public:
+  explicit AttentionTiles(const AttentionJob& job)
+      : job_(job), value_panels_((job.value_size + panel_rows - 1) / panel_rows), stride_(value_panels_ * panel_rows) {
+    std::memset(mixed_, 0, sizeof(float) * job.count * stride_);
+    std::memset(totals_, 0, sizeof totals_[0] * job.count);
+    for (int query = 0; query < job.count; ++query) peaks_[query] = lowest;
+  }
+
+  // Takes in one page for the queries from `first` on, all of which see some of it.
+  template <int count>
+  void add_page(int page, int first) {
+    const int start = page * page_tokens;
+    const int seen = job_.queries[first + count - 1].position + 1 - start;
+    const int tokens = seen < page_tokens ? seen : page_tokens;
+
+    alignas(64) float scores[count][page_tokens] = {};
+    const float* queries[count];
+    const float* shares[count];
+    for (int i = 0; i < count; ++i) {
+      queries[i] = job_.queries[first + i].vector;
+      shares[i] = scores[i];
+    }
+    const std::byte* keys = job_.pages[page] + job_.key_offset;
+    multiply<count>({keys, half_panel_bytes(job_.key_size), job_.key_size}, (tokens + panel_rows - 1) / panel_rows,
+                    queries, scores[0], page_tokens);
+    for (int i = 0; i < count; ++i) weigh(first + i, scores[i], job_.queries[first + i].position + 1 - start);
+    const std::byte* values = job_.pages[page] + job_.value_offset;
+    multiply<count>({values, half_panel_bytes(page_tokens), tokens}, value_panels_, shares, mixed_ + first * stride_,
+                    stride_);
+  }
+
+  void finish() {
+    for (int query = 0; query < job_.count; ++query) {
+      float total = 0;
+      for (const float lane : totals_[query]) total += lane;
+      const float inverse = 1 / total;
+      for (int i = 0; i < job_.value_size; ++i) job_.queries[query].result[i] = mixed_[query * stride_ + i] * inverse;
+    }
+  }
+
+ private:
+  static constexpr float lowest = -std::numeric_limits<float>::infinity();
+
+  static std::size_t half_panel_bytes(int columns) { return std::size_t{2} * panel_rows * columns; }
+
+  // Few queries take several panels at once, so that there are enough chains of sums to keep the processor busy.
+  template <int count>
+  SNUG_INLINE static void multiply(FloatPanels weights, int panels, const float* const* inputs, float* sums,
+                                   int stride) {
+    constexpr int widest = S::tile / count < 4 ? S::tile / count : 4;
+    for_tiles<widest>(0, panels, [&]<int width>(int panel) {
+      const FloatPanels some{weights.first + panel * weights.stride, weights.stride, weights.columns};
+      multiply_float_tile<S, F16, count, width, true>(some, inputs, sums + panel * panel_rows, stride);
+    });
+  }
+
+  // Turns a page's scores into shares relative to the highest score so far.
+  SNUG_INLINE void weigh(int query, float* scores, int visible) {
+    for (int i = visible; i < page_tokens; ++i) scores[i] = lowest;
+    Floats<S> highest = repeat<S>(peaks_[query]);
+    for (int i = 0; i < page_tokens; i += S::lanes) {
+      const auto score = load<S, Floats<S>>(scores + i);
+      highest = score > highest ? score : highest;
+    }
+    float peak = highest[0];
+    for (int lane = 1; lane < S::lanes; ++lane) peak = highest[lane] > peak ? highest[lane] : peak;
+    if (peak != peaks_[query]) {
+      const float fade = exp<S>(repeat<S>((peaks_[query] - peak) * job_.scale))[0];
+      for (float& lane : totals_[query]) lane *= fade;
+      for (int i = 0; i < stride_; ++i) mixed_[query * stride_ + i] *= fade;
+      peaks_[query] = peak;
+    }
+    for (int i = 0; i < page_tokens; i += S::lanes) {
+      const Floats<S> share = exp<S>((load<S, Floats<S>>(scores + i) - peak) * job_.scale);
+      float* total = totals_[query] + i % panel_rows;
+      store<S>(scores + i, share);
+      store<S>(total, load<S, Floats<S>>(total) + share);
+    }
+  }
+
+  const AttentionJob& job_;
+  int value_panels_;
+  int stride_;
+  alignas(64) float mixed_[max_attention_queries * max_value_size];
+  alignas(64) float totals_[max_attention_queries][panel_rows];
+  float peaks_[max_attention_queries];
+};
+
+template <class S>
+void attend(const AttentionJob& job) {
+  AttentionTiles<S> tiles(job);
+  int first = 0;
+  for (int page = 0; page <= job.queries[job.count - 1].position / page_tokens; ++page) {
+    while (job.queries[first].position < page * page_tokens) ++first;
+    for_tiles<S::tile>(first, job.count, [&]<int count>(int query) { tiles.template add_page<count>(page, query); });
+  }
+  tiles.finish();
+}
+
+}  // namespace snug::cpu

@@ -1,0 +1,35 @@
+// The AVX-512 kernels on SIMDe, so that they are tested on processors that have only AVX2.
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/broadcast.h>
+#include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/shuffle.h>
+
+namespace {
+
+// Debian 12's SIMDe lacks this one.
+simde__m512 widen_halves(__m256i halves) {
+  simde__m512_private floats;
+  floats.m256[0] = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+  floats.m256[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+  return simde__m512_from_private(floats);
+}
+
+struct Emulated;
+
+}  // namespace
+
+#undef _mm512_cvtph_ps
+#define _mm512_cvtph_ps widen_halves
+#undef _mm512_madd_epi16  // its alias there takes the wrong number of arguments
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#define SNUG_UNROLL  // it would take minutes to build
+#include "backends/cpu/kernels/avx512.h"
+
+namespace snug::cpu {
+
+extern const Kernels emulated_avx512_kernels;
+constexpr Kernels emulated_avx512_kernels = make_kernels<Avx512<Emulated>>("AVX-512 on SIMDe");
+
+}  // namespace snug::cpu

@@ -1,0 +1,20 @@
+#include "backends/cpu/kernels/kernels.h"
+
+#include "os/processor.h"
+
+namespace snug::cpu {
+
+std::vector<const Kernels*> available_kernels() {
+  [[maybe_unused]] const os::InstructionSets sets = os::instruction_sets();
+  std::vector<const Kernels*> kernels;
+#if defined(__x86_64__)
+  if (sets.avx512_vnni) kernels.push_back(&avx512_kernels);
+  if (sets.avx2) kernels.push_back(&avx2_kernels);
+#elif defined(__aarch64__)
+  if (sets.neon_dot) kernels.push_back(&neon_kernels);
+#endif
+  kernels.push_back(&portable_kernels);
+  return kernels;
+}
+
+}  // namespace snug::cpu

@@ -1,0 +1,86 @@
+// The inner loops, once for each instruction set.
+//
+// Weights lie in panels of 16 rows, and a vector lane belongs to a row. Each result is therefore one chain of sums from
+// the first column to the last, whatever the tile, the batch or the thread: that is the one summation order.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "gguf/types.h"
+
+namespace snug::cpu {
+
+inline constexpr int panel_rows = 16;
+
+// Activations are quantised, and weights unpacked, this many columns at a time.
+inline constexpr int chunk_columns = 256;
+inline constexpr std::size_t chunk_bytes = 384;
+
+// What a weight type is multiplied with.
+enum class InputForm {
+  floats,
+  scaled_by_32,   // 8-bit integers with a scale for every 32
+  scaled_by_256,  // and for every 256
+};
+
+// Adds the products of a panel's columns with several inputs to their sums.
+struct PanelJob {
+  const std::byte* panel = nullptr;  // starts at `first_column`
+  int first_column = 0;              // a multiple of `chunk_columns`
+  int columns = 0;
+  const std::byte* const* inputs = nullptr;  // each one's column 0
+  std::size_t chunk_stride = 0;              // from one chunk of a quantised input to its next
+  int count = 0;
+  float* sums = nullptr;  // `panel_rows` for each input
+};
+
+// A head's keys and values for this many tokens lie together, as F16 panels: keys with a token a row, and values with a
+// token a column.
+inline constexpr int page_tokens = 64;
+inline constexpr int max_value_size = 256;
+inline constexpr int max_attention_queries = 32;
+
+struct Query {
+  const float* vector = nullptr;
+  float* result = nullptr;
+  int position = 0;  // the last that it sees
+};
+
+// Queries that share a head of one sequence's cache, in order of position.
+struct AttentionJob {
+  const Query* queries = nullptr;
+  int count = 0;
+  std::byte* const* pages = nullptr;
+  std::size_t key_offset = 0;  // within a page
+  std::size_t value_offset = 0;
+  int key_size = 0;
+  int value_size = 0;
+  float scale = 1;
+};
+
+struct Kernels {
+  using Multiply = void (*)(const PanelJob&);
+  using Quantize = void (*)(const float* row, int columns, std::byte* chunks, std::size_t chunk_stride);
+  using Activate = void (*)(float* values, int count);  // `count` is a multiple of `panel_rows`
+
+  std::string_view name;
+  Multiply (*multiply)(gguf::Type) = nullptr;
+  Quantize quantize_by_32 = nullptr;
+  Quantize quantize_by_256 = nullptr;
+  Activate silu = nullptr;
+  Activate gelu = nullptr;
+  void (*attend)(const AttentionJob&) = nullptr;
+};
+
+// Those that this processor can run, the fastest first. The last is the portable one.
+std::vector<const Kernels*> available_kernels();
+
+extern const Kernels portable_kernels;
+extern const Kernels avx2_kernels;
+extern const Kernels avx512_kernels;
+extern const Kernels neon_kernels;
+
+}  // namespace snug::cpu

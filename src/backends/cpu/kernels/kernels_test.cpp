@@ -1,0 +1,294 @@
+// Every instruction set's kernels against plain sums in double precision.
+#include "backends/cpu/kernels/kernels.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "backends/cpu/attention.h"
+#include "backends/cpu/projection.h"
+#include "gguf/test_weights.h"
+#include "os/processor.h"
+
+namespace snug::cpu {
+
+extern const Kernels emulated_avx512_kernels;
+
+namespace {
+
+using Floats = std::vector<float>;
+
+std::vector<const Kernels*> testable_kernels() {
+  std::vector<const Kernels*> kernels = available_kernels();
+#if defined(__x86_64__)
+  const os::InstructionSets sets = os::instruction_sets();
+  if (sets.avx2 && !sets.avx512_vnni) kernels.push_back(&emulated_avx512_kernels);
+#endif
+  return kernels;
+}
+
+Floats normal(std::size_t count, std::mt19937& random) {
+  std::normal_distribution<float> number;
+  Floats values(count);
+  for (float& value : values) value = number(random);
+  return values;
+}
+
+// Quantising these loses nothing, which leaves only the rounding of floats to allow for.
+Floats whole_steps(std::size_t count, std::mt19937& random) {
+  Floats values(count);
+  for (std::size_t i = 0; i < count; ++i)
+    values[i] = (i % 32 == 5 ? 127 : static_cast<float>(random() % 255) - 127) / 64;
+  return values;
+}
+
+struct TestMatrix {
+  gguf::Type type;
+  int rows;
+  int columns;
+  int experts;
+  std::vector<std::byte> file;
+  std::vector<std::byte> panels = {};
+
+  Matrix in(Layout layout) {
+    const Matrix shape{type, Layout::panels, rows, columns};
+    if (layout == Layout::file) return {type, layout, rows, columns, file.data()};
+    panels.resize(shape.bytes() * experts);
+    for (int expert = 0; expert < experts; ++expert) {
+      for (int row = 0; row < rows; row += panel_rows) {
+        pack_panel(type, &file[(expert * rows + row) * shape.row_bytes()], shape.row_bytes(),
+                   std::min(panel_rows, rows - row), columns,
+                   &panels[expert * shape.bytes() + row * shape.row_bytes()]);
+      }
+    }
+    return {type, layout, rows, columns, panels.data()};
+  }
+
+  Floats row(int index) const {
+    Floats weights(columns);
+    gguf::dequantize(type, &file[index * gguf::byte_size(type, columns)], weights);
+    return weights;
+  }
+};
+
+// Its size is a whole number of neither panels nor, where the type allows, chunks.
+TestMatrix random_matrix(const gguf::TypeInfo& type, std::mt19937& random, int experts = 1) {
+  const int rows = 19;
+  const int columns = type.block_weights == 256 ? 768 : (type.block_weights == 32 ? 608 : 531);
+  return {type.type, rows, columns, experts,
+          gguf::test::random_weights(type.type, rows * columns * experts, 0.001F, random)};
+}
+
+class KernelsTest : public testing::TestWithParam<const Kernels*> {
+ protected:
+  Floats run(Projection projection, std::span<const float> inputs, int threads = 1, const Routing& routing = {}) {
+    const int columns = projection.up.matrix.columns;
+    const Inputs shape{inputs.data(), static_cast<int>(inputs.size()) / columns, columns};
+    Floats results(shape.rows * routing.products_per_input * projection.up.matrix.rows, NAN);
+    projection.results = results.data();
+    const os::Pages work(projection_work_bytes(shape, {&projection, 1}, routing));
+    ThreadPool pool(threads);
+    project(pool, *GetParam(), shape, {&projection, 1}, routing, work.bytes().data());
+    return results;
+  }
+
+  // `tolerance` is a share of the sum of the products' sizes.
+  void expect_products(TestMatrix& matrix, const Floats& inputs, double tolerance) {
+    const Floats results = run({.up = {matrix.in(Layout::panels)}}, inputs);
+    for (int row = 0; row < matrix.rows; ++row) {
+      const Floats weights = matrix.row(row);
+      for (std::size_t input = 0; input < inputs.size() / matrix.columns; ++input) {
+        double sum = 0;
+        double size = 0;
+        for (int i = 0; i < matrix.columns; ++i) {
+          sum += static_cast<double>(weights[i]) * inputs[input * matrix.columns + i];
+          size += std::abs(weights[i] * inputs[input * matrix.columns + i]);
+        }
+        ASSERT_NEAR(results[input * matrix.rows + row], sum, tolerance * size) << gguf::info(matrix.type).name;
+      }
+    }
+  }
+
+  std::mt19937 random{7};
+};
+
+TEST_P(KernelsTest, MultipliesEveryType) {
+  for (const gguf::TypeInfo& type : gguf::all_types()) {
+    TestMatrix matrix = random_matrix(type, random);
+    for (const int count : {1, 15}) {
+      expect_products(matrix, whole_steps(count * matrix.columns, random), 1e-6);
+      expect_products(matrix, normal(count * matrix.columns, random), 4e-3);
+    }
+    expect_products(matrix, Floats(matrix.columns, 0), 0);
+  }
+}
+
+TEST_P(KernelsTest, NoSumOverflowsAtTheExtremes) {
+  for (const gguf::TypeInfo& type : gguf::all_types()) {
+    if (type.block_weights == 1) continue;
+    TestMatrix matrix = random_matrix(type, random);
+    for (const int fill : {0x00, 0x7f, 0x80, 0xff}) {
+      std::ranges::fill(matrix.file, static_cast<std::byte>(fill));
+      for (std::size_t at = 0; at < matrix.file.size(); at += type.block_bytes) {
+        gguf::test::set_factors(type.type, &matrix.file[at], 0.5F, 0.125F);
+      }
+      Floats inputs(matrix.columns, 127);
+      expect_products(matrix, inputs, 1e-6);
+      inputs.resize(2 * matrix.columns, -127);
+      expect_products(matrix, inputs, 1e-6);
+    }
+  }
+}
+
+TEST_P(KernelsTest, ProductsAreIdenticalWhateverTheBatchThreadsAndLayout) {
+  for (const gguf::TypeInfo& type : gguf::all_types()) {
+    TestMatrix matrix = random_matrix(type, random);
+    const int count = 143;
+    const Floats inputs = normal(count * matrix.columns, random);
+    const Floats together = run({.up = {matrix.in(Layout::panels)}}, inputs);
+    EXPECT_EQ(run({.up = {matrix.in(Layout::file)}}, inputs, 3), together) << type.name;
+    for (const int input : {0, 5, 127, 137, 141, 142}) {
+      const std::span alone = std::span(inputs).subspan(input * matrix.columns, matrix.columns);
+      const Floats expected(together.begin() + input * matrix.rows, together.begin() + (input + 1) * matrix.rows);
+      for (const Layout layout : {Layout::panels, Layout::file}) {
+        EXPECT_EQ(run({.up = {matrix.in(layout)}}, alone), expected) << type.name;
+      }
+    }
+  }
+}
+
+TEST_P(KernelsTest, GatesByExpertWithMixedTypesAndABias) {
+  const int experts = 5;
+  TestMatrix gate = random_matrix(gguf::info(gguf::Type::q4_k), random, experts);
+  TestMatrix up{gguf::Type::q8_0, gate.rows, gate.columns, experts};
+  up.file = gguf::test::random_weights(up.type, up.rows * up.columns * experts, 0.001F, random);
+  const Floats bias = normal(up.rows, random);
+  const Floats inputs = whole_steps(3 * up.columns, random);
+  const std::vector<std::int32_t> chosen = {4, 0, 0, 2, 2, 4};
+  const Projection projection{{up.in(Layout::panels), bias.data()}, Linear{gate.in(Layout::panels)}, GetParam()->silu};
+  const Floats results = run(projection, inputs, 2, {chosen, experts, 2});
+  for (int i = 0; i < std::ssize(results); ++i) {
+    const auto product = [&](const TestMatrix& matrix) {
+      const Floats weights = matrix.row(chosen[i / up.rows] * up.rows + i % up.rows);
+      return std::inner_product(weights.begin(), weights.end(), inputs.begin() + i / up.rows / 2 * up.columns, 0.0);
+    };
+    const double expected = product(gate) / (1 + std::exp(-product(gate))) * (product(up) + bias[i % up.rows]);
+    ASSERT_NEAR(results[i], expected, 1e-4 * (1 + std::abs(expected)));
+  }
+}
+
+TEST_P(KernelsTest, Activates) {
+  Floats inputs = {0, 1e-20F, 87, -87, 90, -90, 1e4F, -1e4F, 1e10F, -1e10F};
+  while (inputs.size() < 1024) inputs.push_back(static_cast<float>(inputs.size()) / 25 - 20);
+  Floats silu = inputs;
+  Floats gelu = inputs;
+  GetParam()->silu(silu.data(), 1024);
+  GetParam()->gelu(gelu.data(), 1024);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const double x = inputs[i];
+    const double tanh = std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+    ASSERT_NEAR(silu[i], x / (1 + std::exp(-x)), 5e-7 * std::abs(x)) << x;
+    ASSERT_NEAR(gelu[i], x / 2 * (1 + tanh), 5e-7 * std::abs(x)) << x;
+  }
+}
+
+struct AttentionCase {
+  static constexpr int tokens = 150;
+
+  graph::Attention shape;
+  Floats queries;
+  Floats keys;
+  Floats values;
+
+  Floats run(const Kernels& kernels, int batch, int threads) const {
+    const KvLayout layout(graph::Graph{.layers = 1, .nodes = {{.operation = shape}}});
+    memory::Ledger ledger(GiB, [] { return memory::Room{GiB}; });
+    std::vector<KvCache> caches(1);
+    caches[0].resize(tokens, layout, ledger);
+    for (int page = 0; page < caches[0].page_count(); ++page) {
+      std::memset(caches[0].pages()[page], 0xff, layout.page_bytes());  // NaNs, as a rolled-back cache might hold
+    }
+    ThreadPool pool(threads);
+    Floats results(tokens * shape.heads * shape.value_size, NAN);
+    for (int first = 0; first < tokens; first += batch) {
+      const graph::Run run{.first_position = first, .rows = std::min(batch, tokens - first)};
+      attend(pool, kernels,
+             {shape,
+              0,
+              {&run, 1},
+              &queries[first * shape.heads * shape.key_size],
+              &keys[first * shape.kv_heads * shape.key_size],
+              &values[first * shape.kv_heads * shape.value_size],
+              &results[first * shape.heads * shape.value_size]},
+             layout, caches);
+    }
+    return results;
+  }
+
+  std::vector<double> reference(int token, int head) const {
+    std::vector<double> mixed(shape.value_size);
+    double total = 0;
+    for (int seen = 0; seen <= token; ++seen) {
+      const int kv = seen * shape.kv_heads + head / (shape.heads / shape.kv_heads);
+      double score = 0;
+      for (int i = 0; i < shape.key_size; ++i) {
+        score += queries[(token * shape.heads + head) * shape.key_size + i] *
+                 from_f16(to_f16(keys[kv * shape.key_size + i]));
+      }
+      const double weight = std::exp(score * shape.scale);
+      total += weight;
+      for (int i = 0; i < shape.value_size; ++i)
+        mixed[i] += weight * from_f16(to_f16(values[kv * shape.value_size + i]));
+    }
+    for (double& value : mixed) value /= total;
+    return mixed;
+  }
+};
+
+TEST_P(KernelsTest, AttendsAndIsIdenticalWhateverTheBatchAndThreads) {
+  for (const graph::Attention shape :
+       {graph::Attention{6, 2, 64, 64, 0.3F}, {2, 2, 80, 100, 0.1F}, {8, 1, 6, 256, 3}}) {
+    const int tokens = AttentionCase::tokens;
+    const AttentionCase test{shape, normal(tokens * shape.heads * shape.key_size, random),
+                             normal(tokens * shape.kv_heads * shape.key_size, random),
+                             normal(tokens * shape.kv_heads * shape.value_size, random)};
+    const Floats results = test.run(*GetParam(), tokens, 1);
+    for (const int token : {0, 1, 16, 63, 64, 100, 149}) {
+      for (int head = 0; head < shape.heads; ++head) {
+        const std::vector<double> expected = test.reference(token, head);
+        for (int i = 0; i < shape.value_size; ++i) {
+          ASSERT_NEAR(results[(token * shape.heads + head) * shape.value_size + i], expected[i], 2e-5) << token;
+        }
+      }
+    }
+    EXPECT_EQ(test.run(*GetParam(), 1, 4), results);
+    EXPECT_EQ(test.run(*GetParam(), 37, 2), results);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, KernelsTest, testing::ValuesIn(testable_kernels()), [](const auto& instance) {
+  std::string name(instance.param->name);
+  std::ranges::replace_if(
+      name, [](char c) { return c == ' ' || c == '-'; }, '_');
+  return name;
+});
+
+TEST(Matrix, ReadsTheSameRowsFromEitherLayout) {
+  std::mt19937 random(3);
+  for (const gguf::TypeInfo& type : gguf::all_types()) {
+    TestMatrix matrix = random_matrix(type, random);
+    for (const Layout layout : {Layout::panels, Layout::file}) {
+      for (const int row : {0, 15, 18}) {
+        Floats weights(matrix.columns);
+        read_row(matrix.in(layout), row, weights);
+        EXPECT_EQ(weights, matrix.row(row)) << type.name;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace snug::cpu

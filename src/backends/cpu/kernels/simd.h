@@ -1,0 +1,111 @@
+// Vectors of 32-bit lanes, in the compiler's own notation. An instruction set `S` adds what that notation lacks:
+//
+//   lanes, Words, Ints, Floats, Halves    its width, and vectors of that width
+//   tile                                  how many inputs share a load of weights: a power of two
+//   dot_kind, dot(sum, weights, inputs)   adds four products of bytes to each lane
+//   dot_pairs(a, b)                       adds up two products of 16-bit integers in each lane
+//   look_up(table, indices)               replaces each byte by one of 16
+//   fma(a, b, c), load_f16(address)
+//
+// Each set's file is compiled with its own flags, so every function here is a template on the set: otherwise the linker
+// could hand code for one processor to another.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+#include "backends/cpu/kernels/kernels.h"
+
+#define SNUG_INLINE [[gnu::always_inline]] inline
+#ifndef SNUG_UNROLL
+#define SNUG_UNROLL _Pragma("GCC unroll 64")
+#endif
+
+namespace snug::cpu {
+
+enum class DotKind {
+  narrow,      // unsigned weights; a lane holds two 16-bit sums, which wrap around
+  wide,        // unsigned weights; a lane holds one 32-bit sum
+  wide_signed  // signed weights; the same
+};
+
+template <int bytes, typename Lane>
+struct VectorOf {
+  typedef Lane Type __attribute__((vector_size(bytes)));  // NOLINT(modernize-use-using): an alias drops the attribute
+};
+
+template <int lane_count>
+struct Vectors {
+  static constexpr int lanes = lane_count;
+  static constexpr int parts = panel_rows / lanes;  // the vectors that span a panel
+  using Words = typename VectorOf<4 * lanes, std::uint32_t>::Type;
+  using Ints = typename VectorOf<4 * lanes, std::int32_t>::Type;
+  using Floats = typename VectorOf<4 * lanes, float>::Type;
+  using Halves = typename VectorOf<2 * lanes, std::uint16_t>::Type;
+};
+
+template <class S>
+using Words = typename S::Words;
+template <class S>
+using Ints = typename S::Ints;
+template <class S>
+using Floats = typename S::Floats;
+
+template <class S, typename V>
+SNUG_INLINE V load(const void* from) {
+  V vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class S>
+SNUG_INLINE void store(float* to, Floats<S> vector) {
+  std::memcpy(to, &vector, sizeof vector);
+}
+
+template <class S>
+SNUG_INLINE Words<S> load_halves(const void* from) {
+  return __builtin_convertvector(load<S, typename S::Halves>(from), Words<S>);
+}
+
+template <class S>
+SNUG_INLINE Words<S> repeat_word(const void* from) {
+  return Words<S>{} + load<S, std::uint32_t>(from);
+}
+
+template <class S>
+SNUG_INLINE Floats<S> repeat(float value) {
+  return value - Floats<S>{};  // unlike an addition, this keeps -0 and so compiles to a bare broadcast
+}
+
+template <class S>
+SNUG_INLINE Floats<S> to_floats(Words<S> integers) {
+  return __builtin_convertvector(reinterpret_cast<Ints<S>>(integers), Floats<S>);
+}
+
+// Within 3 parts in ten million. Exactly 1 at 0, and exactly 0 below -87.
+template <class S>
+SNUG_INLINE Floats<S> exp(Floats<S> power) {
+  const Floats<S> x = power > 88.0F ? repeat<S>(88.0F) : power;
+  const Floats<S> rounder = repeat<S>(0x1.8p23F);
+  const Floats<S> shifted = S::fma(x, repeat<S>(1.44269504F), rounder);
+  const Floats<S> twos = shifted - rounder;
+  const Floats<S> rest = S::fma(twos, repeat<S>(2.12194440e-4F), S::fma(twos, repeat<S>(-0.693359375F), x));
+  Floats<S> series = repeat<S>(1.0F / 720);
+  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = S::fma(series, rest, repeat<S>(term));
+  }
+  const auto scale = reinterpret_cast<Floats<S>>((reinterpret_cast<Words<S>>(shifted) + 127) << 23);
+  return x < -87.0F ? Floats<S>{} : series * scale;
+}
+
+// Covers [first, end) with calls of `run<size>(start)`, in tiles of `size` and then of its halves.
+template <int size, class Run>
+SNUG_INLINE void for_tiles(int first, int end, const Run& run) {
+  for (; end - first >= size; first += size) run.template operator()<size>(first);
+  if constexpr (size > 1) for_tiles<size / 2>(first, end, run);
+}
+
+}  // namespace snug::cpu

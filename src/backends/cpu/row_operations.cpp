@@ -1,0 +1,95 @@
+#include "backends/cpu/row_operations.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace snug::cpu {
+namespace {
+
+// Sixteen chains of sums, which the compiler can put in vectors without changing their order.
+template <class Term>
+float mean_of(ConstRow values, const Term& term) {
+  std::array<float, 16> lanes{};
+  const std::size_t whole = values.size() / lanes.size() * lanes.size();
+  for (std::size_t first = 0; first < whole; first += lanes.size()) {
+    for (std::size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane] += term(values[first + lane]);
+  }
+  for (std::size_t i = whole; i < values.size(); ++i) lanes[i - whole] += term(values[i]);
+  return std::accumulate(lanes.begin(), lanes.end(), 0.0F) / static_cast<float>(values.size());
+}
+
+// Rotates the pairs (first[stride * i], first[stride * i + gap]).
+template <std::size_t stride>
+void rotate_head(const float* __restrict input, ConstRow angles, std::size_t gap, float* __restrict output) {
+  const std::size_t pairs = angles.size() / 2;
+  for (std::size_t i = 0; i < pairs; ++i) {
+    const float x = input[stride * i];
+    const float y = input[stride * i + gap];
+    output[stride * i] = x * angles[i] - y * angles[pairs + i];
+    output[stride * i + gap] = x * angles[pairs + i] + y * angles[i];
+  }
+}
+
+}  // namespace
+
+void normalize(const graph::Norm& norm, ConstRow input, ConstRow scale, ConstRow bias, Row output) {
+  for (std::size_t first = 0; first < input.size(); first += scale.size()) {
+    const ConstRow values = input.subspan(first, scale.size());
+    const float mean = norm.centred ? mean_of(values, [](float x) { return x; }) : 0;
+    const float variance = mean_of(values, [mean](float x) { return (x - mean) * (x - mean); });
+    const float factor = 1 / std::sqrt(variance + norm.epsilon);
+    for (std::size_t i = 0; i < scale.size(); ++i) output[first + i] = (values[i] - mean) * factor * scale[i];
+    for (std::size_t i = 0; i < bias.size(); ++i) output[first + i] += bias[i];
+  }
+}
+
+void rope_angles(const graph::RopeAngles& rope, ConstRow divisors, int position, Row angles) {
+  const std::size_t pairs = rope.frequencies.size();
+  for (std::size_t i = 0; i < pairs; ++i) {
+    const double angle = static_cast<double>(position) * rope.frequencies[i] / (divisors.empty() ? 1 : divisors[i]);
+    angles[i] = static_cast<float>(std::cos(angle) * rope.magnitude);
+    angles[pairs + i] = static_cast<float>(std::sin(angle) * rope.magnitude);
+  }
+}
+
+void rotate(const graph::Rope& rope, ConstRow input, ConstRow angles, Row output) {
+  const auto head_size = static_cast<std::size_t>(rope.head_size);
+  for (std::size_t head = 0; head < input.size(); head += head_size) {
+    if (rope.pairs == graph::RopePairs::adjacent) {
+      rotate_head<2>(&input[head], angles, 1, &output[head]);
+    } else {
+      rotate_head<1>(&input[head], angles, angles.size() / 2, &output[head]);
+    }
+    for (std::size_t i = head + angles.size(); i < head + head_size; ++i) output[i] = input[i];
+  }
+}
+
+void route(ConstRow logits, std::span<std::int32_t> experts, Row shares) {
+  // An insertion sort of the best so far, which stays within bounds even if a logit is NaN.
+  for (std::size_t expert = 0; expert < logits.size(); ++expert) {
+    std::size_t place = std::min(expert, experts.size());
+    for (; place > 0 && logits[expert] > logits[experts[place - 1]]; --place) {
+      if (place < experts.size()) experts[place] = experts[place - 1];
+    }
+    if (place < experts.size()) experts[place] = static_cast<std::int32_t>(expert);
+  }
+  float total = 0;
+  for (std::size_t i = 0; i < experts.size(); ++i) {
+    shares[i] = std::exp(logits[experts[i]] - logits[experts[0]]);
+    total += shares[i];
+  }
+  for (float& share : shares) share /= total;
+}
+
+void mix_experts(ConstRow parts, ConstRow shares, Row output) {
+  std::ranges::fill(output, 0.0F);
+  for (std::size_t expert = 0; expert < shares.size(); ++expert) {
+    const float share = shares[expert];
+    const ConstRow part = parts.subspan(expert * output.size(), output.size());
+    for (std::size_t i = 0; i < output.size(); ++i) output[i] += share * part[i];
+  }
+}
+
+}  // namespace snug::cpu

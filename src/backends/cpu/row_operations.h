@@ -1,0 +1,27 @@
+// The operations that take one token's row at a time. They are too cheap to need a version for each instruction set.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "graph/graph.h"
+
+namespace snug::cpu {
+
+using Row = std::span<float>;
+using ConstRow = std::span<const float>;
+
+// `bias` may be empty.
+void normalize(const graph::Norm& norm, ConstRow input, ConstRow scale, ConstRow bias, Row output);
+
+// All cosines, then all sines. `divisors` may be empty.
+void rope_angles(const graph::RopeAngles& rope, ConstRow divisors, int position, Row angles);
+
+void rotate(const graph::Rope& rope, ConstRow input, ConstRow angles, Row output);
+
+// Of equal logits, the first wins.
+void route(ConstRow logits, std::span<std::int32_t> experts, Row shares);
+
+void mix_experts(ConstRow parts, ConstRow shares, Row output);
+
+}  // namespace snug::cpu

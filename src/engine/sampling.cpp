@@ -1,0 +1,26 @@
+#include "engine/sampling.h"
+
+#include "base/error.h"
+
+namespace snug::engine {
+namespace {
+
+void check_range(const char* name, double value, double least, double most) {
+  if (value >= least && value <= most) return;
+  fail(Failure::usage, "{} is {:g}, and must be from {:.10g} to {:.10g}", name, value, least, most);
+}
+
+}  // namespace
+
+void check(const Sampling& sampling) {
+  check_range("the temperature", sampling.temperature, 0, 1000);
+  check_range("top-k", sampling.top_k, 0, INT32_MAX);
+  check_range("top-p", sampling.top_p, 0, 1);
+  check_range("min-p", sampling.min_p, 0, 1);
+  check_range("the repeat penalty", sampling.repeat_penalty, 0, 1000);
+  check_range("the presence penalty", sampling.presence_penalty, -1000, 1000);
+  check_range("the frequency penalty", sampling.frequency_penalty, -1000, 1000);
+  check_range("repeat-last-n", sampling.repeat_last_n, -1, INT32_MAX);
+}
+
+}  // namespace snug::engine

@@ -1,0 +1,43 @@
+#include "models/models.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "gguf/quote.h"
+#include "models/families/families.h"
+
+namespace snug::models {
+namespace {
+
+struct Family {
+  std::string_view name;  // as in general.architecture
+  ValueId (*forward)(Network&);
+};
+
+constexpr std::array families = {
+    Family{"gpt2", gpt2},   Family{"llama", llama}, Family{"phi3", qwen2},
+    Family{"qwen2", qwen2}, Family{"qwen3", qwen3}, Family{"qwen3moe", qwen3},
+};
+
+const Family& family_of(const gguf::Metadata& metadata) {
+  const std::optional<std::string_view> name = metadata.text("general.architecture");
+  if (!name) fail("the file is no model: it lacks the setting general.architecture");
+  const auto* family = std::ranges::find(families, *name, &Family::name);
+  if (family != families.end()) return *family;
+  std::string known;
+  for (const Family& each : families) known += fmt::format("{}{}", known.empty() ? "" : ", ", each.name);
+  fail("the model's family is {}, which snug cannot run. It runs {}", gguf::quote(*name), known);
+}
+
+}  // namespace
+
+graph::Graph build_graph(const gguf::Header& header) {
+  const Family& family = family_of(header.metadata);
+  if (header.tensors.empty()) fail("the file holds no weights: a vocabulary alone serves only `snug tokenize`");
+  Network net(header, family.name);
+  const ValueId last = family.forward(net);
+  return net.finish(last);
+}
+
+}  // namespace snug::models

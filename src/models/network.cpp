@@ -1,0 +1,250 @@
+#include "models/network.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "models/rope.h"
+
+namespace snug::models {
+namespace {
+
+using graph::Use;
+
+graph::Attention read_attention(const Settings& settings, int width) {
+  graph::Attention shape;
+  shape.heads = settings.count("attention.head_count", Settings::most_heads);
+  shape.kv_heads = settings.count("attention.head_count_kv", Settings::most_heads, shape.heads);
+  shape.key_size = settings.count("attention.key_length", graph::max_head_size, width / shape.heads);
+  shape.value_size = settings.count("attention.value_length", graph::max_head_size, width / shape.heads);
+  if (shape.heads % shape.kv_heads != 0) {
+    fail("the model's {} heads cannot share its {} key and value heads evenly", shape.heads, shape.kv_heads);
+  }
+  for (const int size : {shape.key_size, shape.value_size}) {
+    if (size < 1 || size > graph::max_head_size) {
+      fail("the model's heads have {} numbers, and must have from 1 to {}", size, graph::max_head_size);
+    }
+  }
+  shape.scale = 1 / std::sqrt(static_cast<float>(shape.key_size));
+  return shape;
+}
+
+std::vector<graph::Stage> cut_into_stages(const std::vector<graph::Node>& nodes) {
+  std::vector<graph::Stage> stages;
+  for (std::size_t node = 0; node < nodes.size(); ++node) {
+    const bool starts = node == 0 || nodes[node - 1].layer != nodes[node].layer ||
+                        std::holds_alternative<graph::Route>(nodes[node - 1].operation);
+    if (starts) stages.push_back({.first_node = node});
+    stages.back().end_node = node + 1;
+  }
+  return stages;
+}
+
+}  // namespace
+
+Network::Network(const gguf::Header& header, std::string_view family)
+    : settings_(header.metadata, family),
+      tensors_(header),
+      width_(settings_.count("embedding_length", Settings::most_width)),
+      experts_(settings_.count("expert_count", Settings::most_experts, 0)),
+      attention_(read_attention(settings_, width_)) {
+  graph_.family = family;
+  graph_.layers = settings_.count("block_count", Settings::most_layers);
+  graph_.vocabulary = tensors_.rows_of("token_embd.weight", Settings::most_vocabulary);
+  graph_.trained_context = settings_.count("context_length", Settings::most_context);
+  graph_.header_bytes = header.size;
+}
+
+bool Network::next_layer() { return ++layer_ < graph_.layers; }
+
+std::string Network::tensor_name(std::string_view name, std::string_view suffix) const {
+  const bool in_layer = layer_ >= 0 && layer_ < graph_.layers;
+  return in_layer ? fmt::format("blk.{}.{}{}", layer_, name, suffix) : fmt::format("{}{}", name, suffix);
+}
+
+graph::WeightId Network::add_weight(graph::Weight weight) {
+  weight.layer = std::max(layer_, 0);
+  graph_.weights.push_back(std::move(weight));
+  return static_cast<graph::WeightId>(graph_.weights.size() - 1);
+}
+
+graph::WeightId Network::take_vector(const std::string& tensor, int size) {
+  return add_weight(tensors_.take(tensor, Use::vector, size, 1));
+}
+
+graph::WeightId Network::take_experts(const std::string& name, int columns, int rows) {
+  const auto single = [&](int expert) { return tensor_name(fmt::format("{}.{}", name, expert)); };
+  if (!tensors_.has(single(0))) {
+    return add_weight(tensors_.take(tensor_name(name + "_exps"), Use::matrix, columns, rows, experts_));
+  }
+  // Early Mixtral files have a tensor for each expert.
+  graph::Weight all = tensors_.take(single(0), Use::matrix, columns, rows);
+  for (int expert = 1; expert < experts_; ++expert) {
+    const graph::Weight next = tensors_.take(single(expert), Use::matrix, columns, rows);
+    if (next.type != all.type) fail("the tensors {} and {} must be of one type", all.name, next.name);
+    all.experts.push_back(next.experts[0]);
+  }
+  return add_weight(std::move(all));
+}
+
+std::vector<graph::Linear> Network::take_fused(std::string_view name, int columns,
+                                               std::initializer_list<int> part_rows) {
+  const int all_rows = std::accumulate(part_rows.begin(), part_rows.end(), 0);
+  const graph::Weight matrix = tensors_.take(tensor_name(name), Use::matrix, columns, all_rows);
+  std::optional<graph::Weight> bias;
+  if (tensors_.has(tensor_name(name, ".bias")))
+    bias = tensors_.take(tensor_name(name, ".bias"), Use::vector, all_rows, 1);
+  std::vector<graph::Linear> parts;
+  int first = 0;
+  for (const int rows : part_rows) {
+    parts.push_back({.matrix = add_weight(slice(matrix, first, rows))});
+    if (bias) parts.back().bias = add_weight(slice(*bias, first, rows));
+    first += rows;
+  }
+  return parts;
+}
+
+graph::Linear Network::take_linear(std::string_view name, int columns, int rows) {
+  return take_fused(name, columns, {rows})[0];
+}
+
+std::vector<ValueId> Network::add_node(graph::Operation operation, std::vector<ValueId> inputs,
+                                       const std::vector<int>& widths) {
+  graph::Rows rows = inputs.empty() ? graph::Rows::tokens : graph_[inputs[0]].rows;
+  if (std::holds_alternative<graph::SelectOutputs>(operation)) rows = graph::Rows::outputs;
+  std::vector<ValueId> outputs;
+  for (const int width : widths) {
+    outputs.push_back(static_cast<ValueId>(graph_.values.size()));
+    graph_.values.push_back({width, rows});
+  }
+  graph_.nodes.push_back({std::move(operation), std::move(inputs), outputs, std::max(layer_, 0)});
+  return outputs;
+}
+
+ValueId Network::apply(graph::Operation operation, std::vector<ValueId> inputs, int width) {
+  return add_node(std::move(operation), std::move(inputs), {width})[0];
+}
+
+ValueId Network::project(ValueId x, std::string_view name, int rows) {
+  return apply(graph::Matmul{{take_linear(name, width_of(x), rows)}}, {x}, rows);
+}
+
+ValueId Network::select_outputs(ValueId x) {
+  return graph_[x].rows == graph::Rows::outputs ? x : apply(graph::SelectOutputs{}, {x}, width_of(x));
+}
+
+ValueId Network::embed_tokens() {
+  const Use use = tensors_.has("output.weight") ? Use::table : Use::matrix;
+  token_table_ = add_weight(tensors_.take("token_embd.weight", use, width_, graph_.vocabulary));
+  return apply(graph::Embed{token_table_}, {}, width_);
+}
+
+ValueId Network::embed_positions() {
+  graph_.learned_positions = true;
+  const auto table = add_weight(tensors_.take("position_embd.weight", Use::table, width_, graph_.trained_context));
+  return apply(graph::Embed{.table = table, .by_position = true}, {}, width_);
+}
+
+ValueId Network::rope_angles() {
+  graph::RopeAngles angles = read_rope(settings_, attention_.key_size, graph_.trained_context);
+  const int pairs = static_cast<int>(angles.frequencies.size());
+  if (tensors_.has("rope_freqs.weight")) {
+    angles.divisors = take_vector("rope_freqs.weight", pairs);
+  } else if (tensors_.has("rope_factors_long.weight")) {
+    angles.divisors = take_vector("rope_factors_short.weight", pairs);
+    angles.long_divisors = take_vector("rope_factors_long.weight", pairs);
+  }
+  return apply(std::move(angles), {}, 2 * pairs);
+}
+
+ValueId Network::add(ValueId x, ValueId y) {
+  if (graph_[y].rows == graph::Rows::outputs) x = select_outputs(x);
+  return apply(graph::Add{}, {x, y}, width_of(x));
+}
+
+ValueId Network::norm(ValueId x, std::string_view name, int size, bool centred) {
+  graph::Norm operation{.scale = take_vector(tensor_name(name), size), .centred = centred};
+  if (tensors_.has(tensor_name(name, ".bias"))) operation.bias = take_vector(tensor_name(name, ".bias"), size);
+  operation.epsilon = settings_.positive(centred ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon");
+  return apply(operation, {x}, width_of(x));
+}
+
+ValueId Network::rms_norm(ValueId x, std::string_view name) { return norm(x, name, width_of(x), false); }
+
+ValueId Network::layer_norm(ValueId x, std::string_view name) { return norm(x, name, width_of(x), true); }
+
+Heads Network::project_heads(ValueId x) {
+  const int queries = attention_.heads * attention_.key_size;
+  const int keys = attention_.kv_heads * attention_.key_size;
+  const int values = attention_.kv_heads * attention_.value_size;
+  graph::Matmul matmul;
+  if (tensors_.has(tensor_name("attn_qkv"))) {
+    matmul.linears = take_fused("attn_qkv", width_, {queries, keys, values});
+  } else {
+    matmul.linears = {take_linear("attn_q", width_, queries), take_linear("attn_k", width_, keys),
+                      take_linear("attn_v", width_, values)};
+  }
+  const std::vector<ValueId> heads = add_node(std::move(matmul), {x}, {queries, keys, values});
+  return {heads[0], heads[1], heads[2]};
+}
+
+Heads Network::rms_norm_heads(Heads heads) {
+  heads.queries = norm(heads.queries, "attn_q_norm", attention_.key_size, false);
+  heads.keys = norm(heads.keys, "attn_k_norm", attention_.key_size, false);
+  return heads;
+}
+
+Heads Network::rope(Heads heads, ValueId angles, RopePairs pairs) {
+  for (ValueId* x : {&heads.queries, &heads.keys})
+    *x = apply(graph::Rope{attention_.key_size, pairs}, {*x, angles}, width_of(*x));
+  return heads;
+}
+
+ValueId Network::attend(Heads heads) {
+  ValueId x = apply(attention_, {heads.queries, heads.keys, heads.values}, attention_.heads * attention_.value_size);
+  // After the last attention no token looks at another, so only those whose logits are asked for go on.
+  if (layer_ == graph_.layers - 1) x = select_outputs(x);
+  return project(x, "attn_output", width_);
+}
+
+ValueId Network::gated_feed_forward(ValueId x) {
+  const int hidden = settings_.count("feed_forward_length", Settings::most_width);
+  const bool fused =
+      !tensors_.has(tensor_name("ffn_gate")) && tensors_.rows_of(tensor_name("ffn_up"), 2 * hidden) > hidden;
+  const std::vector<graph::Linear> linears =
+      fused ? take_fused("ffn_up", width_, {hidden, hidden})
+            : std::vector{take_linear("ffn_gate", width_, hidden), take_linear("ffn_up", width_, hidden)};
+  return project(apply(graph::GatedMatmul{.gate = linears[0], .up = linears[1]}, {x}, hidden), "ffn_down", width_);
+}
+
+ValueId Network::gelu_feed_forward(ValueId x) {
+  const int hidden = settings_.count("feed_forward_length", Settings::most_width);
+  const graph::GatedMatmul up{.up = take_linear("ffn_up", width_, hidden), .activation = graph::Activation::gelu};
+  return project(apply(up, {x}, hidden), "ffn_down", width_);
+}
+
+ValueId Network::mixture_of_experts(ValueId x) {
+  const int experts = settings_.count("expert_count", Settings::most_experts);
+  const int used = settings_.count("expert_used_count", std::min(experts, Settings::most_experts_used));
+  int hidden = settings_.count("expert_feed_forward_length", Settings::most_width, 0);
+  if (hidden == 0) hidden = settings_.count("feed_forward_length", Settings::most_width);
+
+  const std::vector<ValueId> routed = add_node(graph::Route{}, {project(x, "ffn_gate_inp", experts)}, {used, used});
+  const graph::ExpertGatedMatmul up{take_experts("ffn_gate", width_, hidden), take_experts("ffn_up", width_, hidden)};
+  x = apply(up, {x, routed[0]}, used * hidden);
+  x = apply(graph::ExpertMatmul{take_experts("ffn_down", hidden, width_)}, {x, routed[0]}, used * width_);
+  return apply(graph::MixExperts{}, {x, routed[1]}, width_);
+}
+
+graph::Graph Network::finish(ValueId x) {
+  const graph::Linear head =
+      tensors_.has("output.weight") ? take_linear("output", width_, graph_.vocabulary) : graph::Linear{token_table_};
+  graph_.logits = apply(graph::Matmul{{head}}, {select_outputs(x)}, graph_.vocabulary);
+  graph_.stages = cut_into_stages(graph_.nodes);
+  tensors_.check_all_taken(graph_.family);
+  return std::move(graph_);
+}
+
+}  // namespace snug::models

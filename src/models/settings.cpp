@@ -1,0 +1,32 @@
+#include "models/settings.h"
+
+#include <limits>
+
+#include "base/error.h"
+
+namespace snug::models {
+
+int Settings::count(std::string_view key, int most, std::optional<int> fallback) const {
+  const std::string name = full_key(key);
+  const std::optional<std::int64_t> value = metadata_->integer(name);
+  if (value.value_or(0) == 0 && fallback) return *fallback;
+  if (!value) fail("the model's file lacks the setting {}", name);
+  if (*value < 1 || *value > most) fail("the model's {} is {}, and must be from 1 to {}", name, *value, most);
+  return static_cast<int>(*value);
+}
+
+float Settings::positive(std::string_view key, std::optional<float> fallback) const {
+  const std::string name = full_key(key);
+  const std::optional<double> value = metadata_->number(name);
+  if (value.value_or(0) == 0 && fallback) return *fallback;
+  if (!value) fail("the model's file lacks the setting {}", name);
+  const bool sound = *value >= std::numeric_limits<float>::min() && *value <= std::numeric_limits<float>::max();
+  if (!sound) fail("the model's {} is {}, and must be a number above 0", name, *value);
+  return static_cast<float>(*value);
+}
+
+std::string_view Settings::text(std::string_view key, std::string_view fallback) const {
+  return metadata_->text(full_key(key)).value_or(fallback);
+}
+
+}  // namespace snug::models
