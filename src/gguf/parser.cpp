@@ -134,7 +134,7 @@ void check_extents(std::vector<Tensor>& tensors, Bytes file_size) {
 
 }  // namespace
 
-Header parse_header(const os::InputFile& file, Bytes size_limit) {
+Header parse_header(const os::InputFile& file, Bytes size_limit, std::optional<Bytes> final_size) {
   Cursor in(file, size_limit);
   check_format(file, in);
   const std::uint64_t tensors = read_count(in, "tensors", max_tensors, smallest_tensor);
@@ -151,7 +151,7 @@ Header parse_header(const os::InputFile& file, Bytes size_limit) {
   for (std::uint64_t i = 0; i < tensors; ++i) header.tensors.push_back(read_tensor(in, step));
   header.size = in.position();
   for (Tensor& tensor : header.tensors) tensor.offset += round_up(header.size, step);
-  check_extents(header.tensors, file.size());
+  check_extents(header.tensors, final_size.value_or(file.size()));
   return header;
 }
 

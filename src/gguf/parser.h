@@ -1,10 +1,13 @@
 #pragma once
 
+#include <optional>
+
 #include "gguf/reader.h"
 
 namespace snug::gguf {
 
 // Reads and checks the header of one file, which may take up to `size_limit` bytes. Tensors come in the file's order.
-Header parse_header(const os::InputFile& file, Bytes size_limit);
+// `final_size` is for a file that is still being downloaded.
+Header parse_header(const os::InputFile& file, Bytes size_limit, std::optional<Bytes> final_size = {});
 
 }  // namespace snug::gguf

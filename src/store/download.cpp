@@ -1,7 +1,7 @@
 #include "store/download.h"
 
-#include <algorithm>
-
+#include "gguf/format.h"
+#include "gguf/parser.h"
 #include "os/output_file.h"
 #include "store/sha256.h"
 #include "store/staging.h"
@@ -12,6 +12,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Spares the rest of a long download when, say, its weights are of a type that snug lacks.
+void check_header(const HubFile& file, const fs::path& path) {
+  try {
+    gguf::parse_header(os::InputFile(path), gguf::max_header_size, file.size);
+  } catch (const Error& error) {
+    fs::remove(path);
+    fail("snug cannot read {}, so it was not kept: {}", printable(file.path), error.what());
+  }
+}
+
 // Completes the file at `path`, and returns its SHA-256.
 std::string fetch_rest(Hub& hub, const HubFile& file, const fs::path& path, const Progress& progress) {
   const std::string name = printable(file.path.substr(file.path.rfind('/') + 1));
@@ -20,8 +30,10 @@ std::string fetch_rest(Hub& hub, const HubFile& file, const fs::path& path, cons
   Sha256 hash = hash_file(path, "checking " + name, progress);
   progress(step, hash.size(), file.size);
   hub.stream(file, hash.size(), file.size - hash.size(), [&](std::span<const std::byte> piece) {
-    output.write(hash.size(), piece);
+    const Bytes start = hash.size();
+    output.write(start, piece);
     hash.add(piece);
+    if (start < gguf::max_header_size && hash.size() >= gguf::max_header_size) check_header(file, path);
     progress(step, hash.size(), file.size);
   });
   output.sync();
