@@ -104,7 +104,8 @@ BenchResult measure(const Options& options, Console& console) {
   const BenchOptions& tests = options.bench;
   const int needed = std::max(tests.depth + std::max(tests.prompt, tests.gen), 1);
   Options sized = options;
-  sized.wishes.context = options.wishes.context.value_or(needed);
+  // Generation starts from one token of its own. In a context without room for that, it is a token shorter.
+  sized.wishes.context = options.wishes.context.value_or(std::max(needed, tests.depth + tests.gen + 1));
   if (*sized.wishes.context < needed) {
     fail(Failure::usage, "these tests need a context of {} tokens, and --ctx is {}", needed, *sized.wishes.context);
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <limits>
 
 #include "base/error.h"
 
@@ -56,10 +57,12 @@ CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) 
         ->option_text(" ");
   }
   if (info.command == Command::run) {
-    // Not bound to a vector, which would have the library split a word such as "[a,b]".
+    // The library would split "[a,b]" in a plain list, and refuse one after "--". So this list is always short of
+    // words.
     command->add_option("PROMPT")
         ->description("Follows any piped input; with neither, a chat starts")
-        ->expected(0, -1)
+        ->expected(std::numeric_limits<short>::max(), -1)
+        ->take_all()
         ->option_text(" ")
         ->each([&options](const std::string& word) { options.prompt_words.push_back(word); });
   }
