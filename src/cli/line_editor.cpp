@@ -122,8 +122,6 @@ LineEditor::LineEditor() : state_(std::make_unique<State>()) {
 
   el_wset(editor, EL_ADDFN, L"snug-paste", L"Insert pasted text", insert_paste);
   el_set(editor, EL_BIND, paste_start, "snug-paste", nullptr);
-  // While editing, Ctrl-C is a key: a signal could come between two reads and be missed.
-  el_set(editor, EL_SETTY, "-d", "intr=", nullptr);
   el_wset(editor, EL_ADDFN, L"snug-interrupt", L"Drop the line", State::interrupt);
   el_set(editor, EL_BIND, "^C", "snug-interrupt", nullptr);
 }
@@ -138,6 +136,8 @@ Typed LineEditor::read(const std::string& prompt) {
   el_resize(editor);
   // Before the prompt shows, so that whatever is typed after it is read as keys.
   el_set(editor, EL_PREP_TERM, 1);
+  // A signal could come between two reads and be missed. The library restores the terminal after each line.
+  os::make_ctrl_c_a_key();
   if (marks_pastes) os::write_stream(state_->screen, mark_pastes);
   int count = 0;
   const char* line = el_gets(editor, &count);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -64,6 +65,13 @@ bool write_stream(Stream stream, std::string_view text) {
     }
   }
   return true;
+}
+
+void make_ctrl_c_a_key() {
+  termios settings{};
+  if (tcgetattr(STDIN_FILENO, &settings) != 0) return;
+  settings.c_cc[VINTR] = _POSIX_VDISABLE;
+  tcsetattr(STDIN_FILENO, TCSANOW, &settings);
 }
 
 InterruptCatcher::InterruptCatcher() : previous_(std::signal(SIGINT, [](int /*signal*/) { interrupted = true; })) {}

@@ -24,6 +24,9 @@ std::size_t read_input(std::span<char> into);
 // Writes all of `text`, unbuffered. Returns false when the reader has gone, and throws on any other failure.
 bool write_stream(Stream stream, std::string_view text);
 
+// Until the terminal's settings are next changed, Ctrl-C is read from the input and sends no signal.
+void make_ctrl_c_a_key();
+
 // While one exists, Ctrl-C ends the wait that the process is in, and not the process.
 class InterruptCatcher {
  public:
