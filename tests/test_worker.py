@@ -1,0 +1,140 @@
+"""The worker process: its death costs no token, and it does not outlive its parent."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import struct
+import subprocess
+import termios
+import time
+from pathlib import Path
+
+import pytest
+
+from cgroups import memory_group
+from conftest import HANG_SECONDS
+from model_writer import Model, write_model
+
+MIB = 2**20
+TOKENS = 800  # more events than the socket from the worker holds
+WIDE_CACHE = Model(weight_type="Q8_0", vocabulary=20000, layers=4, heads=64, kv_heads=64, width=64, ffn=64)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its vocabulary is large enough that these answers do not happen on the end token."""
+    return write_model(tmp_path_factory.mktemp("models") / "model.gguf", Model(weight_type="Q8_0", vocabulary=20000))
+
+
+def question(model, tokens=TOKENS):
+    return "run", model, "Once upon a time", "--raw", "--seed", 7, "-n", tokens
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + HANG_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return result
+
+
+def is_running(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    return False
+
+
+class Answering:
+    """A run that is held in mid-answer by a full pipe, until `finish`."""
+
+    def __init__(self, snug, *args, under=()):
+        reader, writer = os.pipe()
+        self.output = os.fdopen(reader, "rb")
+        self.padding = os.write(writer, b" " * (fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096) - 64))
+        self.process = subprocess.Popen(
+            [str(word) for word in (*under, snug.path, *args)],
+            env=snug.env,
+            stdin=subprocess.DEVNULL,
+            stdout=writer,
+            stderr=subprocess.PIPE,
+        )
+        os.close(writer)
+        wait_for(self._has_begun)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self.process, self.output:
+            self.process.kill()
+
+    def _has_begun(self):
+        assert self.process.poll() is None, self.process.stderr.read()
+        return struct.unpack("i", fcntl.ioctl(self.output, termios.FIONREAD, bytes(4)))[0] > self.padding
+
+    def worker(self):
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                if int(stat.read_bytes().rpartition(b") ")[2].split()[1]) == self.process.pid:
+                    return int(stat.parent.name)
+        pytest.fail("there is no worker")
+
+    def finish(self):
+        """The exit status, the answer and the messages."""
+        answer = self.output.read()[self.padding :].decode()
+        messages = self.process.stderr.read().decode()
+        return self.process.wait(), answer, messages
+
+
+@pytest.mark.parametrize(("ending", "words"), [(signal.SIGKILL, "was killed"), (signal.SIGABRT, "crashed")])
+def test_the_same_answer_goes_on_after_the_workers_death(ending, words, model, snug):
+    expected = snug(*question(model)).stdout
+    with Answering(snug, *question(model), under=["sh", "-c", 'ulimit -c 0 && exec "$@"', "sh"]) as run:
+        os.kill(run.worker(), ending)
+        status, answer, messages = run.finish()
+    assert (status, answer) == (0, expected)
+    assert messages.count(words) == messages.count("restarting") == 1
+
+
+def test_ctrl_c_passes_the_worker_by_and_the_oom_killer_takes_it_first(model, snug):
+    with Answering(snug, *question(model)) as run:
+        assert int(Path(f"/proc/{run.worker()}/oom_score_adj").read_text()) == 1000
+        os.kill(run.worker(), signal.SIGINT)
+        status, _, messages = run.finish()
+    assert status == 0
+    assert "restarting" not in messages
+
+
+def test_even_a_stuck_worker_dies_with_its_parent(model, snug):
+    with Answering(snug, *question(model)) as run:
+        worker = run.worker()
+        os.kill(worker, signal.SIGSTOP)  # so that it cannot notice the socket's end
+        run.process.kill()
+        wait_for(lambda: not is_running(worker))
+
+
+def test_a_model_that_is_gone_at_the_restart_is_named(model, snug, tmp_path):
+    link = tmp_path / "short-lived.gguf"
+    link.hardlink_to(model)
+    with Answering(snug, *question(link)) as run:
+        link.unlink()
+        os.kill(run.worker(), signal.SIGKILL)
+        status, _, messages = run.finish()
+    assert status == 1
+    assert "short-lived.gguf" in messages
+
+
+@pytest.mark.measures_memory
+def test_room_lost_in_mid_answer_ends_in_a_refusal_and_no_kill(snug, tmp_path):
+    model = write_model(tmp_path / "wide.gguf", WIDE_CACHE)  # 64 KiB of KV cache a token
+    with memory_group() as group, Answering(snug, *question(model, 2000), "--ctx", 2048, under=group.launcher) as run:
+        group.limit(64 * MIB)
+        status, _, messages = run.finish()
+        assert group.kills() == 0
+    assert status == 3, messages
+    assert group.folder.name in messages
+
+
+def test_the_worker_cannot_be_started_by_hand(snug):
+    assert "only snug itself" in snug("--internal-worker", status=2).stderr
