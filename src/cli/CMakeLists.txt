@@ -1,10 +1,11 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 snug_part(cli
   USES snug_scheduler snug_store snug_chat
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT PkgConfig::UTF8PROC
   EXCLUDE "^main\\.cpp$")
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS SNUG_VERSION="${PROJECT_VERSION}")
 # These run once, for microseconds, and optimising their libraries' templates would only lengthen the build.

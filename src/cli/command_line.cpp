@@ -41,7 +41,7 @@ CLI::Option* add_flag(CLI::App& command, const Setting& setting) {
   std::string help(setting.help);
   if (!value.default_text.empty()) help += fmt::format(" [{}]", value.default_text);
   CLI::Option* option = value.placeholder.empty() ? command.add_flag(names) : command.add_option(names);
-  if (!value.placeholder.empty()) option->option_text(std::string(value.placeholder));
+  if (!value.placeholder.empty()) option->type_name("value")->option_text(std::string(value.placeholder));
   return option->description(help)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 

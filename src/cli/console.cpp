@@ -57,6 +57,14 @@ void Console::print(std::string_view text) {
   }
 }
 
+void Console::print_answer(std::string_view piece) {
+  if (output_is_terminal_) {
+    print_styled(wrapper_.push(printable(piece), os::terminal_columns(os::Stream::output)));
+  } else {
+    print_styled(piece);
+  }
+}
+
 void Console::print_styled(std::string_view text) {
   if (text.empty()) return;
   clear_status();

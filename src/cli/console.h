@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "cli/word_wrapper.h"
 #include "os/terminal.h"
 
 namespace snug::cli {
@@ -26,6 +27,9 @@ class Console {
   // To stdout: made printable for a terminal, and unchanged for anything else.
   void print(std::string_view text);
 
+  // As `print`, a piece at a time, and on a terminal with lines broken between words. End with a newline.
+  void print_answer(std::string_view piece);
+
   // To stdout, for the program's own text, which may have colours.
   void print_styled(std::string_view text);
 
@@ -42,6 +46,7 @@ class Console {
 
   bool output_is_terminal_ = os::is_terminal(os::Stream::output);
   bool error_is_terminal_ = os::is_terminal(os::Stream::error);
+  WordWrapper wrapper_;
   bool within_output_line_ = false;
   bool status_shown_ = false;
 };

@@ -1,5 +1,6 @@
 #include "cli/conversation.h"
 
+#include <algorithm>
 #include <random>
 #include <utility>
 
@@ -15,6 +16,17 @@ using Clock = std::chrono::steady_clock;
 std::string timing(std::size_t tokens, std::chrono::duration<double> time) {
   if (tokens == 0 || time.count() <= 0) return "";
   return fmt::format(", {:.2f} s, {:.1f} tokens/s", time.count(), static_cast<double>(tokens) / time.count());
+}
+
+// Counting a huge text's tokens takes seconds and many times its size in memory, so its length alone refuses it.
+void refuse_if_huge(std::string_view text, const text::Tokenizer& tokenizer, int context) {
+  if (text.size() <= MiB) return;
+  std::size_t longest = 1;
+  for (Token token = 0; std::cmp_less(token, tokenizer.size()); ++token) {
+    longest = std::max({longest, tokenizer.piece(token).size(), tokenizer.spelling(token).size()});
+  }
+  const std::size_t fewest = text.size() / longest;
+  if (std::cmp_greater(fewest, context)) throw PromptTooLong(fmt::format("at least {}", fewest), context);
 }
 
 // Keeps an answer's counts and times, from the worker's events.
@@ -42,7 +54,7 @@ class AnswerClock {
 
 }  // namespace
 
-PromptTooLong::PromptTooLong(std::size_t tokens, int context)
+PromptTooLong::PromptTooLong(const std::string& tokens, int context)
     : Error(Failure::failed, fmt::format("the prompt has {} tokens, and the context holds {}", tokens, context)) {}
 
 Conversation::Conversation(const Options& options, Console& console, const std::optional<Prompt>& first)
@@ -74,6 +86,7 @@ chat::Message Conversation::user_message(const Prompt& prompt) const {
 }
 
 std::vector<Token> Conversation::encode(const Prompt& prompt, int context) const {
+  refuse_if_huge(template_ ? prompt.message : prompt.raw, *tokenizer_, context);
   std::vector<chat::Message> messages = turns_;
   messages.push_back(user_message(prompt));
   std::vector<text::Segment> segments;
@@ -85,7 +98,7 @@ std::vector<Token> Conversation::encode(const Prompt& prompt, int context) const
   }
   std::vector<Token> tokens = tokenizer_->encode_prompt(segments);
   if (tokens.empty()) fail(Failure::usage, "the prompt is empty");
-  if (std::cmp_greater(tokens.size(), context)) throw PromptTooLong(tokens.size(), context);
+  if (std::cmp_greater(tokens.size(), context)) throw PromptTooLong(std::to_string(tokens.size()), context);
   return tokens;
 }
 
@@ -97,8 +110,20 @@ Answer Conversation::ask(const Prompt& prompt) {
   if (options_.max_tokens >= 0) request.max_tokens = options_.max_tokens;
   request.end_tokens.assign(tokenizer_->end_tokens().begin(), tokenizer_->end_tokens().end());
 
-  Answer answer = generate(std::move(request));
-  if (!options_.json) console_.print("\n");
+  Answer answer{.seed = request.sampling.seed, .prompt_tokens = static_cast<int>(request.prompt.size())};
+  const auto end_turn = [&] {
+    model_->worker().cancel(last_request_);
+    if (!options_.json && (answer.ending != Ending::interrupt || !answer.text.empty())) console_.print_answer("\n");
+  };
+  model_->worker().submit(std::move(request));
+  try {
+    receive(answer);
+  } catch (const Error&) {
+    answer.ending = Ending::interrupt;
+    end_turn();
+    throw;
+  }
+  end_turn();
   remark_on(answer);
   if (answer.ending != Ending::interrupt || !answer.tokens.empty()) {
     turns_.push_back(user_message(prompt));
@@ -107,15 +132,12 @@ Answer Conversation::ask(const Prompt& prompt) {
   return answer;
 }
 
-Answer Conversation::generate(engine::Request request) {
-  Answer answer{.seed = request.sampling.seed, .prompt_tokens = static_cast<int>(request.prompt.size())};
+void Conversation::receive(Answer& answer) {
   text::AnswerStream stream(options_.stop);
   AnswerClock clock;
   ProgressDisplay progress(console_, Unit::tokens);
   int prompt_done = 0;
   std::optional<engine::Finish> finish;
-
-  model_->worker().submit(std::move(request));
   while (!finish && !stream.stopped()) {
     if (os::InterruptCatcher::take()) {
       answer.ending = Ending::interrupt;
@@ -135,18 +157,16 @@ Answer Conversation::generate(engine::Request request) {
       show(stream.push(tokenizer_->piece(*event->token)), answer);
     }
   }
-  model_->worker().cancel(last_request_);
   show(stream.finish(), answer);
   if (finish == engine::Finish::length && !stream.stopped()) {
     const bool at_limit = std::cmp_equal(answer.tokens.size(), options_.max_tokens);
     answer.ending = at_limit ? Ending::token_limit : Ending::context_full;
   }
-  return answer;
 }
 
 void Conversation::show(std::string_view text, Answer& answer) {
   answer.text += text;
-  if (!options_.json) console_.print(text);
+  if (!options_.json) console_.print_answer(text);
 }
 
 void Conversation::remark_on(const Answer& answer) {

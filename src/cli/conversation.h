@@ -19,7 +19,7 @@ namespace snug::cli {
 
 class PromptTooLong : public Error {
  public:
-  PromptTooLong(std::size_t tokens, int context);
+  PromptTooLong(const std::string& tokens, int context);
 };
 
 enum class Ending { stop, token_limit, context_full, interrupt };
@@ -57,7 +57,7 @@ class Conversation {
   void read_header(const gguf::Header& header);
   chat::Message user_message(const Prompt& prompt) const;
   std::vector<Token> encode(const Prompt& prompt, int context) const;
-  Answer generate(engine::Request request);
+  void receive(Answer& answer);
   void show(std::string_view text, Answer& answer);
   void remark_on(const Answer& answer);
 

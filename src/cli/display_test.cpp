@@ -6,6 +6,7 @@
 #include "cli/console.h"
 #include "cli/progress_display.h"
 #include "cli/views.h"
+#include "cli/word_wrapper.h"
 
 namespace snug::cli {
 namespace {
@@ -24,6 +25,25 @@ TEST(Printable, SpellsControlCharactersAndKeepsText) {
   EXPECT_EQ(printable("é°\t日本\r\n"), "é°\t日本\n");
   EXPECT_EQ(printable("\x1b[2J\b\x7f\u009b"), R"(\u001b[2J\u0008\u007f\u009b)");
   EXPECT_EQ(printable("\x9b|\xc2"), "\ufffd|\ufffd");
+}
+
+TEST(WordWrapper, BreaksBetweenWordsHoweverTheTextIsCut) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"one two three four\n", "one two\nthree four\n"},
+      {"ééééé éééé é\n", "ééééé éééé\né\n"},
+      {"日本語日本 語\n", "日本語日本\n語\n"},
+      {"\tab c\n\n  d \n", "\tab\nc\n\n  d \n"},
+      {"longerthanaline a bcdef\n", "longerthanaline a\nbcdef\n"},
+      {"```c\nint x = 1 + 2;\n```\none two three\n", "```c\nint x = 1 + 2;\n```\none two\nthree\n"},
+  };
+  for (const auto& [text, wrapped] : cases) {
+    for (std::size_t cut = 0; cut < text.size(); ++cut) {
+      if (characters(text.substr(cut, 1)) == 0) continue;
+      WordWrapper wrapper;
+      const std::string first = wrapper.push(text.substr(0, cut), 10);
+      EXPECT_EQ(first + wrapper.push(text.substr(cut), 10), wrapped);
+    }
+  }
 }
 
 TEST(ProgressMeter, PlainLinesStartLateAndAreFew) {

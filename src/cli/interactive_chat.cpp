@@ -53,7 +53,6 @@ Typed read_entry(LineEditor& editor) {
 }
 
 void send(const std::string& message, Conversation& conversation, Console& console) {
-  os::InterruptCatcher::take();  // one that came too late for the last answer
   try {
     if (conversation.ask({.message = message, .raw = message}).ending == Ending::context_full) {
       console.note("Type /clear to start a new conversation.");

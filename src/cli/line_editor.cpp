@@ -131,6 +131,7 @@ LineEditor::~LineEditor() = default;
 Typed LineEditor::read(const std::string& prompt) {
   state_->prompt = prompt;
   state_->interrupted = false;
+  os::InterruptCatcher::take();  // one that came too late for the last answer
   const bool marks_pastes = is_capable_terminal(state_->screen);
   EditLine* editor = state_->editor.get();
   el_resize(editor);

@@ -6,14 +6,18 @@
 #include "cli/interactive_chat.h"
 #include "cli/json_output.h"
 #include "os/terminal.h"
+#include "text/unicode.h"
 
 namespace snug::cli {
 namespace {
 
-std::string read_piped_text() {
+std::string read_piped_text(Console& console) {
   std::string text = read_standard_input();
   if (text.find('\0') != std::string::npos) {
     fail("the piped input is not UTF-8 text: it has zero bytes, as UTF-16 and binary files do");
+  }
+  if (const std::size_t valid = text::valid_prefix_size(text); valid < text.size()) {
+    console.warn(fmt::format("byte {} of the piped input is not UTF-8, so the model may misread the text", valid + 1));
   }
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
@@ -22,11 +26,7 @@ std::string read_piped_text() {
 
 // A file gives the same message whichever system saved it, and however many blank lines follow its text.
 std::string as_message(std::string_view piped, std::string_view words) {
-  piped = piped.substr(0, piped.find_last_not_of(" \t\r\n") + 1);
-  std::string message;
-  for (std::size_t i = 0; i < piped.size(); ++i) {
-    if (!piped.substr(i).starts_with("\r\n")) message += piped[i];
-  }
+  std::string message = text::replaced(text::without_trailing_white_space(piped), "\r\n", "\n");
   if (!message.empty() && !words.empty()) message += "\n\n";
   return message.append(words);
 }
@@ -50,7 +50,7 @@ void run_command(const Options& options, Console& console) {
     chat_interactively(options, console);
     return;
   }
-  const std::string piped = typing ? "" : read_piped_text();
+  const std::string piped = typing ? "" : read_piped_text(console);
   if (piped.empty() && !has_words) {
     fail(Failure::usage, "there is no prompt: give one as an argument or on stdin, or start a chat from a terminal");
   }
