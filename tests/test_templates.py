@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.filterwarnings("ignore:invalid escape sequence")  # one case has one on purpose
+
 
 @pytest.fixture
 def oracle(monkeypatch):

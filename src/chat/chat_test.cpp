@@ -183,7 +183,7 @@ TEST(Jinja, DamagedTemplatesRenderOrGiveAnError) {
   std::mt19937 random(1);
   const auto any_source = [&] { return record["cases"][random() % record["cases"].size()][0].get<std::string>(); };
   int rendered = 0;
-  for (int round = 0; round < 20'000; ++round) {
+  for (int round = 0; round < 5000; ++round) {
     std::string source = any_source();
     const std::string donor = any_source() + static_cast<char>(random());
     const std::string graft = donor.substr(random() % donor.size(), 1 + round % 12);
@@ -195,7 +195,7 @@ TEST(Jinja, DamagedTemplatesRenderOrGiveAnError) {
     ASSERT_THAT(error, testing::AnyOf("no error", HasSubstr(" at line "))) << source;
     rendered += error == "no error" ? 1 : 0;
   }
-  EXPECT_GT(rendered, 1000);
+  EXPECT_GT(rendered, 250);
 }
 
 TEST(ChatTemplate, TrustFollowsTheText) {

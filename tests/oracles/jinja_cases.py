@@ -9,7 +9,7 @@ CONTEXT = {
         "\u00a0\u3000wide\u2003gaps\x1f\u0085\u200b",
         "Straße ǆem ﬁn İs ΟΔΟΣ ΣΑΣ.",
         "👩‍👩‍👧 e\u0301 日本語のテキストは十六文字より長くなります 𝒳",
-        "it's \"both\" \\ \x00\x08\x0c\x7f\u00ad\u2028\U000e0001 <a&b>",
+        'it\'s "both" \\ \x00\x08\x0c\x7f\u00ad\u2028\U000e0001 <a&b>',
         "don't-stop (me) a1b",
         "a,b,,c,\n\nline\r\nlast\n",
         "{{ 1 }} {% if %} %s {} <|end|>",
@@ -197,7 +197,8 @@ TEMPLATES = [
 
 FAULTY_EXPRESSIONS = """
 nothing.x ; nothing[0] ; nothing() ; nothing + 1 ; 'a' + nothing ; nothing < 1 ; nothing|tojson ; nothing|int
-'a' + 1 ; 'a' + none ; [1] + (1,) ; 1 < 'a' ; -'a' ; 1 / 0 ; 1 // 0 ; 1 % 0 ; 1 in 'a' ; 1 in none ; 2 * {} ; values[0][1:]
+'a' + 1 ; 'a' + none ; [1] + (1,) ; 1 < 'a' ; -'a' ; 1 / 0 ; 1 // 0 ; 1 % 0 ; 1 in 'a' ; 1 in none
+2 * {} ; values[0][1:]
 none|length ; 1|list ; [1]|items|list ; [1]|select|length ; [1]|select|tojson ; [1, 'a']|sort ; {[1]: 2}
 'a'.split('') ; 'a'.index('b') ; ','.join([1]) ; 'a'|trim(1, 2) ; 'a'|trim(x=1) ; 'a'.replace('a') ; 'a'.unheard_of()
 [1].append(2) ; {}.update({}) ; {'a': 1}.pop('a') ; 1|unheard_of ; 1 is unheard_of ; 1() ; texts[::0]

@@ -48,17 +48,18 @@ class Budget {
 template <typename T>
 struct Metered {
   using value_type = T;
+  static constexpr std::size_t item_bytes = sizeof(T);  // NOLINT(bugprone-sizeof-expression): T may be a pointer
 
   Metered() = default;
   template <typename Other>
   Metered(const Metered<Other>& /*other*/) {}
 
   T* allocate(std::size_t count) {
-    Budget::take_memory(count * sizeof(T));
+    Budget::take_memory(count * item_bytes);
     return std::allocator<T>().allocate(count);
   }
   void deallocate(T* pointer, std::size_t count) noexcept {
-    Budget::return_memory(count * sizeof(T));
+    Budget::return_memory(count * item_bytes);
     std::allocator<T>().deallocate(pointer, count);
   }
   bool operator==(const Metered&) const = default;
