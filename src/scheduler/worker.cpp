@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <thread>
 
 #include "os/process.h"
 #include "scheduler/messages.h"
@@ -11,6 +12,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
+
+constexpr int max_replans = 8;
+constexpr milliseconds replan_pause(250);
 
 // An unfinished request.
 struct Job {
@@ -73,13 +77,25 @@ struct Worker::State {
     if (hooks.replan) load.plan = hooks.replan();
   }
 
+  // Whatever took the memory still holds it at the moment of the loss, but often not for long.
+  void replan_patiently() {
+    for (int tries = 1;; ++tries) {
+      try {
+        return replan();
+      } catch (const Error& error) {
+        if (error.failure() != Failure::memory || tries == max_replans) throw;
+      }
+      std::this_thread::sleep_for(replan_pause);
+    }
+  }
+
   void prepare_restart(const Error& loss) {
     process.reset();
     if (restarts == max_restarts) fail(loss.failure(), "{}; giving up after {} restarts", loss.what(), restarts);
     ++restarts;
     if (hooks.notice) hooks.notice(fmt::format("{}; restarting ({} of {})", loss.what(), restarts, max_restarts));
     for (auto& [id, job] : jobs) job.replayed = true;
-    replan();
+    replan_patiently();
   }
 
   void start() {

@@ -49,6 +49,7 @@ struct WorkerHooks {
   // Gets one sentence for each restart.
   std::function<void(std::string_view)> notice;
   // Plans for a restart, once the lost worker's memory is back. Without it the old plan is used again.
+  // If it throws Failure::memory, it is asked again for some two seconds before that error stands.
   std::function<plan::Plan()> replan;
 };
 

@@ -152,6 +152,17 @@ TEST_F(WorkerTest, GivesUpWithTheCauseAndThenServesAgain) {
   }
 }
 
+TEST_F(WorkerTest, AShortageThatPassesCostsNoAnswer) {
+  int refusals = 2;
+  const auto replan = [&] {
+    if (refusals-- > 0) fail(Failure::memory, "no room");
+    return failing_after(never);
+  };
+  worker.emplace(std::vector<std::filesystem::path>{"kill"}, failing_after(2), WorkerHooks{.replan = replan});
+  expect_right_answers({make_request(1, 1, 5)});
+  EXPECT_LT(refusals, 0);
+}
+
 TEST_F(WorkerTest, OtherErrorsCrossWithoutARestart) {
   expect_error(Failure::usage, "scripted mistake", [&] { start("mistake", {failing_after(0)}); });
   start("kill", {failing_after(never, 10)});
