@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import random
 import struct
 import subprocess
 from collections import Counter
@@ -105,13 +106,22 @@ def test_q4_k_m_is_llama_cpps_mix(convert, tmp_path):
     config = CONFIGS["phi3"] | {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 8}
     model, source = convert(write_checkpoint(tmp_path, config), "Q4_K_M"), weights(config)
     assert [layer for layer in range(8) if model.types[f"blk.{layer}.ffn_down"] == "Q6_K"] == [0, 3, 6, 7]
-    assert Counter(model.types.values()) == {"F32": 17, "Q4_K": 21, "Q5_K": 8, "Q6_K": 5}
+    assert Counter(model.types.values()) == {"F32": 17, "Q4_K": 25, "Q6_K": 9}
     for name, origin, limit in [
         ("token_embd", "model.embed_tokens", 0.06),
-        ("blk.1.attn_qkv", "model.layers.1.self_attn.qkv_proj", 0.03),
+        ("blk.3.attn_qkv", "model.layers.3.self_attn.qkv_proj", 0.015),
         ("output", "lm_head", 0.015),
     ]:
         assert relative_errors(model.values(f"{name}.weight"), source[f"{origin}.weight"]).mean() < limit
+
+
+def test_q4_k_m_keeps_mixtrals_attention_precise(convert, tmp_path):
+    config = CONFIGS["mixtral"] | {"hidden_size": 256, "intermediate_size": 48}
+    model = convert(write_checkpoint(tmp_path, config), "Q4_K_M")
+    names = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate_inp", "ffn_up_exps", "ffn_down_exps")
+    assert [model.types[f"blk.0.{name}"] for name in names] == ["Q4_K", "Q8_0", "Q8_0", "Q5_K", "F32", "Q4_K", "F16"]
+    source = weights(config)["model.layers.0.self_attn.o_proj.weight"]
+    assert relative_errors(model.values("blk.0.attn_output.weight"), source).mean() < 0.03
 
 
 def test_tensors_larger_than_a_batch_are_reordered_whole(convert, tmp_path):
@@ -193,9 +203,27 @@ REST = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     ],
 )
 def test_the_pre_tokenizer_is_named(name, steps, convert, folder):
-    model = byte_level_tokenizer()["model"] | {"ignore_merges": name == "llama-bpe"}
+    model = byte_level_tokenizer()["model"] | {"ignore_merges": name == "llama-bpe", "byte_fallback": name == "qwen2"}
     change(folder / "tokenizer.json", pre_tokenizer={"type": "Sequence", "pretokenizers": steps}, model=model)
     assert convert(folder).keys["pre"] == name
+
+
+TEXT = "the weather there was neither wetter nor better than the letter that her brother sent the other week"
+
+
+def train(adds_space: bool) -> bytes:
+    trained = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([TEXT]),
+        model_writer=trained,
+        model_type="bpe",
+        vocab_size=298,
+        byte_fallback=True,
+        add_dummy_prefix=adds_space,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+    )
+    return trained.getvalue()
 
 
 def as_tokenizer_json(oracle, adds_space: bool) -> dict:
@@ -214,26 +242,15 @@ def as_tokenizer_json(oracle, adds_space: bool) -> dict:
 @pytest.mark.parametrize("adds_space", [True, False])
 @pytest.mark.parametrize("file", ["tokenizer.model", "tokenizer.json"])
 def test_a_sentencepiece_vocabulary_gives_the_same_tokens(file, adds_space, snug, convert, tmp_path):
-    text = "the weather there was neither wetter nor better than the letter that her brother sent the other week"
-    trained = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([text]),
-        model_writer=trained,
-        model_type="bpe",
-        vocab_size=298,
-        byte_fallback=True,
-        add_dummy_prefix=adds_space,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-    )
-    oracle = sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue())
+    trained = train(adds_space)
+    oracle = sentencepiece.SentencePieceProcessor(model_proto=trained)
     folder = write_checkpoint(tmp_path, LLAMA)
     (folder / "tokenizer.json").unlink()
     if file == "tokenizer.model":
-        (folder / file).write_bytes(trained.getvalue())
+        (folder / file).write_bytes(trained)
     else:
         change(folder / file, **as_tokenizer_json(oracle, adds_space))
-    model, sample = convert(folder), f"whether  thé 日本\n{text}"
+    model, sample = convert(folder), f"whether  thé 日本\n{TEXT}"
     assert model.keys["token_type"][:4] == [gguf.TokenType.UNKNOWN, CONTROL, CONTROL, gguf.TokenType.BYTE]
     assert json.loads(snug("tokenize", model.path, stdin=sample).stdout) == oracle.encode(sample)
 
@@ -311,3 +328,17 @@ def test_a_weight_that_the_type_cannot_hold_is_refused(weight, tag, cause, snug,
     tensors[EMBEDDING][-1, -1] = weight
     message = refusal(snug, write_checkpoint(tmp_path, LLAMA, tensors), tag)
     assert cause in message and "token_embd" in message
+
+
+@pytest.mark.parametrize("file", ["config.json", "tokenizer.json", "tokenizer.model", "model.safetensors"])
+def test_no_changed_byte_crashes(file, snug, folder):
+    if file == "tokenizer.model":
+        (folder / "tokenizer.json").unlink()
+        (folder / file).write_bytes(train(True))
+    original, rng, statuses = (folder / file).read_bytes(), random.Random(1), set()
+    for _ in range(12):
+        damaged = bytearray(original)
+        damaged[rng.randrange(min(len(original), 2000))] = rng.choice(b"0123456789-[\x80\xff")
+        (folder / file).write_bytes(damaged)
+        statuses.add(snug("pull", folder, status=None).returncode)
+    assert 1 in statuses and statuses <= {0, 1}

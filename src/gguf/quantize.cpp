@@ -37,6 +37,9 @@ float put_scale(Block b, float scale) {
   return std::abs(scale) > 1e-30F ? 1 / scale : 0;
 }
 
+// As std::lround, without a library call.
+int nearest(float value) { return static_cast<int>(value + std::copysign(0x1.fffffep-2F, value)); }
+
 float extreme(const float* x) {
   return *std::max_element(x, x + 32, [](float a, float b) { return std::abs(a) < std::abs(b); });
 }
@@ -59,16 +62,12 @@ void q5_1(const float* x, Block b) {
   const auto [low, high] = std::ranges::minmax(std::span(x, 32));
   const float to_code = put_scale(b, (high - low) / 31);
   store(b + 2, to_f16(low));
-  for (std::size_t i = 0; i < 32; ++i) put_five_bits(b + 4, i, static_cast<int>((x[i] - low) * to_code + 0.5F));
+  for (std::size_t i = 0; i < 32; ++i) put_five_bits(b + 4, i, nearest((x[i] - low) * to_code));
 }
 
 void q8_0(const float* x, Block b) {
   const float to_code = put_scale(b, std::abs(extreme(x)) / 127);
-  for (std::size_t i = 0; i < 32; ++i) {
-    // Rounds halves away from zero, without a library call.
-    const float code = x[i] * to_code;
-    b[2 + i] = static_cast<std::uint8_t>(static_cast<int>(code + std::copysign(0x1.fffffep-2F, code)));
-  }
+  for (std::size_t i = 0; i < 32; ++i) b[2 + i] = static_cast<std::uint8_t>(nearest(x[i] * to_code));
 }
 
 void put_groups(const Fit& fit, Block b) {

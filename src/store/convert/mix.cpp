@@ -34,9 +34,10 @@ Type four_bit_type(const Mix& mix, const Recipe& recipe, std::string_view name) 
   if (like_mixtral && (is("attn_k.") || is("attn_v."))) return Type::q8_0;
   if (mix.quantization != Quantization::q4_k_m) return mix.usual_type;
 
-  if ((is("attn_v.") || is("ffn_down")) && is_sensitive_layer(name, recipe.layers)) return Type::q6_k;
+  const bool holds_values = is("attn_v.") || is("attn_qkv.");
+  if ((holds_values || is("ffn_down")) && is_sensitive_layer(name, recipe.layers)) return Type::q6_k;
   const bool like_70b = recipe.layers == 80 && recipe.shares_heads;
-  if (is("attn_qkv.") || (like_70b && is("attn_v.")) || (like_mixtral && is("attn_output."))) return Type::q5_k;
+  if ((like_70b && holds_values) || (like_mixtral && is("attn_output."))) return Type::q5_k;
   return Type::q4_k;
 }
 

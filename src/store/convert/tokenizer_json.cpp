@@ -70,6 +70,13 @@ std::string_view name_pre_tokenizer(const Json& tokenizer) {
   fail("tokenizer.json: snug does not know the pre-tokenizer {}. It knows {}", gguf::quote(steps), known);
 }
 
+// Byte-level vocabularies spell every byte already, so the flag means nothing in them.
+bool is_sentencepiece(const Json& tokenizer) {
+  const auto is_byte_level = [](const Json& step) { return step["type"].text() == "ByteLevel"; };
+  return tokenizer["model"]["byte_fallback"].boolean_or(false) &&
+         std::ranges::none_of(steps_of(tokenizer["pre_tokenizer"], "pretokenizers"), is_byte_level);
+}
+
 bool adds_space(const Json& tokenizer) {
   const auto prepends = [](const Json& step) {
     const std::string_view type = step["type"].text();
@@ -133,7 +140,7 @@ Tokens read_tokenizer_json(const Json& tokenizer, std::size_t size) {
     tokens.types[id] = normal;
   }
   tokens.adds_bos = adds_bos(tokenizer);
-  if (model["byte_fallback"].boolean_or(false)) {
+  if (is_sentencepiece(tokenizer)) {
     tokens.adds_space = adds_space(tokenizer);
     score_by_merges(tokens, model);
     return tokens;
