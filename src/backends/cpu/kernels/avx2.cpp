@@ -14,9 +14,12 @@ struct Avx2 : Vectors<8> {
   SNUG_INLINE static Words dot(Words sum, Words weights, Words inputs) {
     using Shorts = VectorOf<32, std::uint16_t>::Type;
     const auto products = reinterpret_cast<Shorts>(_mm256_maddubs_epi16(raw(weights), raw(inputs)));
-    auto result = reinterpret_cast<Words>(reinterpret_cast<Shorts>(sum) + products);
-    asm("" : "+x"(result));  // or the compiler regroups the sums, and runs out of registers
-    return result;
+    return reinterpret_cast<Words>(reinterpret_cast<Shorts>(sum) + products);
+  }
+
+  SNUG_INLINE static Words pin(Words words) {
+    asm volatile("" : "+x"(words));
+    return words;
   }
 
   SNUG_INLINE static Words dot_pairs(Words a, Words b) {

@@ -17,6 +17,13 @@ struct Avx512 : Vectors<16> {
     return reinterpret_cast<Words>(_mm512_dpbusd_epi32(raw(sum), raw(weights), raw(inputs)));
   }
 
+  SNUG_INLINE static Words pin(Words words) {
+#if defined(__AVX512F__)
+    asm volatile("" : "+v"(words));
+#endif
+    return words;
+  }
+
   SNUG_INLINE static Words dot_pairs(Words a, Words b) {
     return reinterpret_cast<Words>(_mm512_madd_epi16(raw(a), raw(b)));
   }

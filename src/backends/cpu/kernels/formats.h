@@ -261,8 +261,8 @@ SNUG_INLINE Block<S> block_at(const std::byte* panel, int part) {
   return {panel + part * 4 * S::lanes, panel + Type::format.words * 4 * panel_rows + part * 2 * S::lanes};
 }
 
-// Memory is asked for this far ahead of the arithmetic, since hardware prefetchers stop at page borders.
-inline constexpr int prefetch_distance = 2048;
+// Memory is asked for this far ahead of the arithmetic: more than a block, whose fields are not read in order.
+inline constexpr int prefetch_distance = 4096;
 
 template <class S, int bytes>
 SNUG_INLINE void prefetch(const std::byte* now) {

@@ -14,6 +14,11 @@ struct Neon : Vectors<4> {
         vdotq_s32(vreinterpretq_s32_u32(sum), vreinterpretq_s8_u32(weights), vreinterpretq_s8_u32(inputs)));
   }
 
+  SNUG_INLINE static Words pin(Words words) {
+    asm volatile("" : "+w"(words));
+    return words;
+  }
+
   SNUG_INLINE static Words dot_pairs(Words a, Words b) {
     const int16x8_t x = vreinterpretq_s16_u32(a);
     const int16x8_t y = vreinterpretq_s16_u32(b);

@@ -47,11 +47,6 @@ struct PackedOperands {
     return block_at<S, Type>(chunk + block * How::block_bytes, part);
   }
 
-  SNUG_INLINE void prefetch_group(int block, int group) const {
-    constexpr int share = How::block_bytes / How::groups;
-    prefetch<S, share>(chunk + block * How::block_bytes + group * share);
-  }
-
   SNUG_INLINE Words<S> quants(int block, int step, int plane, int part) const {
     const Words<S> bytes = Type::quants(at(block, part), step);
     if constexpr (How::planes == 2) return (plane == 0 ? bytes >> 4 : bytes) & 0x0f0f0f0fU;
@@ -87,7 +82,6 @@ class UnpackedOperands {
 
   void unpack(PackedOperands<S, Type> from, int blocks) {
     for (int block = 0; block < blocks; ++block) {
-      prefetch<S, How::block_bytes>(from.chunk + block * How::block_bytes);
       for (int part = 0; part < S::parts; ++part) unpack_block(from, block, part);
     }
   }

@@ -29,6 +29,8 @@ struct Portable : Vectors<4> {
     return sum + low_halves(pairs) + high_halves(pairs);
   }
 
+  static Words pin(Words words) { return words; }
+
   static Words dot_pairs(Words a, Words b) { return low_halves(a) * low_halves(b) + high_halves(a) * high_halves(b); }
 
   static Words look_up(const std::uint8_t* table, Words indices) {

@@ -12,6 +12,7 @@ struct QuantizedTile {
   using Sums = Words<S>[count][S::parts];
 
   const Operands& weights;
+  const std::byte* source;  // the chunk in the panel, if this tile is the one to prefetch what follows it
   const typename How::Chunk* inputs[count];
 
   template <class Visit>
@@ -30,32 +31,37 @@ struct QuantizedTile {
     return word << How::seed_shift;
   }
 
-  SNUG_INLINE void add_run(int block, int group, int plane, int first_step, Sums& totals) const {
-    Sums sums = {};
-    if constexpr (How::seeded) {
-      if (plane == 0) each([&](int input, int part) { sums[input][part] = seed(input, block + group); });
-    }
+  SNUG_INLINE void add_run(int block, int group, int first_step, Sums& totals) const {
+    Sums sums[How::planes] = {};
+    if constexpr (How::seeded) each([&](int input, int part) { sums[0][input][part] = seed(input, block + group); });
     SNUG_UNROLL
-    for (int i = 0; i < How::run_steps; ++i) {
-      const int step = first_step + i;
+    for (int i = 0; i < How::run_steps * How::planes; ++i) {
+      const int step = first_step + i / How::planes;
+      const int plane = i % How::planes;
+      Words<S> quants[S::parts];
+      SNUG_UNROLL
+      for (int part = 0; part < S::parts; ++part) quants[part] = S::pin(weights.quants(block, step, plane, part));
       each([&](int input, int part) {
         const Words<S> bytes = repeat_word<S>(inputs[input]->quants + block * How::format.weights + 4 * step);
-        sums[input][part] = S::dot(sums[input][part], weights.quants(block, step, plane, part), bytes);
+        sums[plane][input][part] = S::pin(S::dot(sums[plane][input][part], quants[part], bytes));
       });
     }
-    each([&](int input, int part) {
-      const Words<S> scale = weights.scale(group, plane, part);
-      totals[input][part] += How::narrow ? S::dot_pairs(sums[input][part], scale) : sums[input][part] * scale;
-    });
+    SNUG_UNROLL
+    for (int plane = 0; plane < How::planes; ++plane) {
+      each([&](int input, int part) {
+        const Words<S> sum = sums[plane][input][part];
+        const Words<S> scale = weights.scale(group, plane, part);
+        totals[input][part] = S::pin(totals[input][part] + (How::narrow ? S::dot_pairs(sum, scale) : sum * scale));
+      });
+    }
   }
 
   SNUG_INLINE void add_group(int block, int group, Sums& totals) const {
+    constexpr int share = How::block_bytes / How::groups;
+    if (Operands::packed || source != nullptr) prefetch<S, share>(source + (block + group) * share);
     SNUG_UNROLL
-    for (int plane = 0; plane < How::planes; ++plane) {
-      SNUG_UNROLL
-      for (int step = 0; step < How::group_steps; step += How::run_steps) {
-        add_run(block, group, plane, group * How::group_steps + step, totals);
-      }
+    for (int step = 0; step < How::group_steps; step += How::run_steps) {
+      add_run(block, group, group * How::group_steps + step, totals);
     }
   }
 
@@ -83,10 +89,7 @@ struct QuantizedTile {
     Sums totals = {};
     if constexpr (Operands::packed) {
       SNUG_UNROLL  // decoding needs constant shifts
-          for (int group = 0; group < How::groups; ++group) {
-        weights.prefetch_group(block, group);
-        add_group(block, group, totals);
-      }
+          for (int group = 0; group < How::groups; ++group) add_group(block, group, totals);
     } else {
       _Pragma("GCC unroll 1") for (int group = 0; group < How::groups; ++group) add_group(block, group, totals);
     }
@@ -102,36 +105,42 @@ struct QuantizedTile {
   }
 };
 
+// A chunk of a panel, and where the inputs have theirs.
+struct ChunkPlace {
+  const std::byte* weights;
+  int blocks;
+  std::size_t input_offset;
+};
+
 template <class S, class Type, int count, class Operands>
-[[gnu::flatten]] void multiply_tile(const Operands& weights, int blocks, const PanelJob& job, std::size_t offset,
-                                    int first) {
+[[gnu::flatten]] void multiply_tile(const Operands& weights, ChunkPlace chunk, const PanelJob& job, int first) {
   using How = Scheme<S, Type>;
-  QuantizedTile<S, Type, count, Operands> tile{weights, {}};
+  QuantizedTile<S, Type, count, Operands> tile{weights, first == 0 ? chunk.weights : nullptr, {}};
   SNUG_UNROLL
-  for (int i = 0; i < count; ++i)
-    tile.inputs[i] = reinterpret_cast<const typename How::Chunk*>(job.inputs[first + i] + offset);
+  for (int i = 0; i < count; ++i) {
+    tile.inputs[i] = reinterpret_cast<const typename How::Chunk*>(job.inputs[first + i] + chunk.input_offset);
+  }
   float* results = job.sums + first * panel_rows;
-  for (int block = 0; block < (How::scaled ? 1 : blocks); ++block) tile.add_block(block, results);
+  for (int block = 0; block < (How::scaled ? 1 : chunk.blocks); ++block) tile.add_block(block, results);
 }
 
 template <class S, class Type>
 void multiply_quantized(const PanelJob& job) {
   using How = Scheme<S, Type>;
-  PackedOperands<S, Type> packed{job.panel};
   UnpackedOperands<S, Type> unpacked;
-  std::size_t offset = job.first_column / chunk_columns * job.chunk_stride;
+  ChunkPlace chunk{job.panel, 0, job.first_column / chunk_columns * job.chunk_stride};
   for (int left = job.columns / How::format.weights; left > 0; left -= How::blocks) {
-    const int blocks = left < How::blocks ? left : How::blocks;
+    chunk.blocks = left < How::blocks ? left : How::blocks;
+    const PackedOperands<S, Type> packed{chunk.weights};
     if (job.count == 1) {
-      multiply_tile<S, Type, 1>(packed, blocks, job, offset, 0);
+      multiply_tile<S, Type, 1>(packed, chunk, job, 0);
     } else {
-      unpacked.unpack(packed, blocks);
-      for_tiles<S::tile>(0, job.count, [&]<int count>(int first) {
-        multiply_tile<S, Type, count>(unpacked, blocks, job, offset, first);
-      });
+      unpacked.unpack(packed, chunk.blocks);
+      for_tiles<S::tile / How::planes>(
+          0, job.count, [&]<int count>(int first) { multiply_tile<S, Type, count>(unpacked, chunk, job, first); });
     }
-    packed.chunk += blocks * How::block_bytes;
-    offset += job.chunk_stride;
+    chunk.weights += chunk.blocks * How::block_bytes;
+    chunk.input_offset += job.chunk_stride;
   }
 }
 

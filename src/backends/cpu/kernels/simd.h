@@ -6,6 +6,8 @@
 //   dot_pairs(a, b)                       adds up two products of 16-bit integers in each lane
 //   look_up(table, indices)               replaces each byte by one of 16
 //   fma(a, b, c), load_f16(address)
+//   pin(words)                            the same words, in a register at this point of the program. Without it the
+//                                         compiler regroups sums, spills, and bunches up the prefetches
 //
 // Each set's file is compiled with its own flags, so every function here is a template on the set: otherwise the linker
 // could hand code for one processor to another.

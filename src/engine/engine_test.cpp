@@ -1,0 +1,223 @@
+#include "engine/engine.h"
+
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "models/models.h"
+#include "models/test_model.h"
+
+namespace {
+std::atomic<long> allocations = 0;
+}
+
+// Counted, to show that a decoding step makes none.
+[[gnu::noinline]] void* operator new(std::size_t size) {
+  ++allocations;
+  if (void* memory = std::malloc(size)) return memory;
+  throw std::bad_alloc();
+}
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { return std::malloc(size); }
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+
+namespace snug::engine {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+struct Answer {
+  std::vector<Token> tokens;
+  std::vector<float> logits;  // of all steps
+  std::optional<Finish> finish;
+
+  bool operator==(const Answer&) const = default;
+};
+
+Request request(RequestId id, int prompt_size, int max_tokens) {
+  Request made{.id = id, .sampling = {.seed = id}, .max_tokens = max_tokens};
+  std::mt19937 random(id);
+  for (int i = 0; i < prompt_size; ++i) made.prompt.push_back(static_cast<Token>(random() % 100));
+  return made;
+}
+
+// The parameter is the number of experts.
+class EngineTest : public testing::TestWithParam<std::uint32_t> {
+ protected:
+  EngineTest() {
+    models::test::write_model(models::test::make_header({.experts = GetParam()}), path);
+    model = models::build_graph(gguf::open({&path, 1}).header);
+  }
+  ~EngineTest() override { std::filesystem::remove(path); }
+
+  plan::Plan make_plan(int parallel = 1) const {
+    const plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};
+    return std::get<plan::Plan>(plan::make_plan(model, machine, {.context = 256, .parallel = parallel}));
+  }
+
+  Engine& load(const plan::Plan& plan) {
+    loaded.reset();
+    return loaded.emplace(model, gguf::open({&path, 1}).parts, plan, ignore_progress, [this] {
+      return memory::Room{readings++ == refused_reading ? 0 : GiB, "a neighbour"};
+    });
+  }
+
+  static void note(std::span<const Event> events, std::map<RequestId, Answer>& answers) {
+    for (const Event& event : events) {
+      Answer& answer = answers[event.id];
+      if (event.token) answer.tokens.push_back(*event.token);
+      answer.logits.insert(answer.logits.end(), event.logits.begin(), event.logits.end());
+      answer.finish = event.finish;
+    }
+  }
+
+  static std::map<RequestId, Answer> answer_all(Engine& engine, const std::vector<Request>& requests) {
+    for (const Request& each : requests) engine.submit(each);
+    std::map<RequestId, Answer> answers;
+    while (!engine.idle()) note(engine.step(), answers);
+    return answers;
+  }
+
+  Answer alone(const Request& one) { return answer_all(load(make_plan()), {one})[one.id]; }
+
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / ("snug-" + std::to_string(std::random_device()()) + ".gguf");
+  graph::Graph model;
+  int readings = 0;
+  int refused_reading = -1;
+  std::optional<Engine> loaded;
+};
+
+TEST_P(EngineTest, LogitsAreIdenticalWhateverTheThreadsBatchLayoutAndNeighbours) {
+  const std::vector<Request> requests = {request(1, 150, 20), request(2, 1, 70), request(3, 64, 5), request(4, 30, 9)};
+  std::map<RequestId, Answer> expected;
+  for (const Request& each : requests) expected[each.id] = alone(each);
+  ASSERT_GT(std::set(expected[2].tokens.begin(), expected[2].tokens.end()).size(), 10);
+
+  for (const auto& [parallel, threads, batch, repack] :
+       {std::tuple(1, 3, 1, true), {3, 2, 17, false}, {4, 5, 256, true}, {4, 1, 2, true}}) {
+    plan::Plan plan = make_plan(parallel);
+    std::tie(plan.threads, plan.batch_tokens, plan.repack) = std::tuple(threads, batch, repack);
+    EXPECT_TRUE(answer_all(load(plan), requests) == expected) << parallel << " sequences, batch " << batch;
+  }
+}
+
+TEST_P(EngineTest, SequencesThatOutgrowThePoolWaitOrAreComputedAgain) {
+  const std::vector<Request> requests = {request(1, 60, 150), request(2, 60, 150), request(3, 200, 3),
+                                         request(4, 5, 5)};
+  plan::Plan plan = make_plan(4);
+  plan.kv_tokens = plan.context;
+  Engine& engine = load(plan);
+  for (const Request& each : requests) engine.submit(each);
+  std::map<RequestId, Answer> answers;
+  while (!engine.idle()) {
+    note(engine.step(), answers);
+    ASSERT_LE(engine.ledger().used(memory::Tag::kv), plan.devices[0].kv / 4);
+  }
+  for (const Request& each : requests) EXPECT_TRUE(answers[each.id] == alone(each)) << each.id;
+}
+
+TEST_P(EngineTest, ReplaysAnAnswerFromItsTokensAndSeed) {
+  Request replayed = request(9, 20, 40);
+  const std::vector<Token> whole = alone(replayed).tokens;
+  replayed.prompt.insert(replayed.prompt.end(), whole.begin(), whole.begin() + 15);
+  replayed.max_tokens = 25;
+  EXPECT_EQ(alone(replayed).tokens, std::vector(whole.begin() + 15, whole.end()));
+  ++replayed.sampling.seed;
+  EXPECT_NE(alone(replayed).tokens, std::vector(whole.begin() + 15, whole.end()));
+}
+
+TEST_P(EngineTest, KeepsEachConversationsCacheAndRollsItBack) {
+  Request turn = request(1, 140, 4);
+  plan::Plan plan = make_plan(2);
+  plan.batch_tokens = 8;
+  Engine& engine = load(plan);
+  answer_all(engine, {turn});
+  answer_all(engine, {request(2, 50, 4)});
+  turn.prompt[100] = (turn.prompt[100] + 1) % 100;
+  engine.submit(turn);
+  EXPECT_EQ(engine.step()[0].prompt_done, 100 + 8);
+  const Answer reused = answer_all(engine, {})[1];
+  EXPECT_TRUE(reused == alone(turn));
+}
+
+TEST_P(EngineTest, TheCacheGrowsWithUseAndADecodingStepAllocatesNothingElse) {
+  plan::Plan plan = make_plan();
+  plan.threads = 2;
+  Engine& engine = load(plan);
+  EXPECT_EQ(engine.ledger().used(memory::Tag::kv), 0);
+  EXPECT_EQ(engine.ledger().used(memory::Tag::weights), plan.devices[0].weights);
+  engine.submit(request(1, 10, 1000));
+  engine.step();
+  EXPECT_EQ(engine.ledger().used(memory::Tag::kv), plan.devices[0].kv / 4);
+  const long before = allocations;
+  for (int step = 0; step < 54; ++step) engine.step();
+  EXPECT_EQ(allocations, before);
+  answer_all(engine, {});
+  EXPECT_EQ(engine.ledger().used(memory::Tag::kv), plan.devices[0].kv);
+}
+
+TEST_P(EngineTest, EndsAtAnEndTokenTheLimitOrTheContextsEnd) {
+  Request stopping = request(1, 10, 30);
+  const Answer whole = alone(stopping);
+  EXPECT_EQ(whole.tokens.size(), 30);
+  EXPECT_EQ(whole.finish, Finish::length);
+  stopping.end_tokens = {whole.tokens[7]};
+  EXPECT_EQ(alone(stopping).tokens,
+            std::vector(whole.tokens.begin(), std::ranges::find(whole.tokens, whole.tokens[7])));
+  EXPECT_EQ(alone(stopping).finish, Finish::stop);
+  EXPECT_EQ(alone(request(1, 10, 0)).tokens.size(), 0);
+  EXPECT_EQ(alone(request(1, 250, 100)).tokens.size(), 6);
+  EXPECT_EQ(alone(request(1, 256, 100)).finish, Finish::length);
+}
+
+TEST_P(EngineTest, RefusesBadRequestsAndForgetsCancelledOnes) {
+  Engine& engine = load(make_plan());
+  const auto expect_refusal = [&](const Request& bad, const char* message) {
+    EXPECT_THAT([&] { engine.submit(bad); }, ThrowsMessage<Error>(HasSubstr(message)));
+  };
+  expect_refusal(request(1, 257, 1), "257 tokens, and the context holds 256");
+  expect_refusal(request(1, 0, 1), "empty");
+  expect_refusal({.prompt = {100}}, "the token 100");
+  for (const RequestId id : {1, 2, 3}) engine.submit(request(id, 5, 5));
+  expect_refusal(request(1, 5, 5), "already running");
+  engine.step();
+  engine.cancel(1);
+  engine.cancel(3);
+  EXPECT_THAT(answer_all(engine, {}), testing::ElementsAre(testing::Key(2)));
+}
+
+TEST_P(EngineTest, AnyOneRefusedAllocationLosesNothing) {
+  const std::vector<Request> requests = {request(1, 70, 70), request(2, 60, 10)};
+  const auto expected = answer_all(load(make_plan(2)), requests);
+  const int all_readings = readings;
+  ASSERT_EQ(all_readings, 2 + 3 + 2);
+  for (refused_reading = 0; refused_reading < all_readings; ++refused_reading) {
+    readings = 0;
+    std::map<RequestId, Answer> answers;
+    loaded.reset();
+    while (!loaded || !loaded->idle()) {
+      try {
+        if (!loaded) {
+          load(make_plan(2));
+          for (const Request& each : requests) loaded->submit(each);
+        }
+        note(loaded->step(), answers);
+      } catch (const Error& error) {
+        ASSERT_EQ(error.failure(), Failure::memory);
+        ASSERT_THAT(error.what(), HasSubstr("only 0 B is free now, limited by a neighbour"));
+      }
+    }
+    EXPECT_TRUE(answers == expected) << refused_reading;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Experts, EngineTest, testing::Values(0, 4));
+
+}  // namespace
+}  // namespace snug::engine
