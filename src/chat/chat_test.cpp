@@ -114,48 +114,50 @@ TEST(Jinja, ErrorsGiveTheLineAndTheCause) {
 }
 
 TEST(Jinja, BoundsEveryCost) {
-  const std::string forever = "{% set r = range(9999) %}{% for i in r %}{% for j in r %}";
-  const std::string end = "{% endfor %}{% endfor %}";
+  const auto forever = [](const std::string& body) {
+    return "{% set r = range(9999) %}{% for i in r %}{% for j in r %}" + body + "{% endfor %}{% endfor %}";
+  };
   const auto iterated = [](const std::string& start, const std::string& next, int count) {
     return fmt::format("{{% set n = namespace(v={}) %}}{{% for i in range({}) %}}{{% set n.v = {} %}}{{% endfor %}}",
                        start, count, next);
   };
   const std::string doubled = iterated("[]", "[n.v, n.v]", 80);
   const Limits limits{.steps = 500'000, .memory_bytes = 4'000'000, .output_bytes = 10'000};
-  for (const auto& [source, message] : Table{
-           {std::string(max_template_bytes + 1, 'a'), "the limit is 1048576"},
-           {times(90'000, "{{1}}"), "more than 250000 tokens"},
-           {"{{" + times(257, "a") + "}}", "longer than 256 bytes"},
-           {"{{" + times(9999, "(") + "}}", "100 levels"},
-           {"{{" + times(9999, "-") + "1}}", "100 levels"},
-           {"{{" + times(9999, "not ") + "1}}", "100 levels"},
-           {"{{" + times(9999, "1 if 1 else ") + "1}}", "100 levels"},
-           {"{{" + times(9999, "1 is eq [") + "}}", "100 levels"},
-           {times(9999, "{% if 1 %}"), "100 levels"},
-           {"{{1" + times(9999, "+1") + "}}", "800 levels"},
-           {"{{a" + times(9999, ".a") + "}}", "800 levels"},
-           {"{% filter e" + times(9999, "|e") + "%}{% endfilter %}", "800 levels"},
-           {"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "800 levels"},
-           {"{% macro m(a=m()) %}{% endmacro %}{{ m() }}", "800 levels"},
-           {"{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "800 levels"},
-           {"{{ 'a'|map(" + times(999, "'map',") + ") }}", "100 levels"},
-           {iterated("[]", "[n.v]", 999), "100 levels"},
-           {iterated("[]", "{'a': n.v}.get", 999), "100 levels"},
-           {forever + end, "500000 steps"},
-           {"{% set s = 'a' * 9999 %}" + forever + "{% set t = s + s %}" + end, "steps"},
-           {"{{ 'a' * 9999 + 'b' in 'a' * 99999 }}", "steps"},
-           {"{{ 'a' * 10 ** 18 }}", "steps"},
-           {doubled + "{% set a = n.v %}" + doubled + "{{ a == n.v }}", "steps"},
-           {doubled + "{{ n.v }}", "steps"},
-           {doubled + "{{ n.v|tojson }}", "steps"},
-           {"{{ [1] * 10 ** 18 }}", "4000000 bytes of memory"},
-           {iterated("'a'", "n.v ~ n.v", 99), "memory"},
-           {iterated("namespace(s='a' * 9999)", "namespace(s=n.v.s + 'a')", 999), "memory"},
-           {"{{ ('a' * 9999).replace('a', 'a' * 9999) }}", "memory"},
-           {forever + "text" + end, "writes more than 10000 bytes"},
-           {"{{ '%999999999d' % 1 }}", "over 99"},
-           {"{{ strftime_now('%9999Y') }}", "more than 1022 bytes"},
-       }) {
+  const Table cases = {
+      {std::string(max_template_bytes + 1, 'a'), "the limit is 1048576"},
+      {times(90'000, "{{1}}"), "more than 250000 tokens"},
+      {"{{" + times(257, "a") + "}}", "longer than 256 bytes"},
+      {"{{" + times(9999, "(") + "}}", "100 levels"},
+      {"{{" + times(9999, "-") + "1}}", "100 levels"},
+      {"{{" + times(9999, "not ") + "1}}", "100 levels"},
+      {"{{" + times(9999, "1 if 1 else ") + "1}}", "100 levels"},
+      {"{{" + times(9999, "1 is eq [") + "}}", "100 levels"},
+      {times(9999, "{% if 1 %}"), "100 levels"},
+      {"{{1" + times(9999, "+1") + "}}", "800 levels"},
+      {"{{a" + times(9999, ".a") + "}}", "800 levels"},
+      {"{% filter e" + times(9999, "|e") + "%}{% endfilter %}", "800 levels"},
+      {"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "800 levels"},
+      {"{% macro m(a=m()) %}{% endmacro %}{{ m() }}", "800 levels"},
+      {"{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "800 levels"},
+      {"{{ 'a'|map(" + times(999, "'map',") + ") }}", "100 levels"},
+      {iterated("[]", "[n.v]", 999), "100 levels"},
+      {iterated("[]", "{'a': n.v}.get", 999), "100 levels"},
+      {forever(""), "500000 steps"},
+      {"{% set s = 'a' * 9999 %}" + forever("{% set t = s + s %}"), "steps"},
+      {"{{ 'a' * 9999 + 'b' in 'a' * 99999 }}", "steps"},
+      {"{{ 'a' * 10 ** 18 }}", "steps"},
+      {doubled + "{% set a = n.v %}" + doubled + "{{ a == n.v }}", "steps"},
+      {doubled + "{{ n.v }}", "steps"},
+      {doubled + "{{ n.v|tojson }}", "steps"},
+      {"{{ [1] * 10 ** 18 }}", "4000000 bytes of memory"},
+      {iterated("'a'", "n.v ~ n.v", 99), "memory"},
+      {iterated("namespace(s='a' * 9999)", "namespace(s=n.v.s + 'a')", 999), "memory"},
+      {"{{ ('a' * 9999).replace('a', 'a' * 9999) }}", "memory"},
+      {forever("text"), "writes more than 10000 bytes"},
+      {"{{ '%999999999d' % 1 }}", "over 99"},
+      {"{{ strftime_now('%9999Y') }}", "more than 1022 bytes"},
+  };
+  for (const auto& [source, message] : cases) {
     EXPECT_THAT(error_of([&, &source = source] { Template(source).render({}, {}, limits); }), HasSubstr(message))
         << source.substr(0, 200);
   }
@@ -247,7 +249,7 @@ TEST(ChatTemplate, ReportsTheTemplatesOwnRefusal) {
 }
 
 TEST(ChatTemplate, LimitsGrowWithTheConversation) {
-  const std::vector<Message> messages = {{"user", std::string(40'000'000, 'a')}};
+  const std::vector<Message> messages = {{"user", times(40'000, std::string(1000, 'a'))}};
   EXPECT_EQ(chat_template("{{ '<' + messages[0].content|trim + '>' }}").render(messages).at(1).text.size(), 40'000'000);
   EXPECT_THAT(error_of([] { marked("{{ 'a' * 1000 * 5000 }}", {}); }), HasSubstr("writes more than"));
 }
