@@ -57,7 +57,7 @@ def measure(command: list[str]) -> tuple[Any, float]:
 
 
 def run_snug(args: argparse.Namespace, model: str) -> Figures:
-    flags = f"--json --prompt {args.prompt} --gen {args.gen} --threads {args.threads}".split()
+    flags = f"--json --repeat 1 --prompt {args.prompt} --gen {args.gen} --threads {args.threads}".split()
     result, peak = measure([args.snug, "bench", model, *flags])
     return Figures(result["prompt_tokens_per_second"], result["gen_tokens_per_second"], peak)
 

@@ -26,7 +26,7 @@ def snug_logits(model, tokens=TOKENS, positions=POSITIONS, *, threads=2, batch_t
 
 def tolerance(model: Model) -> float:
     """Quantised weights meet activations rounded to 8 bits. The others meet only the F16 of the KV cache."""
-    return 0.05 if model.weight_type in BLOCKS else 0.005
+    return 0.05 if model.weight_type in BLOCKS else 0.002
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_a_split_model_gives_the_same_logits_from_any_part(tiny_model, tmp_path)
     [
         (SMOLLM2, "Q8_0", 0.2),
         pytest.param(SMOLLM2, "F16", 0.01, marks=pytest.mark.full),
-        pytest.param(GPT2, "Q8_0", 0.2, marks=pytest.mark.full),
+        pytest.param(GPT2, "Q8_0", 0.45, marks=pytest.mark.full),  # llama.cpp is as far off on this file
         pytest.param(GPT2, "F16", 0.01, marks=pytest.mark.full),
     ],
 )

@@ -40,7 +40,8 @@ def test_the_undamaged_model_runs(snug, path):
 
 
 def test_a_cut_file_says_how_many_bytes_are_missing(snug, path):
-    path.write_bytes(path.read_bytes()[:-777])
+    last = gguf.GGUFReader(path).tensors[-1]  # the padding after it is not needed
+    path.write_bytes(path.read_bytes()[: last.data_offset + last.n_bytes - 777])
     assert "777 bytes short" in refusal(snug, path)
 
 
@@ -92,7 +93,7 @@ def test_a_huge_count_is_refused_without_allocating(landmark, distance, count, s
         (".context_length", 0, "context_length"),
         (".embedding_length", 128, "token_embd"),
         (".attention.head_count", 0, "head_count"),
-        (".attention.head_count_kv", 0, "head"),
+        (".attention.head_count_kv", 2, "attn_k"),
         (".attention.head_count_kv", 3, "head"),
         (".rope.dimension_count", 4096, "dimension_count"),
         (".rope.freq_base", float("nan"), "freq_base"),

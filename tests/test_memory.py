@@ -37,7 +37,7 @@ def planned_total(snug, model, context):
 
 
 def fill(model, context):
-    return "bench", model, "--ctx", context, "--depth", context - 16, "--prompt", 8, "--gen", 8
+    return "bench", model, "--ctx", context, "--depth", context - 16, "--prompt", 8, "--gen", 8, "--repeat", 1
 
 
 @pytest.mark.measures_memory
