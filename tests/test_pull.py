@@ -76,11 +76,12 @@ def wait_until(condition):
 
 
 def on_file(hub: MockHub, change, ending: str = ".gguf", times: float = math.inf):
-    """Applies `change` to the first `times` replies that carry more of the file than its header."""
+    """Applies `change` to the first `times` replies to requests for more of the file than its header."""
     changed = []
 
     def tamper(request, reply):
-        if request.target.endswith(ending) and len(reply.body) > 10_000 and len(changed) < times:
+        header_only = int(request.headers.get("Range", f"-{MIB}").split("-")[1]) < 10_000
+        if request.target.endswith(ending) and not header_only and len(changed) < times:
             changed.append(reply)
             return change(reply)
 
