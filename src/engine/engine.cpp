@@ -2,41 +2,34 @@
 
 #include <algorithm>
 
-#include "backends/cpu/backend.h"
 #include "base/error.h"
+#include "engine/devices.h"
 #include "engine/sampler.h"
 #include "engine/sequences.h"
 #include "plan/needs.h"
 
 namespace snug::engine {
-namespace {
-
-cpu::BackendOptions backend_options(const plan::Plan& plan) {
-  return {.limits = plan::batch_limits(plan),
-          .sequences = plan.parallel,
-          .context = plan.context,
-          .threads = plan.threads,
-          .layout = plan.repack ? cpu::Layout::panels : cpu::Layout::file};
-}
-
-}  // namespace
 
 struct Engine::State {
-  State(const graph::Graph& graph, std::span<const os::InputFile> files, const plan::Plan& plan,
-        const Progress& progress, std::function<memory::Room()> read_room)
+  State(const graph::Graph& graph, std::vector<os::InputFile> parts, const plan::Plan& plan, const Progress& progress,
+        std::function<memory::Room()> read_room)
       : model(graph),
+        files(std::move(parts)),
         context(plan.context),
         request_bytes(plan::request_bytes(plan)),
-        ledger(plan.devices.at(0).total() - plan.devices[0].overhead, std::move(read_room)),
+        ledger(plan.devices.at(0).peak, std::move(read_room)),
         sampler_reservation(ledger.reserve(memory::Tag::scratch, plan::sampler_bytes(graph))),
         cached_tokens_reservation(ledger.reserve(memory::Tag::requests, sizeof(Token) * plan.parallel * plan.context)),
         sampler(graph.vocabulary),
-        backend(graph, files, backend_options(plan), ledger, progress),
-        sequences(backend, plan) {
+        pool(plan.threads),
+        devices(graph, files, plan, pool, ledger),
+        sequences(devices, plan) {
     tokens.reserve(static_cast<std::size_t>(plan.batch_tokens));
     runs.reserve(static_cast<std::size_t>(plan.parallel));
     output_rows.reserve(runs.capacity());
     events.reserve(runs.capacity());
+    devices.load(progress);
+    devices.become_elastic();
   }
 
   void check_request(const Request& request) const {
@@ -66,7 +59,7 @@ struct Engine::State {
       tokens.insert(tokens.end(), first, first + count);
       if (position + count == sequence->job->size()) output_rows.push_back(static_cast<int>(tokens.size()) - 1);
     }
-    for (const graph::Stage& stage : model.stages) backend.run(stage, {tokens, runs, output_rows});
+    devices.run({tokens, runs, output_rows});
   }
 
   // Changes no sequence, so a failure to sample leaves all as they were.
@@ -79,7 +72,7 @@ struct Engine::State {
       Event& event = events.emplace_back(Event{.id = job.request.id, .prompt_done = std::min(done, job.prompt_size)});
       event.prompt_reused = job.prompt_reused;
       if (done < job.size()) continue;
-      event.logits = backend.logits(output++);
+      event.logits = devices.logits(output++);
       if (job.size() + 1 >= job.end_size) event.finish = Finish::length;
       if (job.size() == job.end_size) continue;
       const Token token = sampler.sample(event.logits, job.request.prompt, job.request.sampling);
@@ -102,13 +95,15 @@ struct Engine::State {
   }
 
   const graph::Graph& model;
+  const std::vector<os::InputFile> files;
   const int context;
   const Bytes request_bytes;
   memory::Ledger ledger;
   memory::Reservation sampler_reservation;
   memory::Reservation cached_tokens_reservation;
   Sampler sampler;
-  cpu::Backend backend;
+  cpu::ThreadPool pool;
+  Devices devices;
   Sequences sequences;
 
   std::vector<Token> tokens;
@@ -119,7 +114,7 @@ struct Engine::State {
 
 Engine::Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
                const Progress& progress, std::function<memory::Room()> read_room)
-    : state_(std::make_unique<State>(model, files, plan, progress, std::move(read_room))) {}
+    : state_(std::make_unique<State>(model, std::move(files), plan, progress, std::move(read_room))) {}
 
 Engine::~Engine() = default;
 
@@ -144,7 +139,12 @@ void Engine::cancel(RequestId id) { state_->sequences.cancel(id); }
 
 bool Engine::idle() const { return state_->sequences.idle(); }
 
+void Engine::tend() {
+  if (state_->devices.tend()) state_->sequences.drop_old_caches();
+}
+
 std::span<const Event> Engine::step() {
+  tend();
   const std::span<const Share> shares = state_->sequences.next_pass();
   if (shares.empty()) return {};
   state_->run(shares);

@@ -64,6 +64,9 @@ class Engine {
   // that one sequence needs; the engine is then as it was.
   std::span<const Event> step();
 
+  // Follows the machine's free memory, as every step does. To be called a few times a second while idle.
+  void tend();
+
   const memory::Ledger& ledger() const;
 
  private:

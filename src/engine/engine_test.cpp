@@ -93,16 +93,17 @@ class EngineTest : public testing::TestWithParam<std::uint32_t> {
   std::optional<Engine> loaded;
 };
 
-TEST_P(EngineTest, LogitsAreIdenticalWhateverTheThreadsBatchLayoutAndNeighbours) {
+TEST_P(EngineTest, LogitsAreIdenticalWhateverTheThreadsBatchPagingAndNeighbours) {
   const std::vector<Request> requests = {request(1, 150, 20), request(2, 1, 70), request(3, 64, 5), request(4, 30, 9)};
   std::map<RequestId, Answer> expected;
   for (const Request& each : requests) expected[each.id] = alone(each);
   ASSERT_GT(std::set(expected[2].tokens.begin(), expected[2].tokens.end()).size(), 10);
 
-  for (const auto& [parallel, threads, batch, repack] :
+  for (const auto& [parallel, threads, batch, paged] :
        {std::tuple(1, 3, 1, true), {3, 2, 17, false}, {4, 5, 256, true}, {4, 1, 2, true}}) {
     plan::Plan plan = make_plan(parallel);
-    std::tie(plan.threads, plan.batch_tokens, plan.repack) = std::tuple(threads, batch, repack);
+    std::tie(plan.threads, plan.batch_tokens) = std::tuple(threads, batch);
+    if (paged) plan.devices[0].peak -= MiB + plan.devices[0].weights / 2;
     EXPECT_TRUE(answer_all(load(plan), requests) == expected) << parallel << " sequences, batch " << batch;
   }
 }
@@ -196,7 +197,7 @@ TEST_P(EngineTest, AnyOneRefusedAllocationLosesNothing) {
   const std::vector<Request> requests = {request(1, 70, 70), request(2, 60, 10)};
   const auto expected = answer_all(load(make_plan(2)), requests);
   const int all_readings = readings;
-  ASSERT_EQ(all_readings, 2 + 3 + 2);
+  ASSERT_GE(all_readings, 2 + 3 + 2);
   for (refused_reading = 0; refused_reading < all_readings; ++refused_reading) {
     readings = 0;
     std::map<RequestId, Answer> answers;

@@ -18,8 +18,8 @@ std::size_t reusable(const Sequence& sequence, const Job& job) {
 
 }  // namespace
 
-Sequences::Sequences(cpu::Backend& backend, const plan::Plan& plan)
-    : backend_(&backend),
+Sequences::Sequences(Devices& devices, const plan::Plan& plan)
+    : devices_(&devices),
       pool_pages_(pages_for(plan.kv_tokens)),
       batch_tokens_(plan.batch_tokens),
       sequences_(static_cast<std::size_t>(plan.parallel)) {
@@ -49,14 +49,20 @@ void Sequences::release(Sequence& sequence) {
   sequence.last_use = ++clock_;
 }
 
+void Sequences::drop_old_caches() {
+  for (Sequence& sequence : sequences_) {
+    if (!sequence.job && sequence.last_use != clock_) roll_back(sequence, 0);
+  }
+}
+
 void Sequences::roll_back(Sequence& sequence, std::size_t tokens) {
   sequence.cached.resize(tokens);
-  backend_->resize_cache(sequence.index, static_cast<int>(tokens));
+  devices_->resize_cache(sequence.index, static_cast<int>(tokens));
 }
 
 int Sequences::pages_in_use() const {
   int pages = 0;
-  for (const Sequence& sequence : sequences_) pages += backend_->cache_pages(sequence.index);
+  for (const Sequence& sequence : sequences_) pages += devices_->cache_pages(sequence.index);
   return pages;
 }
 
@@ -88,7 +94,7 @@ void Sequences::admit() {
 bool Sequences::make_room(std::size_t age_rank) {
   Sequence* victim = nullptr;
   for (Sequence& sequence : sequences_) {
-    const bool idle_cache = !sequence.job && backend_->cache_pages(sequence.index) > 0;
+    const bool idle_cache = !sequence.job && devices_->cache_pages(sequence.index) > 0;
     if (idle_cache && (victim == nullptr || sequence.last_use < victim->last_use)) victim = &sequence;
   }
   if (victim == nullptr) {
@@ -103,13 +109,13 @@ bool Sequences::make_room(std::size_t age_rank) {
 
 bool Sequences::grow(std::size_t age_rank, int tokens) {
   const int index = running_[age_rank]->index;
-  while (backend_->cache_pages(index) < pages_for(tokens)) {
-    if (pages_in_use() - backend_->cache_pages(index) + pages_for(tokens) > pool_pages_) {
+  while (devices_->cache_pages(index) < pages_for(tokens)) {
+    if (pages_in_use() - devices_->cache_pages(index) + pages_for(tokens) > pool_pages_) {
       if (!make_room(age_rank)) return false;
       continue;
     }
     try {
-      backend_->resize_cache(index, tokens);
+      devices_->resize_cache(index, tokens);
     } catch (const Error& error) {
       if (error.failure() != Failure::memory) throw;
       if (make_room(age_rank)) continue;

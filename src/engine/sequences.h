@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/cpu/backend.h"
+#include "engine/devices.h"
 #include "engine/engine.h"
 #include "memory/ledger.h"
 
@@ -38,7 +38,7 @@ struct Share {
 
 class Sequences {
  public:
-  Sequences(cpu::Backend& backend, const plan::Plan& plan);
+  Sequences(Devices& devices, const plan::Plan& plan);
 
   void enqueue(Job job) { waiting_.push_back(std::move(job)); }
   void cancel(RequestId id);
@@ -52,6 +52,10 @@ class Sequences {
   // Ends the job and keeps its cache.
   void release(Sequence& sequence);
 
+  // All idle ones but the latest: that conversation is likely to go on, and would cost far more than weights read
+  // again.
+  void drop_old_caches();
+
  private:
   void admit();
   Sequence& best_idle_for(const Job& job);
@@ -60,7 +64,7 @@ class Sequences {
   void roll_back(Sequence& sequence, std::size_t tokens);
   int pages_in_use() const;
 
-  cpu::Backend* backend_;
+  Devices* devices_;
   int pool_pages_;
   int batch_tokens_;
   std::vector<Sequence> sequences_;

@@ -38,7 +38,6 @@ struct Weight {
   int columns = 0;
   int rows = 0;
   std::vector<Location> experts;  // where each expert's rows start; a dense weight is its own only expert
-  int layer = 0;                  // the output head's is one past the last
 
   Bytes row_bytes() const { return gguf::byte_size(type, static_cast<std::uint64_t>(columns)); }
 };
@@ -142,13 +141,23 @@ struct Node {
   Operation operation;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  int layer = 0;
+  int layer = 0;  // the output head's is one past the last
 };
 
-// A run of one layer's nodes whose weights are all known when it starts. So a stage ends after a router.
+enum class StageKind {
+  input,    // the first: looks up the tokens and works out the angles, always on the host
+  layer,    // a dense layer, or one with experts up to its router; it attends once
+  experts,  // the rest of that layer
+  head,     // the last
+};
+
+// A run of nodes that one device runs, and whose weights are all known when it starts.
 struct Stage {
+  StageKind kind = StageKind::layer;
+  int layer = 0;
   std::size_t first_node = 0;
   std::size_t end_node = 0;
+  std::vector<WeightId> weights;  // all that it uses; the head may share the input's table
 };
 
 struct Graph {

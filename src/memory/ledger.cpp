@@ -16,7 +16,7 @@ const char* purpose(Tag tag) {
 
 }  // namespace
 
-Reservation::Reservation(Bytes& account, Bytes size) : account_(&account), size_(size) { account += size; }
+Reservation::Reservation(std::atomic<Bytes>& account, Bytes size) : account_(&account), size_(size) { account += size; }
 
 Reservation::Reservation(Reservation&& other) noexcept { *this = std::move(other); }
 
@@ -32,10 +32,9 @@ Reservation::~Reservation() {
   if (account_ != nullptr) *account_ -= size_;
 }
 
-void Buffer::touch() const {
-  for (Bytes offset = 0; offset < bytes().size(); offset += 4 * KiB) {
-    *static_cast<volatile std::byte*>(data() + offset) = std::byte{0};
-  }
+void Buffer::truncate(Bytes size) {
+  pages_.truncate(size);
+  *reservation_.account_ -= std::exchange(reservation_.size_, size) - size;
 }
 
 Room read_host_room() {
@@ -49,10 +48,17 @@ Ledger::~Ledger() { SNUG_ASSERT(used() == 0); }
 
 Bytes Ledger::used() const { return std::accumulate(used_.begin(), used_.end(), Bytes{0}); }
 
+bool Ledger::reclaim(Tag tag, Bytes size) const {
+  if (tag == Tag::weights || !reclaim_) return false;
+  reclaim_(size);
+  return true;
+}
+
 Reservation Ledger::reserve(Tag tag, Bytes size) {
-  if (size > limit_ - used()) {
+  if (const Bytes left = unused(); size > left) reclaim(tag, size - left);
+  if (size > unused()) {
     fail(Failure::memory, "no room for {}: {} is needed, and {} of the plan's {} is left", purpose(tag),
-         format_bytes(size), format_bytes(limit_ - used()), format_bytes(limit_));
+         format_bytes(size), format_bytes(unused()), format_bytes(limit_));
   }
   return {used_.at(static_cast<std::size_t>(tag)), size};
 }
@@ -60,12 +66,22 @@ Reservation Ledger::reserve(Tag tag, Bytes size) {
 Buffer Ledger::allocate(Tag tag, Bytes size) {
   Buffer buffer;
   buffer.reservation_ = reserve(tag, size);
-  const Room room = read_room_();
+  Room room = read_room_();
+  // The system's count is coarse, and frees a huge page only as a whole.
+  if (room.bytes < size + headroom && reclaim(tag, size + 3 * headroom - room.bytes)) room = read_room_();
   if (room.bytes < size + headroom) {
     fail(Failure::memory, "no room for {}: {} is needed, and only {} is free now, limited by {}", purpose(tag),
          format_bytes(size + headroom), format_bytes(room.bytes), room.limited_by);
   }
   buffer.pages_ = os::Pages(size);
+  return buffer;
+}
+
+Buffer Ledger::allocate_touched(Tag tag, Bytes size) {
+  Buffer buffer = allocate(tag, size);
+  for (Bytes offset = 0; offset < size; offset += 4 * KiB) {
+    *static_cast<volatile std::byte*>(buffer.data() + offset) = std::byte{0};
+  }
   return buffer;
 }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "base/bytes.h"
 #include "os/pages.h"
@@ -26,9 +28,10 @@ class Reservation {
 
  private:
   friend class Ledger;
-  Reservation(Bytes& account, Bytes size);
+  friend class Buffer;
+  Reservation(std::atomic<Bytes>& account, Bytes size);
 
-  Bytes* account_ = nullptr;
+  std::atomic<Bytes>* account_ = nullptr;
   Bytes size_ = 0;
 };
 
@@ -40,8 +43,8 @@ class Buffer {
   std::span<std::byte> bytes() const { return pages_.bytes(); }
   std::byte* data() const { return bytes().data(); }
 
-  // Makes the system hand over every page now, rather than at its first use.
-  void touch() const;
+  // Gives back all but the first `size` bytes.
+  void truncate(Bytes size);
 
  private:
   friend class Ledger;
@@ -58,7 +61,7 @@ struct Room {
 
 Room read_host_room();
 
-// Not thread-safe. It must outlive what it hands out.
+// One thread takes from it, and any may give back. It must outlive what it hands out.
 class Ledger {
  public:
   // Left free at every allocation, for page tables and the heap.
@@ -69,20 +72,31 @@ class Ledger {
   Ledger& operator=(const Ledger&) = delete;
   ~Ledger();
 
+  // Asked to give back that many bytes before anything but weights is refused.
+  void set_reclaimer(std::function<void(Bytes)> reclaim) { reclaim_ = std::move(reclaim); }
+
   // Throws Failure::memory past the limit.
   Reservation reserve(Tag tag, Bytes size);
 
   // Also throws when the machine no longer has the room, since Linux would grant the memory and kill on first touch.
-  // Fill or touch the buffer before the next call, or the machine's figure will not show it.
+  // Fill the buffer before the next call, or the machine's figure will not show it.
   Buffer allocate(Tag tag, Bytes size);
+
+  // Makes the system hand over every page now, rather than at its first use.
+  Buffer allocate_touched(Tag tag, Bytes size);
 
   Bytes used(Tag tag) const { return used_.at(static_cast<std::size_t>(tag)); }
   Bytes used() const;
+  Bytes unused() const { return limit_ - used(); }
+  Room room() const { return read_room_(); }
 
  private:
+  bool reclaim(Tag tag, Bytes size) const;
+
   Bytes limit_;
   std::function<Room()> read_room_;
-  std::array<Bytes, 4> used_{};
+  std::function<void(Bytes)> reclaim_;
+  std::array<std::atomic<Bytes>, 4> used_{};
 };
 
 }  // namespace snug::memory

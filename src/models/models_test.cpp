@@ -70,12 +70,13 @@ TEST(Models, TakesExpertsFromATensorEach) {
 
 TEST(Models, StagesCoverTheNodesAndEndAfterEachRouter) {
   const graph::Graph model = build_graph(test::make_header({.layers = 3, .experts = 4}));
-  ASSERT_EQ(model.stages.size(), 3 * 2 + 1);
+  ASSERT_EQ(model.stages.size(), 1 + 3 * 2 + 1);
   std::size_t next = 0;
   for (std::size_t i = 0; i < model.stages.size(); ++i) {
     EXPECT_EQ(model.stages[i].first_node, next);
     next = model.stages[i].end_node;
-    EXPECT_EQ(std::holds_alternative<graph::Route>(model.nodes[next - 1].operation), i % 2 == 0 && i < 6);
+    EXPECT_EQ(std::holds_alternative<graph::Route>(model.nodes[next - 1].operation),
+              model.stages[i].kind == graph::StageKind::layer);
   }
   EXPECT_EQ(next, model.nodes.size());
 }

@@ -31,17 +31,6 @@ graph::Attention read_attention(const Settings& settings, int width) {
   return shape;
 }
 
-std::vector<graph::Stage> cut_into_stages(const std::vector<graph::Node>& nodes) {
-  std::vector<graph::Stage> stages;
-  for (std::size_t node = 0; node < nodes.size(); ++node) {
-    const bool starts = node == 0 || nodes[node - 1].layer != nodes[node].layer ||
-                        std::holds_alternative<graph::Route>(nodes[node - 1].operation);
-    if (starts) stages.push_back({.first_node = node});
-    stages.back().end_node = node + 1;
-  }
-  return stages;
-}
-
 }  // namespace
 
 Network::Network(const gguf::Header& header, std::string_view family)
@@ -55,9 +44,18 @@ Network::Network(const gguf::Header& header, std::string_view family)
   graph_.vocabulary = tensors_.rows_of("token_embd.weight", Settings::most_vocabulary);
   graph_.trained_context = settings_.count("context_length", Settings::most_context);
   graph_.header_bytes = header.size;
+  start_stage(graph::StageKind::input);
 }
 
-bool Network::next_layer() { return ++layer_ < graph_.layers; }
+void Network::start_stage(graph::StageKind kind) {
+  graph_.stages.push_back({.kind = kind, .layer = std::max(layer_, 0), .first_node = graph_.nodes.size()});
+}
+
+bool Network::next_layer() {
+  const bool more = ++layer_ < graph_.layers;
+  start_stage(more ? graph::StageKind::layer : graph::StageKind::head);
+  return more;
+}
 
 std::string Network::tensor_name(std::string_view name, std::string_view suffix) const {
   const bool in_layer = layer_ >= 0 && layer_ < graph_.layers;
@@ -65,9 +63,8 @@ std::string Network::tensor_name(std::string_view name, std::string_view suffix)
 }
 
 graph::WeightId Network::add_weight(graph::Weight weight) {
-  weight.layer = std::max(layer_, 0);
   graph_.weights.push_back(std::move(weight));
-  return static_cast<graph::WeightId>(graph_.weights.size() - 1);
+  return graph_.stages.back().weights.emplace_back(static_cast<graph::WeightId>(graph_.weights.size() - 1));
 }
 
 graph::WeightId Network::take_vector(const std::string& tensor, int size) {
@@ -120,6 +117,7 @@ std::vector<ValueId> Network::add_node(graph::Operation operation, std::vector<V
     graph_.values.push_back({width, rows});
   }
   graph_.nodes.push_back({std::move(operation), std::move(inputs), outputs, std::max(layer_, 0)});
+  graph_.stages.back().end_node = graph_.nodes.size();
   return outputs;
 }
 
@@ -232,6 +230,7 @@ ValueId Network::mixture_of_experts(ValueId x) {
   if (hidden == 0) hidden = settings_.count("feed_forward_length", Settings::most_width);
 
   const std::vector<ValueId> routed = add_node(graph::Route{}, {project(x, "ffn_gate_inp", experts)}, {used, used});
+  start_stage(graph::StageKind::experts);
   const graph::ExpertGatedMatmul up{take_experts("ffn_gate", width_, hidden), take_experts("ffn_up", width_, hidden)};
   x = apply(up, {x, routed[0]}, used * hidden);
   x = apply(graph::ExpertMatmul{take_experts("ffn_down", hidden, width_)}, {x, routed[0]}, used * width_);
@@ -242,7 +241,7 @@ graph::Graph Network::finish(ValueId x) {
   const graph::Linear head =
       tensors_.has("output.weight") ? take_linear("output", width_, graph_.vocabulary) : graph::Linear{token_table_};
   graph_.logits = apply(graph::Matmul{{head}}, {select_outputs(x)}, graph_.vocabulary);
-  graph_.stages = cut_into_stages(graph_.nodes);
+  if (head.matrix == token_table_) graph_.stages.back().weights.push_back(token_table_);
   tensors_.check_all_taken(graph_.family);
   return std::move(graph_);
 }

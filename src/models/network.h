@@ -51,6 +51,7 @@ class Network {
   graph::Graph finish(ValueId x);  // with the output head
 
  private:
+  void start_stage(graph::StageKind kind);
   std::string tensor_name(std::string_view name, std::string_view suffix = ".weight") const;
   graph::WeightId add_weight(graph::Weight weight);
   graph::WeightId take_vector(const std::string& tensor, int size);

@@ -42,6 +42,11 @@ bool in_page_cache(const Descriptor& file, Bytes offset, Bytes size) {
   return true;
 }
 
+FileVersion version_of(const struct stat& status) {
+  return {status.st_ino, static_cast<Bytes>(status.st_size),
+          std::int64_t{status.st_mtim.tv_sec} % 4'000'000'000 * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
 // Reads until `needed` bytes of `into` are filled. Returns 0, an errno, or `ended`.
 constexpr int ended = -1;
 int read_at_least(const Descriptor& file, Bytes offset, std::span<std::byte> into, Bytes needed) {
@@ -59,7 +64,8 @@ int read_at_least(const Descriptor& file, Bytes offset, std::span<std::byte> int
 
 struct InputFile::State {
   std::filesystem::path path;
-  Bytes size = 0;
+  FileVersion version;
+  bool has_name = false;
   Descriptor plain;
   Descriptor direct;
   bool cache_is_visible = false;
@@ -75,11 +81,12 @@ InputFile::InputFile(const std::filesystem::path& path) : state_(std::make_uniqu
   }
   if (S_ISDIR(status.st_mode)) fail("{} is a directory, not a file", path.string());
   if (!S_ISREG(status.st_mode)) fail("{} is a pipe or a device, not a regular file", path.string());
-  state_->size = static_cast<Bytes>(status.st_size);
+  state_->version = version_of(status);
+  state_->has_name = status.st_nlink > 0;
   state_->direct = open_direct(path, status);
   ::posix_fadvise(state_->plain.get(), 0, 0, POSIX_FADV_RANDOM);
   // For a file that we may not write, Linux calls every page cached: even one far past the end.
-  state_->cache_is_visible = !in_page_cache(state_->plain, state_->size + GiB, 1);
+  state_->cache_is_visible = !in_page_cache(state_->plain, size() + GiB, 1);
 }
 
 InputFile::InputFile(InputFile&&) noexcept = default;
@@ -88,7 +95,19 @@ InputFile::~InputFile() = default;
 
 const std::filesystem::path& InputFile::path() const { return state_->path; }
 
-Bytes InputFile::size() const { return state_->size; }
+Bytes InputFile::size() const { return state_->version.size; }
+
+FileVersion InputFile::version() const { return state_->version; }
+
+void InputFile::check_unchanged() const {
+  struct stat status {};
+  if (::fstat(state_->plain.get(), &status) != 0) {
+    const std::string cause = error_text();
+    fail("cannot read {}: {}", path().string(), cause);
+  }
+  if (state_->has_name && status.st_nlink == 0) fail("{} was removed or replaced while in use", path().string());
+  if (version_of(status) != state_->version) fail("{} was changed while in use", path().string());
+}
 
 void InputFile::read(Bytes offset, std::span<std::byte> into) const {
   const Bytes end = checked_add(offset, into.size());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -9,6 +10,15 @@
 #include "base/bytes.h"
 
 namespace snug::os {
+
+// Two that differ are of different files, or of a file that was written to in between.
+struct FileVersion {
+  std::uint64_t number = 0;
+  Bytes size = 0;
+  std::int64_t modified_nanoseconds = 0;
+
+  bool operator==(const FileVersion&) const = default;
+};
 
 // A regular file, open for reading. Reads are thread-safe.
 class InputFile {
@@ -19,7 +29,11 @@ class InputFile {
   ~InputFile();
 
   const std::filesystem::path& path() const;
-  Bytes size() const;  // as it was when opened
+  Bytes size() const;           // as it was when opened
+  FileVersion version() const;  // likewise
+
+  // Throws if the file was written to or removed since it was opened. If not, what was read from it so far is sound.
+  void check_unchanged() const;
 
   // Fills all of `into`. Meant for small reads: the system does not read ahead.
   void read(Bytes offset, std::span<std::byte> into) const;

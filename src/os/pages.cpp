@@ -40,6 +40,12 @@ Pages& Pages::operator=(Pages&& other) noexcept {
   return *this;
 }
 
+void Pages::truncate(Bytes size) {
+  const Bytes kept = round_up(size, ::sysconf(_SC_PAGESIZE));
+  if (kept < bytes_.size()) ::munmap(bytes_.data() + kept, bytes_.size() - kept);
+  bytes_ = bytes_.first(size);
+}
+
 Pages::~Pages() {
   if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
 }

@@ -21,6 +21,8 @@ class Pages {
 
   std::span<std::byte> bytes() const { return bytes_; }
 
+  void truncate(Bytes size);
+
  private:
   std::span<std::byte> bytes_;
 };

@@ -21,7 +21,7 @@ Fit::Fit(const graph::Graph& model, int parallel, int threads) : parallel_(paral
   const bool experts = std::ranges::any_of(model.weights, [](const auto& weight) { return weight.experts.size() > 1; });
   for (int batch = experts ? expert_batch : dense_batch; batch >= least_batch; batch /= 2) {
     const Plan plan{.parallel = parallel, .batch_tokens = batch};
-    choices_.push_back({batch, Needs(model, batch_limits(plan), plan.repack)});
+    choices_.push_back({batch, Needs(model, batch_limits(plan))});
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/footprint.h"
 #include "base/bytes.h"
 
 namespace snug::plan {
@@ -29,6 +30,15 @@ struct Gpu {
   double bytes_per_second = 0;
   std::optional<Bytes> max_allocation;
   bool shares_host_memory = false;
+
+  std::string id;                       // of a real card, as gpu::Card has it
+  double link_bytes_per_second = 0;     // 0 where unknown
+  double multiply_adds_per_second = 0;  // 0 where unknown
+
+  // The rest comes from a real card and is in no description.
+  gpu::Traits traits;
+  std::optional<Bytes> ceiling;                 // lowered by a failure: what the whole plan may put on it
+  std::vector<std::size_t> unsupported_stages;  // of the model at hand
 };
 
 struct Machine {

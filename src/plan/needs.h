@@ -19,7 +19,7 @@ Bytes request_bytes(const Plan& plan);
 // The sizes that follow from a batch's limits. Working them out takes a pass over the graph; using them does not.
 class Needs {
  public:
-  Needs(const graph::Graph& model, graph::BatchLimits limits, bool repack);
+  Needs(const graph::Graph& model, graph::BatchLimits limits);
 
   // Without its budget.
   DevicePlan on_cpu(const Plan& plan) const;
@@ -29,6 +29,7 @@ class Needs {
   Bytes weights_ = 0;
   Bytes kv_page_ = 0;
   Bytes scratch_ = 0;
+  Bytes slot_ = 0;
 };
 
 }  // namespace snug::plan

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <variant>
@@ -22,7 +23,13 @@ struct Wishes {
   int parallel = 1;            // sequences at once
   std::optional<Bytes> memory;
   std::optional<int> threads;
-  double min_speed = 0.1;  // tokens a second with the context full
+  double min_speed = 0.1;                           // tokens a second with the context full
+  gguf::Type kv_type = gguf::Type::f16;             // or q8_0 or q4_0
+  std::optional<std::vector<std::string>> devices;  // the cards that may be used, as --devices names them
+  std::vector<Bytes> gpu_memory;                    // one cap for all cards, or one for each
+  int draft_tokens = 0;                             // at most
+  const graph::Graph* draft = nullptr;  // a model that proposes them: on the CPU, with all its weights in memory
+  std::optional<int> gpu_layers;        // at most
 };
 
 enum class DeviceKind { cpu, gpu, disk, remote };
@@ -39,8 +46,24 @@ struct DevicePlan {
   Bytes scratch = 0;
   Bytes overhead = 0;  // the allowance for the processes themselves
   Bytes largest_allocation = 0;
+  std::string id;      // a card's
+  gpu::Traits traits;  // a card's
+  Bytes peak = 0;      // the most that its ledger holds at any length of the context
 
   Bytes total() const { return weights + kv + scratch + overhead; }
+};
+
+// A stage runs on `device` while the cards' caches have room for at most `until_capacity` cells, and past that on the
+// CPU.
+struct StagePlace {
+  int device = 0;  // an index into the plan's
+  int until_capacity = std::numeric_limits<int>::max();
+};
+
+// A card that multiplies the host's matrices too, when each has at least `from_tokens` tokens to multiply.
+struct Borrowing {
+  int device = 0;  // none
+  int from_tokens = 0;
 };
 
 struct Plan {
@@ -49,7 +72,13 @@ struct Plan {
   int kv_tokens = 0;     // the pool that all sequences share: at least `context`
   int batch_tokens = 0;  // the most that one pass takes
   int threads = 1;
-  bool repack = true;  // or else the weights stay as they lie in the file, which is slower and gives the same logits
+  int ring_slots = 8;          // reads of the host's matrices that can be on their way at once
+  Bytes cushion = 0;           // what the run keeps free of the machine's memory, by giving up weights
+  int draft_tokens = 0;        // the most that a pass checks, beyond one token a sequence
+  int draft_batch_tokens = 0;  // of the draft model, if there is one
+  gguf::Type kv_type = gguf::Type::f16;
+  std::vector<StagePlace> stages;  // as the graph's
+  Borrowing borrowing;
   double start_tokens_per_second = 0;  // predicted, with the context empty
   double tokens_per_second = 0;        // and full
   std::vector<DevicePlan> devices;     // the CPU comes first

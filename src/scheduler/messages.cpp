@@ -23,11 +23,13 @@ auto members(T& value) {
     auto& [paths, plan] = value;
     return std::tie(paths, plan);
   } else if constexpr (std::is_same_v<Type, plan::Plan>) {
-    auto& [context, parallel, kv_tokens, batch_tokens, threads, repack, start_speed, speed, devices, warnings] = value;
-    return std::tie(context, parallel, kv_tokens, batch_tokens, threads, repack, start_speed, speed, devices, warnings);
+    auto& [context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion, draft_tokens, draft_batch_tokens,
+           kv_type, stages, borrowing, start_speed, speed, devices, warnings] = value;
+    return std::tie(context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion, draft_tokens,
+                    draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, devices, warnings);
   } else if constexpr (std::is_same_v<Type, plan::DevicePlan>) {
-    auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest] = value;
-    return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest);
+    auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak] = value;
+    return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak);
   } else if constexpr (std::is_same_v<Type, engine::Request>) {
     auto& [id, prompt, sampling, max_tokens, end_tokens] = value;
     return std::tie(id, prompt, sampling, max_tokens, end_tokens);

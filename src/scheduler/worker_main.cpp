@@ -14,6 +14,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr std::chrono::milliseconds idle_pause{250};
+
 class Parent {
  public:
   explicit Parent(os::Channel channel) : channel_(std::move(channel)) {}
@@ -79,9 +81,11 @@ void serve(const Load& load, Parent& parent) {
   parent.tell(Loaded{});
 
   while (!parent.gone()) {
-    if (auto command = parent.command(engine.idle() ? os::Channel::forever : std::chrono::milliseconds(0))) {
+    if (auto command = parent.command(engine.idle() ? idle_pause : std::chrono::milliseconds(0))) {
       obey(std::move(*command), engine, parent);
-    } else if (!engine.idle()) {
+    } else if (engine.idle()) {
+      engine.tend();
+    } else {
       run_pass(engine, parent);
     }
   }

@@ -16,9 +16,10 @@ class Backend::Step {
   Step(Backend& backend, std::size_t node, const graph::Batch& batch)
       : backend_(backend),
         model_(*backend.model_),
-        weights_(backend.footprint_.weights),
+        vectors_(backend.vectors_),
+        index_(node),
         node_(model_.nodes[node]),
-        work_(backend.scratch_.data() + backend.footprint_.scratch.work[node].offset),
+        work_(backend.scratch_.data() + backend.footprint_.scratch().work[node].offset),
         batch_(batch),
         rows_(static_cast<int>(model_[node_.outputs[0]].rows == graph::Rows::tokens ? batch.tokens.size()
                                                                                     : batch.output_rows.size())) {}
@@ -28,15 +29,15 @@ class Backend::Step {
   }
 
   void operator()(const graph::Embed& embed) const {
-    for_each_row([&](int row) {
-      read_row(weights_.matrix(embed.table), embed.by_position ? position(row) : batch_.tokens[row], output(0, row));
+    const auto held = backend_.pager_.hold();
+    backend_.pool_->for_each(rows_, 4, [&](int row) {
+      backend_.pager_.read_row(embed.table, embed.by_position ? position(row) : batch_.tokens[row], output(0, row));
     });
   }
 
   void operator()(const graph::Norm& norm) const {
-    for_each_row([&](int row) {
-      normalize(norm, input(0, row), weights_.vector(norm.scale), weights_.vector(norm.bias), output(0, row));
-    });
+    for_each_row(
+        [&](int row) { normalize(norm, input(0, row), vectors_[norm.scale], vectors_[norm.bias], output(0, row)); });
   }
 
   void operator()(const graph::Add& /*add*/) const {
@@ -46,7 +47,7 @@ class Backend::Step {
 
   void operator()(const graph::RopeAngles& rope) const {
     const bool long_context = rope.long_divisors && backend_.context_ > rope.short_context;
-    const ConstRow divisors = weights_.vector(long_context ? rope.long_divisors : rope.divisors);
+    const ConstRow divisors = vectors_[long_context ? rope.long_divisors : rope.divisors];
     for_each_row([&](int row) { rope_angles(rope, divisors, position(row), output(0, row)); });
   }
 
@@ -57,7 +58,7 @@ class Backend::Step {
   void operator()(const graph::Attention& attention) const {
     const AttentionStep step{attention,          node_.layer,        batch_.runs,        input(0, 0).data(),
                              input(1, 0).data(), input(2, 0).data(), output(0, 0).data()};
-    attend(backend_.pool_, *backend_.kernels_, step, backend_.footprint_.kv, backend_.caches_);
+    attend(*backend_.pool_, *backend_.kernels_, step, backend_.kv_, backend_.caches_);
   }
 
   void operator()(const graph::SelectOutputs& /*select*/) const {
@@ -74,12 +75,21 @@ class Backend::Step {
 
   // The four kinds of matrix multiplication.
   void operator()(const auto& /*matmul*/) const {
-    std::optional<MatrixNode> matrices = as_matrix_node(model_, node_, rows_, weights_, *backend_.kernels_);
+    std::optional<MatrixNode> matrices =
+        as_matrix_node(model_, backend_.pager_.slices(), index_, rows_, *backend_.kernels_);
     SNUG_ASSERT(matrices.has_value());
     matrices->inputs.data = input(0, 0).data();
     if (node_.inputs.size() > 1) matrices->routing.experts = indices(input(1, 0), rows_);
-    for (std::size_t i = 0; i < matrices->count; ++i) matrices->all[i].results = output(i, 0).data();
-    project(backend_.pool_, *backend_.kernels_, matrices->inputs, matrices->projections(), matrices->routing, work_);
+    for (std::size_t i = 0; i < matrices->count; ++i) {
+      Projection& projection = matrices->all[i];
+      projection.results = output(i, 0).data();
+      projection.up.bias = vectors_[projection.sheet->bias].data();
+      if (projection.gate) projection.gate->bias = vectors_[projection.sheet->gate_bias].data();
+    }
+    const Multiplication multiplication(*backend_.pool_, *backend_.kernels_, matrices->inputs, matrices->projections(),
+                                        matrices->routing, work_);
+    backend_.pager_.visit(index_, multiplication.products_by_expert(), rows_,
+                          [&](std::span<const Operand> wave) { multiplication.run(wave); });
   }
 
  private:
@@ -98,12 +108,13 @@ class Backend::Step {
   template <class Body>
   void for_each_row(const Body& body) const {
     constexpr int numbers_worth_a_thread = 16384;
-    backend_.pool_.for_each(rows_, divide_up(numbers_worth_a_thread, model_[node_.outputs[0]].width), body);
+    backend_.pool_->for_each(rows_, divide_up(numbers_worth_a_thread, model_[node_.outputs[0]].width), body);
   }
 
   Backend& backend_;
   const graph::Graph& model_;
-  const Weights& weights_;
+  const VectorWeights& vectors_;
+  std::size_t index_;
   const graph::Node& node_;
   std::byte* work_;
   const graph::Batch& batch_;
@@ -111,19 +122,18 @@ class Backend::Step {
 };
 
 Backend::Backend(const graph::Graph& model, std::span<const os::InputFile> files, const BackendOptions& options,
-                 memory::Ledger& ledger, const Progress& progress)
+                 ThreadPool& pool, memory::Ledger& ledger)
     : model_(&model),
       ledger_(&ledger),
+      pool_(&pool),
       context_(options.context),
       kernels_(available_kernels().front()),
-      footprint_(model, options.limits, options.layout),
-      scratch_(ledger.allocate(memory::Tag::scratch, footprint_.scratch_bytes())),
-      caches_(static_cast<std::size_t>(options.sequences)),
-      pool_(options.threads) {
-  scratch_.touch();
-  weights_ = ledger.allocate(memory::Tag::weights, footprint_.weights.size());
-  footprint_.weights.load(files, weights_.data(), scratch_.data(), progress);
-}
+      footprint_(model, options.shape),
+      scratch_(ledger.allocate_touched(memory::Tag::scratch, footprint_.scratch_bytes())),
+      vectors_(model, files, ledger),
+      pager_(model, files, options.ring_slots, pool, ledger),
+      kv_(model),
+      caches_(static_cast<std::size_t>(options.sequences)) {}
 
 void Backend::run(const graph::Stage& stage, const graph::Batch& batch) {
   for (std::size_t node = stage.first_node; node < stage.end_node; ++node) Step(*this, node, batch).run();
@@ -131,7 +141,7 @@ void Backend::run(const graph::Stage& stage, const graph::Batch& batch) {
 
 std::span<float> Backend::row_of(graph::ValueId id, int row) const {
   const auto width = static_cast<std::size_t>((*model_)[id].width);
-  return {reinterpret_cast<float*>(scratch_.data() + footprint_.scratch[id].offset) + width * row, width};
+  return {reinterpret_cast<float*>(scratch_.data() + footprint_.scratch()[id].offset) + width * row, width};
 }
 
 }  // namespace snug::cpu

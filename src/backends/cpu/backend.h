@@ -5,7 +5,10 @@
 #include <vector>
 
 #include "backends/cpu/footprint.h"
+#include "backends/cpu/kv_cache.h"
 #include "backends/cpu/thread_pool.h"
+#include "backends/cpu/weights/pager.h"
+#include "backends/cpu/weights/vector_weights.h"
 #include "graph/batch.h"
 #include "graph/graph.h"
 #include "memory/ledger.h"
@@ -13,21 +16,22 @@
 namespace snug::cpu {
 
 struct BackendOptions {
-  graph::BatchLimits limits;
+  Shape shape;
   int sequences = 1;
   int context = 0;
-  int threads = 1;
-  Layout layout = Layout::panels;
+  int ring_slots = 2;
 };
 
 class Backend {
  public:
-  // Loads the weights. `model` and `ledger` must outlive it.
+  // Reads no matrix yet. All arguments but the options must outlive it.
   Backend(const graph::Graph& model, std::span<const os::InputFile> files, const BackendOptions& options,
-          memory::Ledger& ledger, const Progress& progress);
+          ThreadPool& pool, memory::Ledger& ledger);
+
+  Pager& pager() { return pager_; }
 
   // Grows a sequence's cache, or rolls it back, to this many tokens. Growing may throw Failure::memory.
-  void resize_cache(int sequence, int tokens) { caches_[sequence].resize(tokens, footprint_.kv, *ledger_); }
+  void resize_cache(int sequence, int tokens) { caches_[sequence].resize(tokens, kv_, *ledger_); }
   int cache_pages(int sequence) const { return caches_[sequence].page_count(); }
 
   // A pass runs all stages in order, on one batch whose tokens the caches have room for. It allocates nothing.
@@ -43,13 +47,15 @@ class Backend {
 
   const graph::Graph* model_;
   memory::Ledger* ledger_;
+  ThreadPool* pool_;
   int context_;
   const Kernels* kernels_;
   Footprint footprint_;
   memory::Buffer scratch_;
-  memory::Buffer weights_;
+  VectorWeights vectors_;
+  Pager pager_;
+  KvLayout kv_;
   std::vector<KvCache> caches_;
-  ThreadPool pool_;
 };
 
 }  // namespace snug::cpu

@@ -2,20 +2,58 @@
 
 #include <algorithm>
 
+#include "backends/accelerator.h"
+#include "backends/cpu/kv_cache.h"
 #include "backends/cpu/matrix_node.h"
+#include "backends/cpu/weights/residence.h"
+#include "backends/cpu/weights/vector_weights.h"
 
 namespace snug::cpu {
 
-Footprint::Footprint(const graph::Graph& model, graph::BatchLimits limits, Layout layout)
-    : weights(model, layout), kv(model) {
+Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
+  const Slices slices(model);
+  fixed_weight_bytes_ = VectorWeights::size(model) + Residence::bytes_per_slice * slices.count();
+  slot_bytes_ = slices.slot_bytes();
+
+  std::vector<bool> counted(slices.sheets().size());
+  for (const graph::Stage& stage : model.stages) {
+    Bytes& weights = weight_bytes_.emplace_back(0);
+    Bytes& kv = kv_page_bytes_.emplace_back(0);
+    for (std::size_t node = stage.first_node; node < stage.end_node; ++node) {
+      for (const Sheet& sheet : slices.of_node(node)) {
+        if (!counted[&sheet - slices.sheets().data()]) weights += slices.bytes(sheet);
+        counted[&sheet - slices.sheets().data()] = true;
+      }
+      if (const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation)) {
+        kv += layer_page_bytes(*attention, shape.kv_type);
+      }
+    }
+  }
+
   const auto work_bytes = [&](const graph::Node& node) -> Bytes {
-    const int rows = graph::most_rows(model[node.outputs[0]], limits);
-    std::optional<MatrixNode> matrices = as_matrix_node(model, node, rows, weights, portable_kernels);
-    return matrices ? projection_work_bytes(matrices->inputs, matrices->projections(), matrices->routing) : 0;
+    const int rows = graph::most_rows(model[node.outputs[0]], shape.limits);
+    std::optional<MatrixNode> matrices =
+        as_matrix_node(model, slices, &node - model.nodes.data(), rows, portable_kernels);
+    return matrices ? Multiplication::work_bytes(matrices->inputs, matrices->projections(), matrices->routing) : 0;
   };
-  scratch = graph::lay_out_scratch(model, limits, {.alignment = 64, .work_bytes = work_bytes});
+  scratch_ = graph::lay_out_scratch(model, shape.limits, {.alignment = 64, .work_bytes = work_bytes});
+  scratch_bytes_ = std::max(scratch_.size, shape.feeds_cards ? backends::Accelerator::least_buffer_bytes : 0);
 }
 
-Bytes Footprint::scratch_bytes() const { return std::max(scratch.size, weights.load_buffer_bytes()); }
+Bytes Footprint::ring_bytes(int slots) const { return slot_bytes_ * slots; }
+
+void check_kv_type(const graph::Graph& model, gguf::Type kv_type) {
+  const gguf::TypeInfo& type = gguf::info(kv_type);
+  for (const graph::Node& node : model.nodes) {
+    const auto* attention = std::get_if<graph::Attention>(&node.operation);
+    if (attention == nullptr) continue;
+    for (const int size : {attention->key_size, attention->value_size}) {
+      if (size % type.block_weights == 0) continue;
+      fail(Failure::usage,
+           "a {} cache needs heads of a multiple of {} numbers, and this model's have {}: use --kv-type f16", type.name,
+           type.block_weights, size);
+    }
+  }
+}
 
 }  // namespace snug::cpu

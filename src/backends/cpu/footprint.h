@@ -1,21 +1,49 @@
 // Every size and offset of a model on the CPU. The planner adds them up, and the backend allocates by them.
 #pragma once
 
-#include "backends/cpu/kv_cache.h"
-#include "backends/cpu/weights.h"
+#include <vector>
+
 #include "graph/liveness.h"
 
 namespace snug::cpu {
 
-struct Footprint {
-  Footprint(const graph::Graph& model, graph::BatchLimits limits, Layout layout);
-
-  // Loading is over before the first pass, so it borrows the scratch buffer.
-  Bytes scratch_bytes() const;
-
-  Weights weights;
-  KvLayout kv;
-  graph::ScratchLayout scratch;
+struct Shape {
+  graph::BatchLimits limits;
+  gguf::Type kv_type = gguf::Type::f16;
+  bool feeds_cards = false;  // their weights are read between passes, through the scratch buffer
 };
+
+class Footprint {
+ public:
+  Footprint(const graph::Graph& model, const Shape& shape);
+
+  // The matrices, any share of which may stay on disk. A table that the head multiplies too counts for the input stage.
+  Bytes weight_bytes(std::size_t stage) const { return weight_bytes_[stage]; }
+
+  // Always in memory, wherever the stages run: the vectors, and the pager's tables.
+  Bytes fixed_weight_bytes() const { return fixed_weight_bytes_; }
+
+  // The buffer through which matrices are read, at load and in a pass.
+  Bytes ring_bytes(int slots) const;
+
+  // Of one page, and 0 for a stage that does not attend. While a stage comes or goes, there is one page to spare.
+  Bytes kv_page_bytes(std::size_t stage) const { return kv_page_bytes_[stage]; }
+
+  // The same wherever the stages run.
+  Bytes scratch_bytes() const { return scratch_bytes_; }
+
+  const graph::ScratchLayout& scratch() const { return scratch_; }
+
+ private:
+  std::vector<Bytes> weight_bytes_;
+  std::vector<Bytes> kv_page_bytes_;
+  graph::ScratchLayout scratch_;
+  Bytes fixed_weight_bytes_ = 0;
+  Bytes slot_bytes_ = 0;
+  Bytes scratch_bytes_ = 0;
+};
+
+// Throws Failure::usage unless the model's heads can be cached in this type.
+void check_kv_type(const graph::Graph& model, gguf::Type kv_type);
 
 }  // namespace snug::cpu

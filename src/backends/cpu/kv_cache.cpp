@@ -18,6 +18,10 @@ std::uint16_t to_finite_f16(float value) { return to_f16(std::clamp(value, -6550
 
 }  // namespace
 
+Bytes layer_page_bytes(const graph::Attention& attention, gguf::Type /*type*/) {
+  return round_up(head_bytes(attention) * attention.kv_heads, 4 * KiB);
+}
+
 KvLayout::KvLayout(const graph::Graph& model) : layer_offsets_(static_cast<std::size_t>(model.layers)) {
   for (const graph::Node& node : model.nodes) {
     if (const auto* attention = std::get_if<graph::Attention>(&node.operation)) {
@@ -37,8 +41,7 @@ void KvCache::resize(int tokens, const KvLayout& layout, memory::Ledger& ledger)
   const auto wanted = static_cast<std::size_t>(divide_up(tokens, page_tokens));
   while (pages_.size() < wanted) {
     buffers_.resize(pages_.size() + 1);
-    buffers_.back() = ledger.allocate(memory::Tag::kv, layout.page_bytes());
-    buffers_.back().touch();
+    buffers_.back() = ledger.allocate_touched(memory::Tag::kv, layout.page_bytes());
     pages_.push_back(buffers_.back().data());
   }
   pages_.resize(wanted);

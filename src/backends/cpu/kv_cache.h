@@ -16,6 +16,8 @@ struct HeadPlace {
   Bytes values = 0;
 };
 
+Bytes layer_page_bytes(const graph::Attention& attention, gguf::Type type);
+
 // A page holds `page_tokens` tokens of every layer.
 class KvLayout {
  public:

@@ -2,32 +2,27 @@
 
 namespace snug::cpu {
 
-std::optional<MatrixNode> as_matrix_node(const graph::Graph& model, const graph::Node& node, int rows,
-                                         const Weights& weights, const Kernels& kernels) {
-  MatrixNode result;
-  const auto linear = [&](const graph::Linear& of) {
-    return Linear{weights.matrix(of.matrix), weights.vector(of.bias).data()};
-  };
-  const auto add = [&](const Projection& projection) { result.all.at(result.count++) = projection; };
-  const auto expert_count = [&](graph::WeightId id) { return static_cast<int>(model[id].experts.size()); };
+std::optional<MatrixNode> as_matrix_node(const graph::Graph& model, const Slices& slices, std::size_t node, int rows,
+                                         const Kernels& kernels) {
+  const auto& [operation, inputs, outputs, layer] = model.nodes[node];
+  const std::span<const Sheet> sheets = slices.of_node(node);
+  if (sheets.empty() || std::holds_alternative<graph::Embed>(operation)) return std::nullopt;
 
-  if (const auto* plain = std::get_if<graph::Matmul>(&node.operation)) {
-    for (const graph::Linear& each : plain->linears) add({.up = linear(each)});
-  } else if (const auto* gated = std::get_if<graph::GatedMatmul>(&node.operation)) {
-    add({.up = linear(gated->up),
-         .gate = gated->gate ? std::optional(linear(*gated->gate)) : std::nullopt,
-         .activate = gated->activation == graph::Activation::silu ? kernels.silu : kernels.gelu});
-  } else if (const auto* into = std::get_if<graph::ExpertGatedMatmul>(&node.operation)) {
-    add({.up = linear({into->up}), .gate = linear({into->gate}), .activate = kernels.silu});
-    result.routing = {.expert_count = expert_count(into->up), .products_per_input = model[node.inputs[1]].width};
-  } else if (const auto* out_of = std::get_if<graph::ExpertMatmul>(&node.operation)) {
-    add({.up = linear({out_of->matrix})});
-    result.routing = {.expert_count = expert_count(out_of->matrix)};
-    rows *= model[node.inputs[1]].width;  // each expert's part of a row is an input of its own
-  } else {
-    return std::nullopt;
+  MatrixNode result{.inputs = {.rows = rows, .columns = model[sheets[0].matrix].columns},
+                    .routing = {.expert_count = sheets[0].experts}};
+  for (const Sheet& sheet : sheets) {
+    Projection& projection = result.all.at(result.count++);
+    projection = {.sheet = &sheet, .up = {model[sheet.matrix].type}};
+    if (sheet.gate) projection.gate = {model[*sheet.gate].type};
   }
-  result.inputs = {.rows = rows, .columns = result.all[0].up.matrix.columns};
+  if (const auto* gated = std::get_if<graph::GatedMatmul>(&operation)) {
+    result.all[0].activate = gated->activation == graph::Activation::silu ? kernels.silu : kernels.gelu;
+  } else if (std::holds_alternative<graph::ExpertGatedMatmul>(operation)) {
+    result.all[0].activate = kernels.silu;
+    result.routing.products_per_input = model[inputs[1]].width;
+  } else if (std::holds_alternative<graph::ExpertMatmul>(operation)) {
+    result.inputs.rows *= model[inputs[1]].width;  // each expert's part of a row is an input of its own
+  }
   return result;
 }
 

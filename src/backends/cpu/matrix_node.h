@@ -1,16 +1,15 @@
-// The graph's four kinds of matrix multiplication, in the one form that `project` takes.
+// The graph's four kinds of matrix multiplication, in the one form that a Multiplication takes.
 #pragma once
 
 #include <array>
 #include <optional>
 
 #include "backends/cpu/projection.h"
-#include "backends/cpu/weights.h"
 #include "graph/graph.h"
 
 namespace snug::cpu {
 
-// Shapes and weights only: the caller adds where the inputs, the experts' indices and the results lie.
+// Shapes only: the caller adds where the inputs, the experts' indices, the biases and the results lie.
 struct MatrixNode {
   Inputs inputs;
   Routing routing;
@@ -21,7 +20,7 @@ struct MatrixNode {
 };
 
 // For a node whose first input has `rows` rows. Nothing if it multiplies no matrix.
-std::optional<MatrixNode> as_matrix_node(const graph::Graph& model, const graph::Node& node, int rows,
-                                         const Weights& weights, const Kernels& kernels);
+std::optional<MatrixNode> as_matrix_node(const graph::Graph& model, const Slices& slices, std::size_t node, int rows,
+                                         const Kernels& kernels);
 
 }  // namespace snug::cpu

@@ -58,11 +58,8 @@ struct TestMatrix {
     if (layout == Layout::file) return {type, layout, rows, columns, file.data()};
     panels.resize(shape.bytes() * experts);
     for (int expert = 0; expert < experts; ++expert) {
-      for (int row = 0; row < rows; row += panel_rows) {
-        pack_panel(type, &file[(expert * rows + row) * shape.row_bytes()], shape.row_bytes(),
-                   std::min(panel_rows, rows - row), columns,
-                   &panels[expert * shape.bytes() + row * shape.row_bytes()]);
-      }
+      pack({type, Layout::file, rows, columns, &file[shape.row_bytes() * expert * rows]},
+           &panels[expert * shape.bytes()]);
     }
     return {type, layout, rows, columns, panels.data()};
   }
@@ -82,16 +79,42 @@ TestMatrix random_matrix(const gguf::TypeInfo& type, std::mt19937& random, int e
           gguf::test::random_weights(type.type, rows * columns * experts, 0.001F, random)};
 }
 
+struct Factor {
+  Matrix matrix;  // further experts follow the first
+  const float* bias = nullptr;
+};
+
+struct Product {
+  Factor up;
+  std::optional<Factor> gate;
+  Kernels::Activate activate = nullptr;
+};
+
 class KernelsTest : public testing::TestWithParam<const Kernels*> {
  protected:
-  Floats run(Projection projection, std::span<const float> inputs, int threads = 1, const Routing& routing = {}) {
-    const int columns = projection.up.matrix.columns;
-    const Inputs shape{inputs.data(), static_cast<int>(inputs.size()) / columns, columns};
-    Floats results(shape.rows * routing.products_per_input * projection.up.matrix.rows, NAN);
-    projection.results = results.data();
-    const os::Pages work(projection_work_bytes(shape, {&projection, 1}, routing));
+  // Each panel is a slice.
+  Floats run(const Product& product, std::span<const float> inputs, int threads = 1, const Routing& routing = {}) {
+    const Matrix& up = product.up.matrix;
+    const Inputs shape{inputs.data(), static_cast<int>(inputs.size()) / up.columns, up.columns};
+    const Sheet sheet{.rows = up.rows};
+    Floats results(shape.rows * routing.products_per_input * up.rows, NAN);
+    Projection projection{&sheet, {up.type, product.up.bias}, {}, product.activate, results.data()};
+    if (product.gate) projection.gate = {product.gate->matrix.type, product.gate->bias};
+    const os::Pages work(Multiplication::work_bytes(shape, {&projection, 1}, routing));
     ThreadPool pool(threads);
-    project(pool, *GetParam(), shape, {&projection, 1}, routing, work.bytes().data());
+    const Multiplication multiplication(pool, *GetParam(), shape, {&projection, 1}, routing, work.bytes().data());
+    for (int row = 0; row < up.rows; row += panel_rows) {
+      std::vector<Operand> wave;
+      for (int expert = 0; expert < routing.expert_count; ++expert) {
+        const Slice slice{&sheet, expert, row, std::min(panel_rows, up.rows - row)};
+        const auto part = [&](const Matrix& of) {
+          return Matrix{of.type, of.layout, slice.rows, of.columns,
+                        of.data + of.bytes() * expert + of.row_bytes() * row};
+        };
+        wave.push_back({slice, part(up), part(product.gate.value_or(product.up).matrix)});
+      }
+      multiplication.run(wave);
+    }
     return results;
   }
 
@@ -168,7 +191,7 @@ TEST_P(KernelsTest, GatesByExpertWithMixedTypesAndABias) {
   const Floats bias = normal(up.rows, random);
   const Floats inputs = whole_steps(3 * up.columns, random);
   const std::vector<std::int32_t> chosen = {4, 0, 0, 2, 2, 4};
-  const Projection projection{{up.in(Layout::panels), bias.data()}, Linear{gate.in(Layout::panels)}, GetParam()->silu};
+  const Product projection{{up.in(Layout::panels), bias.data()}, Factor{gate.in(Layout::panels)}, GetParam()->silu};
   const Floats results = run(projection, inputs, 2, {chosen, experts, 2});
   for (int i = 0; i < std::ssize(results); ++i) {
     const auto product = [&](const TestMatrix& matrix) {
@@ -285,6 +308,9 @@ TEST(Matrix, ReadsTheSameRowsFromEitherLayout) {
         Floats weights(matrix.columns);
         read_row(matrix.in(layout), row, weights);
         EXPECT_EQ(weights, matrix.row(row)) << type.name;
+        std::vector<std::byte> rest(matrix.file.size() / matrix.rows * (matrix.rows - row));
+        copy_rows(matrix.in(layout), row, matrix.rows - row, rest.data());
+        EXPECT_TRUE(std::ranges::equal(rest, std::span(matrix.file).last(rest.size()))) << type.name;
       }
     }
   }

@@ -1,0 +1,55 @@
+// The cards that ggml's backends find. A driver may abort at any call, so only a worker or a probe makes one.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/accelerator.h"
+#include "backends/gpu/footprint.h"
+#include "memory/ledger.h"
+#include "os/file.h"
+
+namespace snug::gpu {
+
+// Whether this build has ggml. It makes no call to a driver.
+bool built_in();
+
+struct Card {
+  std::string id;    // ggml's, such as "CUDA0" or "Vulkan1"
+  std::string name;  // the maker's
+  Bytes memory = 0;
+  Bytes free = 0;
+  bool shares_host_memory = false;
+  Traits traits;
+};
+
+// None where there is no ggml, no backend or no driver. A card that two backends know is listed once.
+std::vector<Card> find_cards();
+
+struct Speeds {
+  double bytes_per_second = 0;          // of its own memory
+  double link_bytes_per_second = 0;     // from the host
+  double multiply_adds_per_second = 0;  // with large batches
+};
+
+// Takes a moment, and a small part of the card's memory.
+Speeds measure(const Card& card);
+
+// The stages that have an operation which the card cannot run at this capacity.
+std::vector<std::size_t> unsupported_stages(const Card& card, const graph::Graph& model, const Shape& shape,
+                                            int capacity);
+
+struct Options {
+  std::string id;
+  Traits traits;
+  Shape shape;
+  int context = 0;
+};
+
+// `model`, `files` and `ledger`, in which every buffer on the card is reserved, must outlive the result.
+std::unique_ptr<backends::Accelerator> open(const graph::Graph& model, std::span<const os::InputFile> files,
+                                            const Options& options, memory::Ledger& ledger);
+
+}  // namespace snug::gpu
