@@ -113,7 +113,7 @@ struct Engine::State {
 };
 
 Engine::Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
-               const Progress& progress, std::function<memory::Room()> read_room)
+               const Progress& progress, std::function<memory::Room()> read_room, Speculation /*speculation*/)
     : state_(std::make_unique<State>(model, std::move(files), plan, progress, std::move(read_room))) {}
 
 Engine::~Engine() = default;

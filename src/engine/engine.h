@@ -32,7 +32,7 @@ struct Request {
 
 enum class Finish { stop, length };
 
-// What one pass did for one request.
+// What one pass did for one request. A pass that accepts drafted tokens gives one event for each token, in order.
 struct Event {
   RequestId id = 0;
   int prompt_done = 0;            // the prompt's tokens that are now in the KV cache, reused ones included
@@ -40,6 +40,21 @@ struct Event {
   std::optional<Finish> finish;   // the request is over
   std::span<const float> logits;  // what the token or the stop was drawn from
   int prompt_reused = 0;          // how many of the prompt's tokens were in the KV cache when the request began
+  int drafted = 0;                // how many tokens were checked ahead for the request so far
+  int accepted = 0;               // and how many of those were right
+};
+
+// A small model with the same tokenizer, which proposes tokens.
+struct DraftModel {
+  const graph::Graph* graph = nullptr;  // must outlive the engine
+  std::vector<os::InputFile> files;
+};
+
+// Speculation changes the number of passes, and nothing else. The plan's `draft_tokens` turns it on.
+struct Speculation {
+  std::optional<DraftModel> model;  // the one that the plan was made with
+  std::optional<int> length;        // to draft this many tokens wherever that is possible, whether it pays or not
+  std::function<double()> seconds;  // times the passes, in place of the steady clock
 };
 
 // Not thread-safe. A finished request leaves its KV cache behind, for the next one that starts with the same tokens.
@@ -47,7 +62,8 @@ class Engine {
  public:
   // Loads the weights. `model` must outlive the engine. Throws Failure::memory if the machine no longer has the room.
   Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
-         const Progress& progress = ignore_progress, std::function<memory::Room()> read_room = memory::read_host_room);
+         const Progress& progress = ignore_progress, std::function<memory::Room()> read_room = memory::read_host_room,
+         Speculation speculation = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();

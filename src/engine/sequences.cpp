@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "backends/accelerator.h"
 #include "base/error.h"
 
 namespace snug::engine {
@@ -116,6 +117,8 @@ bool Sequences::grow(std::size_t age_rank, int tokens) {
     }
     try {
       devices_->resize_cache(index, tokens);
+    } catch (const backends::DeviceError&) {
+      throw;
     } catch (const Error& error) {
       if (error.failure() != Failure::memory) throw;
       if (make_room(age_rank)) continue;
