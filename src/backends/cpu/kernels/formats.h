@@ -262,12 +262,13 @@ SNUG_INLINE Block<S> block_at(const std::byte* panel, int part) {
 }
 
 // Memory is asked for this far ahead of the arithmetic: more than a block, whose fields are not read in order.
-inline constexpr int prefetch_distance = 4096;
+// It goes to the second cache only: lines on their way to the first take up buffers that the loads then wait for.
+inline constexpr int prefetch_distance = 6144;
 
 template <class S, int bytes>
 SNUG_INLINE void prefetch(const std::byte* now) {
   SNUG_UNROLL
-  for (int line = 0; line < bytes; line += 64) __builtin_prefetch(now + prefetch_distance + line);
+  for (int line = 0; line < bytes; line += 64) __builtin_prefetch(now + prefetch_distance + line, 0, 2);
 }
 
 }  // namespace snug::cpu
