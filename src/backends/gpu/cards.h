@@ -1,6 +1,7 @@
 // The cards that ggml's backends find. A driver may abort at any call, so only a worker or a probe makes one.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -40,6 +41,12 @@ Speeds measure(const Card& card);
 // The stages that have an operation which the card cannot run at this capacity.
 std::vector<std::size_t> unsupported_stages(const Card& card, const graph::Graph& model, const Shape& shape,
                                             int capacity);
+
+// ggml ends the process on many failures: it aborts, or exits. The handler is called first, on the failing thread, with
+// the card that was at work, and should not return. `about_memory` is false for what looks like a bug instead of a lack
+// of memory or a lost device. Without a handler, or if it returns, the message goes to stderr and the process aborts.
+using FatalHandler = std::function<void(const backends::DeviceError& error, bool about_memory)>;
+void on_fatal_error(const FatalHandler& handler);
 
 struct Options {
   std::string id;

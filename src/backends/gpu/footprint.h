@@ -1,11 +1,15 @@
 // Every size and offset of a model on a card. Pure: it needs neither ggml nor a card.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <span>
+#include <vector>
 
 #include "base/bytes.h"
 #include "graph/batch.h"
 #include "graph/graph.h"
+#include "graph/liveness.h"
 
 namespace snug::gpu {
 
@@ -18,6 +22,9 @@ struct Traits {
   Bytes host_allowance = 384 * MiB;  // the driver's share of the host's memory
 };
 
+// Attention reads the cache in multiples of this many cells.
+inline constexpr int cell_step = 256;
+
 // The cache grows in these steps, and `most` is the last. Both arguments and the result are in cells.
 int capacity_for(int cells, int most);
 
@@ -25,6 +32,38 @@ struct Shape {
   graph::BatchLimits limits;
   gguf::Type kv_type = gguf::Type::f16;
   bool borrows = false;  // it also multiplies the host's matrices in large batches
+};
+
+// Some rows of a weight, of each of its experts: one tensor on the card. Vectors lie there as floats.
+struct Slice {
+  graph::WeightId weight{};
+  int first_row = 0;
+  int rows = 0;
+  Bytes size = 0;
+};
+
+// What a tensor takes in a buffer. CUDA's kernels read a little past the last row of a quantised one.
+Bytes tensor_bytes(gguf::Type type, int columns, Bytes rows, Bytes alignment);
+
+// Slices of equal length, but for the last, and of at most `limit` bytes unless one row is larger.
+std::vector<Slice> cut(const graph::Graph& model, graph::WeightId weight, Bytes limit, Bytes alignment);
+
+// How many of the first sizes go into one buffer: at least one.
+std::size_t count_fitting(std::span<const Bytes> sizes, Bytes limit);
+
+// Where a pass's small inputs lie in their buffer, so that one transfer sends them all. The mask comes last.
+struct InputLayout {
+  Bytes rope_divisors = 0;
+  Bytes positions = 0;
+  Bytes cells = 0;
+  Bytes output_rows = 0;
+  Bytes mask = 0;
+};
+
+// The buffer through which the host's weights pass: a slice of a matrix, and then a bias.
+struct BorrowLayout {
+  Bytes matrix = 0;
+  Bytes size = 0;
 };
 
 class Footprint {
@@ -39,6 +78,43 @@ class Footprint {
 
   // The largest buffer that a stage makes the card allocate, scratch included. Over `max_allocation`, it cannot run.
   Bytes largest_allocation(std::size_t stage, int capacity) const;
+
+  // ---- What the backend allocates by
+
+  const Traits& traits() const { return traits_; }
+  const Shape& shape() const { return shape_; }
+
+  std::span<const Slice> slices(std::size_t stage) const { return stages_[stage].slices; }
+  std::array<Bytes, 2> kv_tensor_bytes(std::size_t stage, int capacity) const;  // the keys' and the values'
+
+  // A node's work holds a second result (the `up` of a gated matmul, or a router's sums and then its probabilities),
+  // and after that the product of one slice.
+  const graph::ScratchLayout& values() const { return values_; }
+
+  const InputLayout& inputs() const { return inputs_; }
+  Bytes input_bytes(int capacity) const;
+  const BorrowLayout& borrowed() const { return borrowed_; }
+
+ private:
+  struct StageSizes {
+    std::vector<Slice> slices;
+    Bytes weight_bytes = 0;
+    Bytes largest_buffer = 0;
+    int key_columns = 0;
+    int value_columns = 0;
+  };
+
+  StageSizes size_stage(const graph::Graph& model, const graph::Stage& stage) const;
+  Bytes work_bytes(const graph::Graph& model, const graph::Node& node) const;
+  Bytes tensor_limit() const;
+
+  Traits traits_;
+  Shape shape_;
+  std::vector<StageSizes> stages_;
+  std::size_t widest_cache_ = 0;  // a stage
+  graph::ScratchLayout values_;
+  InputLayout inputs_;
+  BorrowLayout borrowed_;
 };
 
 }  // namespace snug::gpu

@@ -1,0 +1,201 @@
+#include "backends/gpu/footprint.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/gpu/scratch_layout.h"
+
+namespace snug::gpu {
+namespace {
+
+constexpr Bytes most_borrowed_bytes = 64 * MiB;
+constexpr Bytes half_bytes = 2;
+
+// Drivers hand out all but small buffers in pages of 2 MiB.
+Bytes charged(Bytes size) { return size > MiB ? round_up(size, 2 * MiB) : size; }
+
+struct Buffers {
+  Bytes total = 0;
+  Bytes largest = 0;
+};
+
+Buffers pack(std::span<const Bytes> sizes, Bytes limit) {
+  Buffers buffers;
+  while (!sizes.empty()) {
+    Bytes size = 0;
+    for (std::size_t count = count_fitting(sizes, limit); count > 0; --count, sizes = sizes.subspan(1))
+      size += sizes[0];
+    buffers.total += charged(size);
+    buffers.largest = std::max(buffers.largest, size);
+  }
+  return buffers;
+}
+
+std::vector<graph::WeightId> matrices_of(const graph::Operation& operation) {
+  std::vector<graph::WeightId> matrices;
+  if (const auto* matmul = std::get_if<graph::Matmul>(&operation)) {
+    for (const graph::Linear& linear : matmul->linears) matrices.push_back(linear.matrix);
+  } else if (const auto* gated = std::get_if<graph::GatedMatmul>(&operation)) {
+    if (gated->gate) matrices.push_back(gated->gate->matrix);
+    matrices.push_back(gated->up.matrix);
+  } else if (const auto* experts = std::get_if<graph::ExpertGatedMatmul>(&operation)) {
+    matrices = {experts->gate, experts->up};
+  } else if (const auto* down = std::get_if<graph::ExpertMatmul>(&operation)) {
+    matrices = {down->matrix};
+  }
+  return matrices;
+}
+
+InputLayout lay_out_inputs(graph::BatchLimits limits, Bytes alignment) {
+  InputLayout at;
+  at.positions = round_up(sizeof(float) * graph::max_head_size / 2, alignment);
+  at.cells = at.positions + round_up(sizeof(std::int32_t) * limits.tokens, alignment);
+  at.output_rows = at.cells + round_up(sizeof(std::int64_t) * limits.tokens, alignment);
+  at.mask = at.output_rows + round_up(sizeof(std::int32_t) * limits.outputs, alignment);
+  return at;
+}
+
+BorrowLayout lay_out_borrowed(const graph::Graph& model, Bytes limit, Bytes alignment) {
+  Bytes matrix = 0;
+  Bytes bias = 0;
+  for (std::size_t id = 0; id < model.weights.size(); ++id) {
+    if (model.weights[id].use != graph::Use::matrix) continue;
+    matrix = std::max(matrix, cut(model, static_cast<graph::WeightId>(id), limit, alignment)[0].size);
+    bias = std::max(bias, round_up(sizeof(float) * model.weights[id].rows, alignment));
+  }
+  return {matrix, matrix + bias};
+}
+
+}  // namespace
+
+int capacity_for(int cells, int most) {
+  // 256, 512, 768, 1024, 1536, 2048, 3072 and so on.
+  const auto steps = static_cast<unsigned>(divide_up(std::clamp(cells, 1, std::max(most, 1)), cell_step));
+  const unsigned rounded = round_up(steps, std::max(std::bit_floor(steps) / 2, 1U));
+  return std::min(static_cast<int>(rounded) * cell_step, round_up(std::max(most, 1), cell_step));
+}
+
+Bytes tensor_bytes(gguf::Type type, int columns, Bytes rows, Bytes alignment) {
+  constexpr int kernel_columns = 512;
+  const int padding = gguf::info(type).block_weights > 1 ? round_up(columns, kernel_columns) - columns : 0;
+  return round_up(gguf::byte_size(type, columns) * rows + gguf::byte_size(type, padding), alignment);
+}
+
+std::vector<Slice> cut(const graph::Graph& model, graph::WeightId id, Bytes limit, Bytes alignment) {
+  const graph::Weight& weight = model[id];
+  const gguf::Type type = weight.use == graph::Use::vector ? gguf::Type::f32 : weight.type;
+  const auto size_of = [&](int rows) {
+    return tensor_bytes(type, weight.columns, weight.experts.size() * rows, alignment);
+  };
+  int length = weight.rows;
+  if (size_of(length) > limit) {
+    constexpr int tile_rows = 128;  // kernels are fastest on whole tiles
+    const Bytes room = limit - std::min(limit, size_of(0) + alignment);
+    const int most =
+        std::max(1, static_cast<int>(room / (gguf::byte_size(type, weight.columns) * weight.experts.size())));
+    const int step = std::min(tile_rows, static_cast<int>(std::bit_floor(static_cast<unsigned>(most))));
+    length = round_up(divide_up(weight.rows, divide_up(weight.rows, most / step * step)), step);
+  }
+  std::vector<Slice> slices;
+  for (int first = 0; first < weight.rows; first += length) {
+    const int rows = std::min(length, weight.rows - first);
+    slices.push_back({id, first, rows, size_of(rows)});
+  }
+  return slices;
+}
+
+std::size_t count_fitting(std::span<const Bytes> sizes, Bytes limit) {
+  std::size_t count = 1;
+  for (Bytes total = sizes[0]; count < sizes.size() && total + sizes[count] <= limit; ++count) total += sizes[count];
+  return count;
+}
+
+Footprint::Footprint(const graph::Graph& model, const Traits& traits, const Shape& shape)
+    : traits_(traits), shape_(shape), inputs_(lay_out_inputs(shape.limits, traits.alignment)) {
+  const auto cache_columns = [](const StageSizes& stage) { return stage.key_columns + stage.value_columns; };
+  for (const graph::Stage& stage : model.stages) stages_.push_back(size_stage(model, stage));
+  widest_cache_ = std::ranges::max_element(stages_, {}, cache_columns) - stages_.begin();
+  if (shape.borrows) {
+    const Bytes limit = std::min({most_borrowed_bytes, traits.max_tensor, traits.max_allocation / 2});
+    borrowed_ = lay_out_borrowed(model, limit, traits.alignment);
+  }
+  values_ = lay_out_values(model, shape.limits, traits.alignment,
+                           [&](const graph::Node& node) { return work_bytes(model, node); });
+}
+
+Bytes Footprint::tensor_limit() const { return std::min(traits_.max_tensor, traits_.max_allocation); }
+
+Footprint::StageSizes Footprint::size_stage(const graph::Graph& model, const graph::Stage& stage) const {
+  StageSizes result;
+  std::vector<Bytes> sizes;
+  for (const graph::WeightId weight : stage.weights) {
+    for (const Slice& slice : cut(model, weight, tensor_limit(), traits_.alignment)) {
+      result.slices.push_back(slice);
+      sizes.push_back(slice.size);
+    }
+  }
+  const Buffers buffers = pack(sizes, traits_.max_allocation);
+  result.weight_bytes = buffers.total;
+  result.largest_buffer = buffers.largest;
+  for (std::size_t node = stage.first_node; node < stage.end_node; ++node) {
+    if (const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation)) {
+      result.key_columns = attention->kv_heads * attention->key_size;
+      result.value_columns = attention->kv_heads * attention->value_size;
+    }
+  }
+  return result;
+}
+
+Bytes Footprint::work_bytes(const graph::Graph& model, const graph::Node& node) const {
+  const graph::Value& output = model[node.outputs[0]];
+  const auto room_for = [&](Bytes width) {
+    return round_up(sizeof(float) * width * graph::most_rows(output, shape_.limits), traits_.alignment);
+  };
+  if (std::holds_alternative<graph::Route>(node.operation)) return room_for(1) + room_for(model[node.inputs[0]].width);
+
+  const std::vector<graph::WeightId> matrices = matrices_of(node.operation);
+  Bytes product = 0;
+  for (const graph::WeightId matrix : matrices) {
+    const Bytes experts_used = node.inputs.size() > 1 ? model[node.inputs[1]].width : 1;
+    for (const Bytes limit : {tensor_limit(), shape_.borrows ? borrowed_.matrix : tensor_limit()}) {
+      const std::vector<Slice> slices = cut(model, matrix, limit, traits_.alignment);
+      if (slices.size() > 1) product = std::max(product, room_for(experts_used * slices[0].rows));
+    }
+  }
+  const bool gated = matrices.size() == 2 && node.outputs.size() == 1;
+  return (gated ? room_for(output.width) : 0) + product;
+}
+
+Bytes Footprint::weight_bytes(std::size_t stage) const { return stages_[stage].weight_bytes; }
+
+std::array<Bytes, 2> Footprint::kv_tensor_bytes(std::size_t stage, int capacity) const {
+  return {tensor_bytes(shape_.kv_type, stages_[stage].key_columns, capacity, traits_.alignment),
+          tensor_bytes(shape_.kv_type, stages_[stage].value_columns, capacity, traits_.alignment)};
+}
+
+Bytes Footprint::kv_bytes(std::size_t stage, int capacity) const {
+  const auto [keys, values] = kv_tensor_bytes(stage, capacity);
+  return std::max(charged(keys + values), keys + values > traits_.max_allocation ? charged(keys) + charged(values) : 0);
+}
+
+Bytes Footprint::spare_kv_bytes(int capacity) const { return kv_bytes(widest_cache_, capacity); }
+
+Bytes Footprint::input_bytes(int capacity) const {
+  return inputs_.mask + round_up(half_bytes * shape_.limits.tokens * capacity, traits_.alignment);
+}
+
+Bytes Footprint::scratch_bytes(int capacity) const {
+  // CUDA's attention expands one layer's quantised cache to F16, in a pool of its own.
+  const StageSizes& widest = stages_[widest_cache_];
+  const Bytes expanded =
+      shape_.kv_type == gguf::Type::f16 ? 0 : half_bytes * capacity * (widest.key_columns + widest.value_columns);
+  return charged(values_.size) + charged(input_bytes(capacity)) + charged(borrowed_.size) + expanded;
+}
+
+Bytes Footprint::largest_allocation(std::size_t stage, int capacity) const {
+  return std::max({stages_[stage].largest_buffer,
+                   pack(kv_tensor_bytes(stage, capacity), traits_.max_allocation).largest, values_.size,
+                   input_bytes(capacity), borrowed_.size});
+}
+
+}  // namespace snug::gpu
