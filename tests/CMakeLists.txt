@@ -1,2 +1,2 @@
 add_executable(logits tools/logits.cpp)
-target_link_libraries(logits PRIVATE snug_engine)
+target_link_libraries(logits PRIVATE snug_scheduler)

@@ -1,6 +1,9 @@
 // Writes a model's logits at chosen positions of a list of tokens, as rows of F32 on stdout.
 //
-//   logits MODEL CONTEXT THREADS BATCH_TOKENS "TOKEN..." "POSITION..."
+//   logits MODEL CONTEXT THREADS BATCH_TOKENS "TOKEN..." "POSITION..." [NAME=VALUE...]
+//
+// The names are memory, kv-type, devices, gpu-memory and gpu-layers, as snug's flags. Without `devices` it uses no
+// card.
 #include <algorithm>
 #include <cstdio>
 #include <exception>
@@ -17,8 +20,8 @@
 #include "engine/engine.h"
 #include "gguf/reader.h"
 #include "models/models.h"
-#include "os/memory.h"
 #include "plan/plan.h"
+#include "scheduler/this_machine.h"
 
 namespace snug {
 namespace {
@@ -29,11 +32,40 @@ std::vector<Number> parse_list(const std::string& text) {
   return {std::istream_iterator<Number>(stream), std::istream_iterator<Number>()};
 }
 
-plan::Plan make_plan(const graph::Graph& model, int context, int threads) {
-  const os::HostMemory memory = os::read_host_memory();
-  const plan::Host host = {
-      .memory = memory.total, .available = memory.available, .bytes_per_second = 1e10, .cores = threads};
-  auto outcome = plan::make_plan(model, {.host = host}, {.context = context, .threads = threads, .min_speed = 0});
+std::vector<std::string> split_at_commas(std::string text) {
+  std::ranges::replace(text, ',', ' ');
+  return parse_list<std::string>(text);
+}
+
+gguf::Type parse_kv_type(const std::string& name) {
+  if (name == "f16") return gguf::Type::f16;
+  if (name == "q8_0") return gguf::Type::q8_0;
+  if (name == "q4_0") return gguf::Type::q4_0;
+  fail("there is no cache type named {}", name);
+}
+
+void apply_setting(const std::string& setting, plan::Wishes& wishes) {
+  const std::string name = setting.substr(0, setting.find('='));
+  const std::string value = setting.substr(setting.find('=') + 1);
+  if (name == "memory") {
+    wishes.memory = parse_bytes(value);
+  } else if (name == "kv-type") {
+    wishes.kv_type = parse_kv_type(value);
+  } else if (name == "devices") {
+    wishes.devices = split_at_commas(value);
+  } else if (name == "gpu-memory") {
+    for (const std::string& size : split_at_commas(value)) wishes.gpu_memory.push_back(parse_bytes(size));
+  } else if (name == "gpu-layers") {
+    wishes.gpu_layers = std::stoi(value);
+  } else {
+    fail("there is no setting named {}", name);
+  }
+}
+
+plan::Plan make_plan(const graph::Graph& model, const plan::Wishes& wishes) {
+  plan::Machine machine = scheduler::read_machine();
+  if (!wishes.devices) machine.gpus.clear();
+  auto outcome = plan::make_plan(model, machine, wishes);
   if (const auto* refusal = std::get_if<plan::Refusal>(&outcome)) fail("{}", refusal->reason);
   return std::get<plan::Plan>(std::move(outcome));
 }
@@ -48,11 +80,14 @@ void write_next_logits(engine::Engine& engine, std::span<const Token> prefix) {
 }
 
 void run(const std::vector<std::string>& args) {
-  if (args.size() != 6) fail(R"(usage: logits MODEL CONTEXT THREADS BATCH_TOKENS "TOKEN..." "POSITION...")");
+  if (args.size() < 6)
+    fail(R"(usage: logits MODEL CONTEXT THREADS BATCH_TOKENS "TOKEN..." "POSITION..." [NAME=VALUE...])");
   const std::filesystem::path path = args[0];
   gguf::ModelFile file = gguf::open({&path, 1});
   const graph::Graph model = models::build_graph(file.header);
-  plan::Plan plan = make_plan(model, std::stoi(args[1]), std::stoi(args[2]));
+  plan::Wishes wishes{.context = std::stoi(args[1]), .threads = std::stoi(args[2]), .min_speed = 0};
+  for (const std::string& setting : std::span(args).subspan(6)) apply_setting(setting, wishes);
+  plan::Plan plan = make_plan(model, wishes);
   plan.batch_tokens = std::min(plan.batch_tokens, std::stoi(args[3]));
   engine::Engine engine(model, std::move(file.parts), plan);
 
