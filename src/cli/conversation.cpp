@@ -133,7 +133,7 @@ Answer Conversation::ask(const Prompt& prompt) {
 }
 
 void Conversation::receive(Answer& answer) {
-  text::AnswerStream stream(options_.stop);
+  text::AnswerStream stream(options_.stop, template_ && tokenizer_->adds_leading_space());
   AnswerClock clock;
   ProgressDisplay progress(console_, Unit::tokens);
   int prompt_done = 0;

@@ -20,6 +20,7 @@ void ExpertCache::start_pass(int tokens) {
 std::optional<int> ExpertCache::admit(Bytes size, int item) {
   // The least used of a sample is nearly as good a victim as the least used of all.
   constexpr std::size_t sample = 32;
+  constexpr float lead = 1.25F;  // less is mostly chance, and not worth a copy
   const auto found = places_.find(size);
   if (found == places_.end() || found->second.items.empty()) return std::nullopt;
   auto& [items, hand] = found->second;
@@ -27,7 +28,7 @@ std::optional<int> ExpertCache::admit(Bytes size, int item) {
   for (std::size_t i = 0; i < std::min(sample, items.size()); ++i, hand = (hand + 1) % items.size()) {
     if (scores_[items[hand]] < scores_[*victim]) victim = &items[hand];
   }
-  if (scores_[item] <= scores_[*victim]) return std::nullopt;
+  if (scores_[item] <= lead * scores_[*victim]) return std::nullopt;
   return std::exchange(*victim, item);
 }
 
