@@ -1,7 +1,7 @@
 """Compares generation under memory caps with peers' llama-bench programs, and prints a Markdown table.
 
-Run it as root with .venv/bin/python, which has what tests/cgroups.py needs. Each run gets a cgroup of its own and starts
-with the file out of the page cache. The disk is measured before each of snug's runs; the medians count.
+Run it as root with .venv/bin/python, which has what tests/cgroups.py needs. Each run gets a cgroup of its own and
+starts with the file out of the page cache. The disk is measured before each of snug's runs; the medians count.
 """
 
 import argparse

@@ -14,7 +14,7 @@ class MemoryGroup:
     def __init__(self, folder: Path):
         self.folder = folder
         self.is_v1 = (folder / "memory.limit_in_bytes").exists()
-        self.launcher = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', folder / "cgroup.procs"]
+        self.launcher = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(folder / "cgroup.procs")]
 
     def _file(self, v1: str, v2: str) -> Path:
         return self.folder / f"memory.{v1 if self.is_v1 else v2}"
@@ -23,6 +23,11 @@ class MemoryGroup:
         self._file("limit_in_bytes", "max").write_text(str(size))
         if (swap := self._file("swappiness", "swap.max")).exists():
             swap.write_text("0")
+
+    def usage(self) -> int:
+        """What cannot be reclaimed."""
+        stat = dict(line.split() for line in (self.folder / "memory.stat").read_text().splitlines())
+        return int(stat["total_rss" if self.is_v1 else "anon"])
 
     def peak(self) -> int:
         """Page cache included."""
