@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -14,16 +16,34 @@ def host(snug, **options):
     return snug.json("machine", **options)["host"]
 
 
-def test_the_bandwidth_is_remembered_and_a_damaged_record_is_replaced(snug):
+def records(snug, kind):
+    return list((snug.home / ".cache/snug").glob(f"{kind}-*"))
+
+
+def figures(record):
+    return [int(word) for word in record.read_text().split()[2:]]
+
+
+def test_the_bandwidth_is_remembered_and_a_damaged_or_old_record_is_replaced(snug):
     measured = host(snug)["bandwidth"]
-    (record,) = (snug.home / ".cache/snug").iterdir()
-    assert record.read_text() == f"{measured}\n"
-    record.write_text("12345678901\n")
+    (record,) = records(snug, "bandwidth")
+    assert figures(record) == [measured]
+    now = int(time.time())
+    record.write_text(f"{now} 9000 12345678901\n")
     assert host(snug)["bandwidth"] == 12345678901
-    for damage in ["", "12345678901", "0\n", "-5\n", "fast\n", "9" * 40 + "\n"]:
+    endings = ["12345678901", "0\n", "-5\n", "fast\n", "9" * 40 + "\n", "12345678901 5\n", "\n"]
+    out_of_date = [f"{now - 9000} 9000 12345678901\n", f"{now + 9000} 9000 12345678901\n"]
+    for damage in ["", *(f"{now} 9000 {ending}" for ending in endings), *out_of_date]:
         record.write_text(damage)
         measured = host(snug)["bandwidth"]
-        assert record.read_text() == f"{measured}\n" != damage
+        assert figures(record) == [measured] != [12345678901]
+
+
+def test_runs_that_start_together_leave_one_whole_record(snug):
+    with ThreadPoolExecutor(4) as pool:
+        measured = list(pool.map(lambda _: host(snug)["bandwidth"], range(4)))
+    (record,) = records(snug, "bandwidth")
+    assert figures(record)[0] in measured
 
 
 def test_a_cache_that_cannot_be_written_does_no_harm(snug, tmp_path):

@@ -8,7 +8,6 @@
 #include "cli/model.h"
 #include "cli/progress_display.h"
 #include "cli/views.h"
-#include "models/models.h"
 #include "plan/machine_file.h"
 #include "scheduler/this_machine.h"
 #include "text/tokenizer.h"
@@ -31,9 +30,11 @@ void plan_command(const Options& options, Console& console) {
   // A faulty description is reported before any download, and this machine is read after it.
   std::optional<plan::Machine> machine;
   if (options.machine) machine = read_machine_file(*options.machine);
-  const graph::Graph graph = models::build_graph(gguf::open(obtain_model(options, console)).header);
-  const plan::Plan plan =
-      plan_or_refuse(graph, machine ? *machine : scheduler::read_machine(), options.wishes, console);
+  const OpenedModel model(options, console);
+  const graph::Graph& graph = model.graph();
+  scheduler::Planned planned = machine ? scheduler::Planned{*machine, plan::make_plan(graph, *machine, model.wishes())}
+                                       : model.plan_for_this_machine();
+  const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
   if (options.json) {
     console.print(to_json(plan));
   } else {
@@ -55,7 +56,7 @@ void tokenize_command(const Options& options, Console& console) {
 }
 
 void machine_command(const Options& options, Console& console) {
-  const plan::Machine machine = scheduler::read_machine();
+  const plan::Machine machine = read_machine(options, console);
   console.print(options.json ? plan::format_machine(machine) + "\n" : machine_view(machine));
 }
 

@@ -9,6 +9,7 @@
 #include "cli/json_output.h"
 #include "cli/model.h"
 #include "os/terminal.h"
+#include "scheduler/probe.h"
 #include "scheduler/worker.h"
 
 namespace snug::cli {
@@ -80,5 +81,6 @@ int run_program(int argc, const char* const* argv) {
 
 int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == snug::scheduler::worker_argument) return snug::scheduler::worker_main();
+  if (argc == 2 && argv[1] == snug::scheduler::probe_argument) return snug::scheduler::probe_main();
   return snug::cli::run_program(argc, argv);
 }

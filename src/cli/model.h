@@ -13,6 +13,7 @@
 #include "gguf/reader.h"
 #include "graph/graph.h"
 #include "plan/plan.h"
+#include "scheduler/this_machine.h"
 #include "scheduler/worker.h"
 #include "store/store.h"
 
@@ -33,9 +34,39 @@ store::Store open_store(const Options& options);
 // Downloads or converts the model if the store lacks it.
 std::vector<std::filesystem::path> obtain_model(const Options& options, Console& console);
 
+// This machine, with the speed of the store's disk where that can be told.
+plan::Machine read_machine(const Options& options, Console& console);
+
 // Prints the plan's warnings, or throws Refused.
-plan::Plan plan_or_refuse(const graph::Graph& graph, const plan::Machine& machine, const plan::Wishes& wishes,
-                          Console& console);
+plan::Plan plan_or_refuse(std::variant<plan::Plan, plan::Refusal> outcome, Console& console);
+
+// MODEL and the draft model, obtained and checked. No weight is read.
+class OpenedModel {
+ public:
+  OpenedModel(const Options& options, Console& console);
+  OpenedModel(const OpenedModel&) = delete;
+  OpenedModel& operator=(const OpenedModel&) = delete;
+  ~OpenedModel() = default;
+
+  const graph::Graph& graph() const { return graph_; }
+  const plan::Wishes& wishes() const { return wishes_; }  // the options', with the draft model
+  const scheduler::ModelFiles& files() const { return files_; }
+  const scheduler::ModelFiles& draft_files() const { return draft_files_; }
+
+  // At most once.
+  gguf::Header take_header() { return std::move(header_); }
+
+  scheduler::Planned plan_for_this_machine() const;
+
+ private:
+  Console& console_;
+  plan::Wishes wishes_;
+  gguf::Header header_;
+  graph::Graph graph_;
+  graph::Graph draft_;
+  scheduler::ModelFiles files_;
+  scheduler::ModelFiles draft_files_;
+};
 
 // A model that is planned for this machine and loaded in a worker.
 class LoadedModel {
@@ -47,18 +78,20 @@ class LoadedModel {
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel() = default;
 
-  const graph::Graph& graph() const { return graph_; }
+  const graph::Graph& graph() const { return model_.graph(); }
   scheduler::Worker& worker() { return *worker_; }
 
   // The worker's next event, or nothing after a tenth of a second or a signal.
   std::optional<scheduler::Event> next_event();
 
  private:
-  plan::Plan replan();
+  plan::Plan replan(const scheduler::Ceilings& ceilings);
+  void remember_new(const scheduler::Ceilings& ceilings);
 
   Console& console_;
-  plan::Wishes wishes_;
-  graph::Graph graph_;
+  OpenedModel model_;
+  std::vector<plan::Gpu> cards_;  // as they were first found
+  scheduler::Ceilings remembered_;
   int context_ = 0;
   ProgressDisplay load_progress_;
   std::function<void()> while_loading_;

@@ -25,6 +25,7 @@ struct BenchOptions {
 struct Options {
   Command command = Command::run;
   std::string model;
+  std::optional<std::string> draft;
   std::vector<std::string> prompt_words;
 
   std::optional<std::filesystem::path> models;

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <spawn.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -12,8 +13,10 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
+#include <thread>
 
 #include "base/error.h"
+#include "os/accounting.h"
 #include "os/descriptor.h"
 
 namespace snug::os {
@@ -32,12 +35,14 @@ Descriptor above_reserved_numbers(const Descriptor& descriptor) {
   return moved;
 }
 
-pid_t spawn_self(std::string argument, const Descriptor& socket) {
+pid_t spawn_self(std::string argument, const Descriptor& socket, ChildProcess::Errors errors) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, socket.get(), child_socket);
   ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  if (errors == ChildProcess::Errors::hidden)
+    ::posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
 
   // Blocked from its first instruction. It stays in our process group, so that Ctrl-Z stops both.
   sigset_t blocked;
@@ -59,22 +64,22 @@ pid_t spawn_self(std::string argument, const Descriptor& socket) {
 }
 
 // None if the status is lost, as it is when SIGCHLD is ignored.
-std::optional<int> kill_and_reap(pid_t id) {
+std::optional<int> kill_and_reap(pid_t id, rusage* usage = nullptr) {
   int status = 0;
-  pid_t reaped = ::waitpid(id, &status, WNOHANG);
+  pid_t reaped = ::wait4(id, &status, WNOHANG, usage);
   if (reaped == 0) {
     ::kill(id, SIGKILL);  // one that is already dying keeps its own cause
-    while ((reaped = ::waitpid(id, &status, 0)) < 0 && errno == EINTR) {
+    while ((reaped = ::wait4(id, &status, 0, usage)) < 0 && errno == EINTR) {
     }
   }
   return reaped == id ? std::optional(status) : std::nullopt;
 }
 
-Ending describe(int status) {
-  if (WIFEXITED(status)) return {false, fmt::format("exited with status {}", WEXITSTATUS(status))};
+std::string describe(int status) {
+  if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   switch (const int signal = WTERMSIG(status)) {
     case SIGKILL:
-      return {true, "was killed, most likely for lack of memory"};
+      return "was killed";
     case SIGSEGV:
     case SIGABRT:
     case SIGBUS:
@@ -82,9 +87,9 @@ Ending describe(int status) {
     case SIGFPE:
     case SIGTRAP:
     case SIGSYS:
-      return {false, fmt::format("crashed (signal {}, {})", signal, ::strsignal(signal))};
+      return fmt::format("crashed (signal {}, {})", signal, ::strsignal(signal));
     default:
-      return {false, fmt::format("was ended by signal {} ({})", signal, ::strsignal(signal))};
+      return fmt::format("was ended by signal {} ({})", signal, ::strsignal(signal));
   }
 }
 
@@ -100,13 +105,13 @@ void keep_threads_small() {
 
 }  // namespace
 
-ChildProcess::ChildProcess(std::string_view argument) {
+ChildProcess::ChildProcess(std::string_view argument, Errors errors) : earlier_kills_(kills_for_memory()) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_to_start(errno);
   const Descriptor ours(ends[0]);
   const Descriptor theirs(ends[1]);
   channel_.emplace(above_reserved_numbers(ours));
-  id_ = spawn_self(std::string(argument), above_reserved_numbers(theirs));
+  id_ = spawn_self(std::string(argument), above_reserved_numbers(theirs), errors);
 }
 
 ChildProcess::~ChildProcess() {
@@ -115,8 +120,23 @@ ChildProcess::~ChildProcess() {
 
 Ending ChildProcess::end() {
   SNUG_ASSERT(id_ != 0);
-  const std::optional<int> status = kill_and_reap(std::exchange(id_, 0));
-  return status ? describe(*status) : Ending{false, "ended"};
+  rusage usage{};
+  const std::optional<int> status = kill_and_reap(std::exchange(id_, 0), &usage);
+  if (!status) return {.description = "ended"};
+  const bool killed = WIFSIGNALED(*status) && WTERMSIG(*status) == SIGKILL;
+  const bool for_memory = killed && kills_for_memory() > earlier_kills_;
+  return {killed, for_memory, static_cast<Bytes>(usage.ru_maxrss) * KiB,
+          describe(*status) + (for_memory ? " for lack of memory" : "")};
+}
+
+void ChildProcess::abandon(std::chrono::milliseconds patience) {
+  const pid_t id = std::exchange(id_, 0);
+  if (id == 0 || ::waitpid(id, nullptr, WNOHANG) != 0) return;
+  ::kill(id, SIGKILL);
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (::waitpid(id, nullptr, WNOHANG) == 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 Channel join_parent(const char* name) {

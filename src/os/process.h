@@ -1,6 +1,8 @@
 // A second process of this same program, and the line to it.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,15 +12,19 @@
 namespace snug::os {
 
 struct Ending {
-  bool killed = false;      // outright, which is what the system does when memory runs out
+  bool killed = false;      // outright
+  bool for_memory = false;  // and by the kernel, as far as its count of such kills shows
+  Bytes peak_resident = 0;
   std::string description;  // in words that follow "the process"
 };
 
-// It shares only standard error, and the terminal's Ctrl-C passes it by.
+// It shares at most standard error, and the terminal's Ctrl-C passes it by.
 class ChildProcess {
  public:
+  enum class Errors { shown, hidden };
+
   // The child dies when the calling *thread* ends, once it has called `join_parent`.
-  explicit ChildProcess(std::string_view argument);
+  explicit ChildProcess(std::string_view argument, Errors errors = Errors::shown);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
@@ -28,9 +34,13 @@ class ChildProcess {
   // Kills it if it still runs, and returns once its memory is back. At most once.
   Ending end();
 
+  // Kills it, and waits no longer than this: a process that is stuck in a driver may never end.
+  void abandon(std::chrono::milliseconds patience);
+
  private:
   std::optional<Channel> channel_;
   int id_ = 0;
+  std::uint64_t earlier_kills_ = 0;
 };
 
 // The child's first call. It makes this process the system's first choice when memory runs out, and gives it `name`

@@ -20,8 +20,14 @@ template <typename T>
 auto members(T& value) {
   using Type = std::remove_const_t<T>;
   if constexpr (std::is_same_v<Type, Load>) {
-    auto& [paths, plan] = value;
-    return std::tie(paths, plan);
+    auto& [model, draft, plan] = value;
+    return std::tie(model, draft, plan);
+  } else if constexpr (std::is_same_v<Type, ModelFiles>) {
+    auto& [paths, versions] = value;
+    return std::tie(paths, versions);
+  } else if constexpr (std::is_same_v<Type, Loss>) {
+    auto& [cause, card, held, message] = value;
+    return std::tie(cause, card, held, message);
   } else if constexpr (std::is_same_v<Type, plan::Plan>) {
     auto& [context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion, draft_tokens, draft_batch_tokens,
            kv_type, stages, borrowing, start_speed, speed, devices, warnings] = value;
@@ -36,6 +42,12 @@ auto members(T& value) {
   } else if constexpr (std::is_same_v<Type, Loading>) {
     auto& [step, done, total] = value;
     return std::tie(step, done, total);
+  } else if constexpr (std::is_same_v<Type, gpu::Card>) {
+    auto& [id, name, memory, free, shares_host_memory, traits] = value;
+    return std::tie(id, name, memory, free, shares_host_memory, traits);
+  } else if constexpr (std::is_same_v<Type, CheckStages>) {
+    auto& [card, model, shape, capacity] = value;
+    return std::tie(card, model, shape, capacity);
   } else {
     auto& [id, failure, message] = value;
     return std::tie(id, failure, message);
@@ -84,12 +96,13 @@ std::string_view encode_variant(const Variant& message, std::string& buffer) {
 }
 
 template <typename... Alternatives>
-void decode_variant(std::string_view in, std::variant<Alternatives...>& message) {
+std::variant<Alternatives...> decode_variant(std::string_view in, std::variant<Alternatives...> message) {
   std::uint8_t tag = 0;
   get(in, tag);
   std::size_t index = 0;
   ((index++ == tag ? get(in, message.template emplace<Alternatives>()) : void()), ...);
   expect(tag < index && in.empty());
+  return message;
 }
 
 }  // namespace
@@ -98,16 +111,16 @@ std::string_view encode(const Command& command, std::string& buffer) { return en
 
 std::string_view encode(const Report& report, std::string& buffer) { return encode_variant(report, buffer); }
 
-Command decode_command(std::string_view message) {
-  Command command;
-  decode_variant(message, command);
-  return command;
-}
+std::string_view encode(const Question& question, std::string& buffer) { return encode_variant(question, buffer); }
 
-Report decode_report(std::string_view message) {
-  Report report;
-  decode_variant(message, report);
-  return report;
-}
+std::string_view encode(const Answer& answer, std::string& buffer) { return encode_variant(answer, buffer); }
+
+Command decode_command(std::string_view message) { return decode_variant(message, Command()); }
+
+Report decode_report(std::string_view message) { return decode_variant(message, Report()); }
+
+Question decode_question(std::string_view message) { return decode_variant(message, Question()); }
+
+Answer decode_answer(std::string_view message) { return decode_variant(message, Answer()); }
 
 }  // namespace snug::scheduler

@@ -1,4 +1,5 @@
-// What a Worker and its process say to each other. Both are the same program, so the encoding is no stored format.
+// What a Worker or a Probe and its process say to each other. Both are one program, so the encoding is no stored
+// format.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +9,16 @@
 #include <variant>
 #include <vector>
 
+#include "backends/gpu/cards.h"
+#include "scheduler/recovery.h"
 #include "scheduler/worker.h"
 
 namespace snug::scheduler {
 
 // Comes first, and once.
 struct Load {
-  std::vector<std::string> paths;
+  ModelFiles model;
+  ModelFiles draft;  // may have none
   plan::Plan plan;
 };
 
@@ -42,13 +46,31 @@ struct Failed {
   std::string message;
 };
 
-using Report = std::variant<Loading, Loaded, Peak, Event, Failed>;
+// After a Loss the process ends.
+using Report = std::variant<Loading, Loaded, Peak, Event, Failed, Loss>;
+
+struct FindCards {};
+
+struct CheckStages {
+  gpu::Card card;
+  ModelFiles model;
+  gpu::Shape shape;
+  int capacity = 0;
+};
+
+// To a probe. A card by itself asks for its speeds.
+using Question = std::variant<FindCards, gpu::Card, CheckStages>;
+using Answer = std::variant<std::vector<gpu::Card>, gpu::Speeds, std::vector<std::size_t>, Failed>;
 
 // These overwrite `buffer`, whose room is thus used again, and return a view of it.
 std::string_view encode(const Command& command, std::string& buffer);
 std::string_view encode(const Report& report, std::string& buffer);
+std::string_view encode(const Question& question, std::string& buffer);
+std::string_view encode(const Answer& answer, std::string& buffer);
 
 Command decode_command(std::string_view message);
 Report decode_report(std::string_view message);
+Question decode_question(std::string_view message);
+Answer decode_answer(std::string_view message);
 
 }  // namespace snug::scheduler

@@ -1,84 +1,123 @@
 #include "scheduler/this_machine.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <functional>
-#include <optional>
-#include <random>
+#include <cmath>
 
-#include "base/error.h"
 #include "os/memory.h"
 #include "os/processor.h"
+#include "plan/budget.h"
 #include "scheduler/bandwidth.h"
+#include "scheduler/cards.h"
+#include "scheduler/disk_speed.h"
+#include "scheduler/remembered.h"
 
 namespace snug::scheduler {
 namespace {
 
-namespace fs = std::filesystem;
+using Outcome = std::variant<plan::Plan, plan::Refusal>;
 
-constexpr Bytes probe_size = 8 * MiB;  // less than any plan allows for the worker, which has not started yet
-constexpr Bytes smallest_probe = 256 * KiB;
-constexpr std::uint64_t slowest_believable = 10'000'000;
-constexpr std::uint64_t fastest_believable = 100'000'000'000'000;
-
-// The XDG specification says to ignore a relative path.
-std::optional<fs::path> absolute_path_in(const char* variable) {
-  const char* value = std::getenv(variable);
-  if (value == nullptr || !fs::path(value).is_absolute()) return std::nullopt;
-  return value;
-}
-
-// A file for each key, since machines may share a home folder.
-std::optional<fs::path> cache_file(int cores) {
-  const std::string name = fmt::format("bandwidth-{:016x}-{}", std::hash<std::string>()(os::processor_name()), cores);
-  if (const auto cache = absolute_path_in("XDG_CACHE_HOME")) return *cache / "snug" / name;
-  if (const auto home = absolute_path_in("HOME")) return *home / ".cache" / "snug" / name;
-  return std::nullopt;
-}
-
-// The file holds bytes a second and a newline, which shows that the number is whole.
-std::optional<std::uint64_t> recall(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return std::nullopt;
-  std::ifstream file(path);
-  std::uint64_t speed = 0;
-  if (!(file >> speed) || file.get() != '\n') return std::nullopt;
-  if (speed < slowest_believable || speed > fastest_believable) return std::nullopt;
+double memory_bandwidth(int cores, Bytes room) {
+  constexpr Bytes full_size = 8 * MiB;  // less than any plan allows for the worker, which has not started yet
+  const Record record("bandwidth", std::to_string(cores));
+  if (const auto known = record.recall_speeds(1)) return known->front();
+  const Bytes size = std::clamp(room / 4, 256 * KiB, full_size);
+  const double speed = std::round(measure_memory_bandwidth(cores, size));
+  if (size == full_size) record.remember_speeds({speed});
   return speed;
 }
 
-// Failing costs only another measurement.
-void remember(const fs::path& path, std::uint64_t speed) {
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  const fs::path draft = fmt::format("{}.{:08x}", path.string(), std::random_device()());
-  if (std::ofstream(draft) << speed << '\n' << std::flush) fs::rename(draft, path, error);
-  fs::remove(draft, error);
+plan::Host read_host() {
+  const os::HostMemory memory = os::read_host_memory();
+  const int cores = os::usable_cores();
+  return {.memory = memory.total,
+          .available = std::min(memory.total, memory.available + os::anonymous_resident_bytes()),
+          .swap = memory.swap,
+          .limited_by = memory.limited_by,
+          .bytes_per_second = memory_bandwidth(cores, memory.available),
+          .cores = cores};
 }
 
-std::uint64_t memory_bandwidth(int cores, Bytes room) {
-  const std::optional<fs::path> path = cache_file(cores);
-  if (const auto known = path ? recall(*path) : std::nullopt) return *known;
-  const Bytes size = std::clamp(room / 4, smallest_probe, probe_size);
-  const auto speed = static_cast<std::uint64_t>(measure_memory_bandwidth(cores, size));
-  if (path && size == probe_size) remember(*path, speed);
-  return speed;
+// Where a driver has no room, the system would kill the probe or a neighbour, for cards that no plan could use.
+bool worth_probing(const plan::Host& host, const plan::Wishes& wishes) {
+  if (!gpu::built_in()) return false;
+  return wishes.devices ? !wishes.devices->empty() : host.available >= gpu::Traits().host_allowance;
 }
+
+bool may_page(const Outcome& outcome) {
+  const auto* plan = std::get_if<plan::Plan>(&outcome);
+  return plan == nullptr || std::ranges::any_of(plan->devices, [](const plan::DevicePlan& device) {
+           return device.kind == plan::DeviceKind::disk && device.weights > 0;
+         });
+}
+
+// Finds out what the planner's choices turn out to depend on, and asks it again.
+class Planner {
+ public:
+  Planner(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes, const Ceilings& ceilings,
+          const Warn& warn)
+      : model_(model), files_(files), wishes_(wishes), host_(read_host()), cards_(warn) {
+    if (worth_probing(host_, wishes)) gpus_ = cards_.read(ceilings);
+    disk_speed_ = remembered_disk_speed(largest_part(files));
+  }
+
+  const plan::Host& host() const { return host_; }
+
+  // Each round but the last measures the disk, or rules out a stage or a card.
+  Planned plan_on(const plan::Host& host) {
+    for (;;) {
+      // What needs no disk when that is as fast as memory needs none at all.
+      plan::Machine machine{host, {disk_speed_.value_or(host.bytes_per_second)}, gpus_};
+      Outcome outcome = plan::make_plan(model_, machine, wishes_);
+      if (!disk_speed_ && may_page(outcome)) {
+        const Bytes room = std::min(host.available, wishes_.memory.value_or(host.available));
+        disk_speed_ = measure_disk_speed(largest_part(files_), room);
+        continue;
+      }
+      const auto* plan = std::get_if<plan::Plan>(&outcome);
+      if (plan != nullptr && cards_.check(*plan, files_, gpus_)) continue;
+      machine.disk.bytes_per_second = disk_speed_.value_or(0);
+      return {std::move(machine), std::move(outcome)};
+    }
+  }
+
+ private:
+  const graph::Graph& model_;
+  const ModelFiles& files_;
+  const plan::Wishes& wishes_;
+  plan::Host host_;
+  Cards cards_;
+  std::vector<plan::Gpu> gpus_;
+  std::optional<double> disk_speed_;
+};
 
 }  // namespace
 
-plan::Machine read_machine() {
-  const os::HostMemory memory = os::read_host_memory();
-  plan::Machine machine;
-  machine.host.memory = memory.total;
-  machine.host.available = std::min(memory.total, memory.available + os::anonymous_resident_bytes());
-  machine.host.swap = memory.swap;
-  machine.host.limited_by = memory.limited_by;
-  machine.host.cores = os::usable_cores();
-  machine.host.bytes_per_second = static_cast<double>(memory_bandwidth(machine.host.cores, memory.available));
+plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn) {
+  plan::Machine machine{.host = read_host()};
+  if (worth_probing(machine.host, {})) machine.gpus = Cards(warn).read({});
+  std::erase_if(machine.gpus, [](const plan::Gpu& card) { return card.bytes_per_second == 0; });
+  if (!folder.empty()) machine.disk.bytes_per_second = disk_speed_under(folder, machine.host.available);
   return machine;
+}
+
+Planned plan_for_this_machine(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes,
+                              const Ceilings& ceilings, const Warn& warn) {
+  Planner planner(model, files, wishes, ceilings, warn);
+  const plan::Host& host = planner.host();
+  const std::optional<Bytes> ceiling = host_ceiling(ceilings);
+  if (!ceiling || *ceiling >= plan::budget_under(host.available)) return planner.plan_on(host);
+
+  plan::Host lowered = host;
+  lowered.available = std::min(host.available, plan::limit_covering(*ceiling));
+  lowered.limited_by = "a recent failure for lack of memory";
+  Planned planned = planner.plan_on(lowered);
+  if (std::holds_alternative<plan::Plan>(planned.outcome)) return planned;
+
+  // The context does not fit under the ceiling, but may never fill. The weights, at least, can be kept under it.
+  planned = planner.plan_on(host);
+  auto* plan = std::get_if<plan::Plan>(&planned.outcome);
+  if (plan != nullptr && ceilings.host) plan->cushion += host.available - lowered.available;
+  return planned;
 }
 
 }  // namespace snug::scheduler

@@ -1,11 +1,34 @@
+// Reads the real machine, and plans for it.
 #pragma once
 
+#include <filesystem>
+#include <functional>
+#include <string_view>
+#include <variant>
+
 #include "plan/machine.h"
+#include "plan/plan.h"
+#include "scheduler/ceilings.h"
+#include "scheduler/model_files.h"
 
 namespace snug::scheduler {
 
+// Gets one sentence for each failure that costs cards.
+using Warn = std::function<void(std::string_view)>;
+
 // This machine as it is now. The memory that this process holds counts as available, since a plan allows for it.
-// The memory's bandwidth is measured once, briefly, and remembered in the user's cache folder. The disk's is unknown.
-plan::Machine read_machine();
+// Speeds are measured once, briefly, and remembered. The disk is the one that holds `folder`: its speed is 0 unless it
+// is remembered or a file in there shows it.
+plan::Machine read_machine(const std::filesystem::path& folder = {}, const Warn& warn = {});
+
+struct Planned {
+  plan::Machine machine;  // as the planner saw it
+  std::variant<plan::Plan, plan::Refusal> outcome;
+};
+
+// Reads as much of this machine as the model needs. Remembered ceilings apply as well as `ceilings`.
+// The host's is never the cause of a refusal.
+Planned plan_for_this_machine(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes,
+                              const Ceilings& ceilings = {}, const Warn& warn = {});
 
 }  // namespace snug::scheduler

@@ -4,6 +4,7 @@
 #include <map>
 #include <thread>
 
+#include "os/memory.h"
 #include "os/process.h"
 #include "scheduler/messages.h"
 
@@ -15,15 +16,30 @@ using std::chrono::milliseconds;
 
 constexpr int max_replans = 8;
 constexpr milliseconds replan_pause(250);
+constexpr std::chrono::minutes review_pause(1);
 
 // An unfinished request.
 struct Job {
   engine::RequestId callers_id = 0;
   int prompt_tokens = 0;  // as the caller gave it
-  int prompt_done = 0;    // as the caller was last told
   engine::Request rest;   // what a new process needs to go on: the answer so far is part of its prompt
   bool replayed = false;
+  Event latest;         // as the caller was given it
+  Event before_replay;  // the latest from an earlier process
 };
+
+// A plan from before the host ran short, and when to look at going back to one like it.
+struct Review {
+  plan::Plan before;
+  Clock::time_point due;
+};
+
+Loss loss_from(const os::Ending& ending) {
+  const Cause kill = ending.for_memory ? Cause::killed_for_memory : Cause::killed;
+  return {.cause = ending.killed ? kill : Cause::crashed,
+          .held = ending.peak_resident,
+          .message = "the model's process " + ending.description};
+}
 
 }  // namespace
 
@@ -34,37 +50,38 @@ struct Worker::State {
   // The process knows requests by ids that are never used twice, so a cancelled one's late events match nothing.
   std::map<engine::RequestId, Job> jobs;
   engine::RequestId last_id = 0;
-  int restarts = 0;
+  Recovery recovery;
+  std::optional<Review> review;
   Bytes peak = 0;
   std::string buffer;
 
   void send(const Command& command) { process->channel().send(encode(command, buffer)); }
 
   // Deals with what any report can be. `loss` is set when the process is gone for a cause that a new one may escape.
-  std::optional<Report> receive(milliseconds timeout, std::optional<Error>& loss) {
+  std::optional<Report> receive(milliseconds timeout, std::optional<Loss>& loss) {
     const std::optional<std::string_view> message = process->channel().receive(timeout);
     if (!message) {
-      if (!process->channel().ended()) return std::nullopt;
-      const os::Ending ending = process->end();
-      loss.emplace(ending.killed ? Failure::memory : Failure::failed, "the model's process " + ending.description);
+      if (process->channel().ended()) loss = loss_from(process->end());
       return std::nullopt;
     }
     Report report = decode_report(*message);
     if (const auto* reading = std::get_if<Peak>(&report)) peak = std::max(peak, reading->resident);
     if (const auto* failed = std::get_if<Failed>(&report); failed != nullptr && !failed->id) {
-      if (failed->failure != Failure::memory) throw Error(failed->failure, failed->message);
-      loss.emplace(failed->failure, failed->message);
+      throw Error(failed->failure, failed->message);
+    }
+    if (const auto* last_words = std::get_if<Loss>(&report)) {
+      loss = *last_words;
       return std::nullopt;
     }
     return report;
   }
 
   // Returns why the process was lost, if it was.
-  std::optional<Error> try_to_load() {
+  std::optional<Loss> try_to_load() {
     process.emplace(worker_argument);
     send(load);
     Loading latest{"loading", 0, load.plan.devices.empty() ? 0 : load.plan.devices.front().weights};
-    for (std::optional<Error> loss;;) {
+    for (std::optional<Loss> loss;;) {
       std::optional<Report> report = receive(milliseconds(50), loss);
       if (loss || (report && std::holds_alternative<Loaded>(*report))) return loss;
       if (report && std::holds_alternative<Peak>(*report)) continue;
@@ -74,7 +91,7 @@ struct Worker::State {
   }
 
   void replan() {
-    if (hooks.replan) load.plan = hooks.replan();
+    if (hooks.replan) load.plan = hooks.replan(recovery.ceilings());
   }
 
   // Whatever took the memory still holds it at the moment of the loss, but often not for long.
@@ -89,18 +106,41 @@ struct Worker::State {
     }
   }
 
-  void prepare_restart(const Error& loss) {
+  void prepare_restart(const Loss& loss) {
     process.reset();
-    if (restarts == max_restarts) fail(loss.failure(), "{}; giving up after {} restarts", loss.what(), restarts);
-    ++restarts;
-    if (hooks.notice) hooks.notice(fmt::format("{}; restarting ({} of {})", loss.what(), restarts, max_restarts));
-    for (auto& [id, job] : jobs) job.replayed = true;
+    mark_replayed();
+    const std::string sentence = recovery.note(loss, load.plan);
+    if (hooks.notice) hooks.notice(sentence);
+    if (loss.cause != Cause::card && loss.cause != Cause::crashed) {
+      const std::optional<Ceiling>& ceiling = recovery.ceilings().host;
+      if (!review) review = Review{.before = load.plan};
+      review->due = hooks.now() + (ceiling ? ceiling->lifetime : review_pause);
+    }
     replan_patiently();
   }
 
   void start() {
-    while (const std::optional<Error> loss = try_to_load()) prepare_restart(*loss);
+    while (const std::optional<Loss> loss = try_to_load()) prepare_restart(*loss);
     for (const auto& [id, job] : jobs) send(job.rest);
+  }
+
+  void mark_replayed() {
+    for (auto& [id, job] : jobs) {
+      job.replayed = true;
+      job.before_replay = job.latest;
+    }
+  }
+
+  void review_plan() {
+    if (!review || hooks.now() < review->due) return;
+    recovery.lift_host_ceiling();
+    review->due = hooks.now() + review_pause;
+    if (!worth_planning_again(load.plan, review->before, os::read_host_memory().available)) return;
+    review.reset();
+    process.reset();
+    mark_replayed();
+    replan_patiently();
+    start();
   }
 
   std::optional<Event> accept(Event event) {
@@ -109,14 +149,17 @@ struct Worker::State {
     Job& job = found->second;
     event.id = job.callers_id;
     // A replay reads the prompt again, and the answer too. The caller's count neither goes back nor passes the end.
-    event.prompt_done = job.prompt_done = std::clamp(event.prompt_done, job.prompt_done, job.prompt_tokens);
+    event.prompt_done = std::clamp(event.prompt_done, job.latest.prompt_done, job.prompt_tokens);
+    event.drafted += job.before_replay.drafted;
+    event.accepted += job.before_replay.accepted;
+    job.latest = event;
     if (event.token) {
       job.rest.prompt.push_back(*event.token);
       if (job.rest.max_tokens) --*job.rest.max_tokens;
     }
     if (event.finish) {
       jobs.erase(found);
-      restarts = 0;
+      recovery.forgive();
     }
     return event;
   }
@@ -138,8 +181,9 @@ struct Worker::State {
       replan();
       start();
     }
+    review_plan();
     for (;;) {
-      std::optional<Error> loss;
+      std::optional<Loss> loss;
       const auto left = std::max(std::chrono::ceil<milliseconds>(deadline - Clock::now()), milliseconds(0));
       const std::optional<Report> report = receive(left, loss);
       if (loss) {
@@ -156,10 +200,9 @@ struct Worker::State {
   }
 };
 
-Worker::Worker(const std::vector<std::filesystem::path>& model_paths, plan::Plan plan, WorkerHooks hooks)
+Worker::Worker(ModelFiles model, plan::Plan plan, WorkerHooks hooks, ModelFiles draft)
     : state_(std::make_unique<State>()) {
-  state_->load.paths.assign(model_paths.begin(), model_paths.end());
-  state_->load.plan = std::move(plan);
+  state_->load = {std::move(model), std::move(draft), std::move(plan)};
   state_->hooks = std::move(hooks);
   state_->start();
 }
@@ -190,7 +233,7 @@ std::optional<Event> Worker::next(milliseconds timeout) {
   } catch (...) {
     state_->process.reset();
     state_->jobs.clear();
-    state_->restarts = 0;
+    state_->recovery.forgive();
     throw;
   }
 }

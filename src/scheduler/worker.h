@@ -2,18 +2,18 @@
 #pragma once
 
 #include <chrono>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
-#include <vector>
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/progress.h"
 #include "engine/engine.h"
 #include "plan/plan.h"
+#include "scheduler/ceilings.h"
+#include "scheduler/model_files.h"
 
 namespace snug::scheduler {
 
@@ -30,6 +30,8 @@ struct Event {
   std::chrono::steady_clock::time_point pass_start;  // both read in the worker
   std::chrono::steady_clock::time_point pass_end;
   int prompt_reused = 0;
+  int drafted = 0;  // both count on across a restart
+  int accepted = 0;
 };
 
 // One request has failed and is over. The others go on.
@@ -46,21 +48,22 @@ class RequestError : public Error {
 struct WorkerHooks {
   // Called at least ten times a second while the model loads, so that a throw can stop the load.
   Progress progress = ignore_progress;
-  // Gets one sentence for each restart.
+  // Gets one sentence for each lost process.
   std::function<void(std::string_view)> notice;
   // Plans for a restart, once the lost worker's memory is back. Without it the old plan is used again.
   // If it throws Failure::memory, it is asked again for some two seconds before that error stands.
-  std::function<plan::Plan()> replan;
+  std::function<plan::Plan(const Ceilings&)> replan;
+  // Tells when the host's ceiling has had its time.
+  std::function<std::chrono::steady_clock::time_point()> now = std::chrono::steady_clock::now;
 };
 
 // When the process dies or runs out of memory, a new one takes over its requests and no token is lost or repeated.
+// recovery.h has the rules. A plan that the host's shortage has slowed is replaced in the same way once that is over.
 // Not thread-safe. The process dies with the thread that started it, so use a Worker on one thread that outlives it.
 class Worker {
  public:
-  static constexpr int max_restarts = 3;  // between one finished request and the next
-
-  // Returns when the model is loaded. `model_paths` is as for gguf::open.
-  Worker(const std::vector<std::filesystem::path>& model_paths, plan::Plan plan, WorkerHooks hooks = {});
+  // Returns when the model is loaded. `draft` is the model of the plan's Wishes::draft, if it had one.
+  Worker(ModelFiles model, plan::Plan plan, WorkerHooks hooks = {}, ModelFiles draft = {});
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();

@@ -1,11 +1,12 @@
 // The worker's own process.
-#include <cstdio>
+#include <cstdlib>
 #include <new>
 
-#include "gguf/reader.h"
+#include "backends/gpu/cards.h"
 #include "models/models.h"
 #include "os/memory.h"
 #include "os/process.h"
+#include "scheduler/child.h"
 #include "scheduler/messages.h"
 #include "scheduler/worker.h"
 
@@ -44,8 +45,8 @@ struct Model {
 };
 
 // The header, whose vocabulary is large, ends here.
-Model open_model(const std::vector<std::string>& paths) {
-  gguf::ModelFile file = gguf::open(std::vector<std::filesystem::path>(paths.begin(), paths.end()));
+Model open_model(const ModelFiles& files) {
+  gguf::ModelFile file = open_again(files);
   return {models::build_graph(file.header), std::move(file.parts)};
 }
 
@@ -55,6 +56,8 @@ void obey(Command command, engine::Engine& engine, Parent& parent) {
   const engine::RequestId id = request.id;
   try {
     engine.submit(std::move(request));
+  } catch (const backends::DeviceError&) {
+    throw;
   } catch (const Error& error) {
     parent.tell(Failed{id, error.failure(), error.what()});
   }
@@ -66,41 +69,78 @@ void run_pass(engine::Engine& engine, Parent& parent) {
   const Clock::time_point end = Clock::now();
   for (const engine::Event& event : events) {
     if (event.finish) parent.tell(Peak{os::peak_resident_bytes()});
-    parent.tell(Event{event.id, event.prompt_done, event.token, event.finish, start, end, event.prompt_reused});
+    parent.tell(Event{event.id, event.prompt_done, event.token, event.finish, start, end, event.prompt_reused,
+                      event.drafted, event.accepted});
+  }
+}
+
+// Nothing is tidied first, since a driver that has failed may hang at the next call.
+[[noreturn]] void leave_after(const backends::DeviceError& error, Cause cause, Parent& parent) {
+  const std::string message =
+      cause == Cause::card ? error.what() : fmt::format("the model's process crashed: {}", error.what());
+  parent.tell(Loss{cause, error.device(), error.held(), message});
+  std::_Exit(1);
+}
+
+void answer_requests(engine::Engine& engine, Parent& parent) {
+  try {
+    while (!parent.gone()) {
+      if (auto command = parent.command(engine.idle() ? idle_pause : std::chrono::milliseconds(0))) {
+        obey(std::move(*command), engine, parent);
+      } else if (engine.idle()) {
+        engine.tend();
+      } else {
+        run_pass(engine, parent);
+      }
+    }
+  } catch (const backends::DeviceError& error) {
+    leave_after(error, Cause::card, parent);
   }
 }
 
 void serve(const Load& load, Parent& parent) {
-  Model model = open_model(load.paths);
+  Model model = open_model(load.model);
+  Model draft;
+  engine::Speculation speculation;
+  if (!load.draft.paths.empty()) {
+    draft = open_model(load.draft);
+    speculation.model = engine::DraftModel{&draft.graph, std::move(draft.files)};
+  }
   os::trim_heap();
-  engine::Engine engine(model.graph, std::move(model.files), load.plan,
-                        [&](std::string_view step, std::uint64_t done, std::uint64_t total) {
-                          parent.tell(Loading{std::string(step), done, total});
-                        });
+  const auto progress = [&](std::string_view step, std::uint64_t done, std::uint64_t total) {
+    parent.tell(Loading{std::string(step), done, total});
+  };
+  engine::Engine engine(model.graph, std::move(model.files), load.plan, progress, memory::read_host_room,
+                        std::move(speculation));
   parent.tell(Peak{os::peak_resident_bytes()});
   parent.tell(Loaded{});
-
-  while (!parent.gone()) {
-    if (auto command = parent.command(engine.idle() ? idle_pause : std::chrono::milliseconds(0))) {
-      obey(std::move(*command), engine, parent);
-    } else if (engine.idle()) {
-      engine.tend();
-    } else {
-      run_pass(engine, parent);
-    }
-  }
+  answer_requests(engine, parent);
 }
 
-int work_for(Parent parent) {
+Loss refusal(std::string message) {
+  return {.cause = Cause::refused, .held = os::peak_resident_bytes(), .message = std::move(message)};
+}
+
+int work_for(os::Channel channel) {
+  Parent parent(std::move(channel));
+  gpu::on_fatal_error([&](const backends::DeviceError& error, bool about_memory) {
+    leave_after(error, about_memory ? Cause::card : Cause::crashed, parent);
+  });
   try {
     while (!parent.gone()) {
       if (const auto command = parent.command(os::Channel::forever)) serve(std::get<Load>(*command), parent);
     }
     return 0;
+  } catch (const backends::DeviceError& error) {
+    leave_after(error, Cause::card, parent);
   } catch (const Error& error) {
-    parent.tell(Failed{std::nullopt, error.failure(), error.what()});
+    if (error.failure() == Failure::memory) {
+      parent.tell(refusal(error.what()));
+    } else {
+      parent.tell(Failed{std::nullopt, error.failure(), error.what()});
+    }
   } catch (const std::bad_alloc&) {
-    parent.tell(Failed{std::nullopt, Failure::memory, "the system refused memory to the model's process"});
+    parent.tell(refusal("the system refused memory to the model's process"));
   } catch (const std::exception& error) {
     parent.tell(Failed{std::nullopt, Failure::failed, fmt::format("the model's process failed: {}", error.what())});
   }
@@ -109,13 +149,6 @@ int work_for(Parent parent) {
 
 }  // namespace
 
-int worker_main() {
-  try {
-    return work_for(Parent(os::join_parent("snug-worker")));
-  } catch (const Error& error) {
-    fmt::print(stderr, "snug: {}\n", error.what());
-    return error.failure() == Failure::usage ? 2 : 1;
-  }
-}
+int worker_main() { return serve_parent("snug-worker", work_for); }
 
 }  // namespace snug::scheduler

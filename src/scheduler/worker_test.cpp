@@ -11,6 +11,7 @@
 
 #include "os/process.h"
 #include "scheduler/messages.h"
+#include "scheduler/test_probe.h"
 
 namespace snug::scheduler {
 namespace {
@@ -38,6 +39,7 @@ int scripted_worker() {
   const Load load = std::get<Load>(decode_command(parent.receive(os::Channel::forever).value()));
   tell(Loading{"loading", 1, 2});
   std::deque<Request> requests;
+  std::map<engine::RequestId, int> given;
   for (int tokens = 0; tokens < load.plan.batch_tokens; ++tokens) {
     if (tokens == 0) tell(Loaded{});
     while (const auto message = parent.receive(requests.empty() ? os::Channel::forever : std::chrono::milliseconds())) {
@@ -55,15 +57,19 @@ int scripted_worker() {
     requests.pop_front();
     Event event{.id = request.id, .prompt_done = static_cast<int>(request.prompt.size()), .token = next_token(request)};
     request.prompt.push_back(*event.token);
+    event.drafted = 2 * ++given[request.id];
+    event.accepted = given[request.id];
     if (--*request.max_tokens == 0) event.finish = engine::Finish::length;
     tell(event);
     if (!event.finish) requests.push_back(std::move(request));
   }
-  const std::string& how = load.paths.front();
+  const std::string& how = load.model.paths.front();
   const rlimit no_core_file{};
   ::setrlimit(RLIMIT_CORE, &no_core_file);
   if (how == "kill" || how == "crash") std::raise(how == "kill" ? SIGKILL : SIGABRT);
-  tell(Failed{std::nullopt, how == "memory" ? Failure::memory : Failure::usage, "scripted " + how});
+  if (how == "memory") tell(Loss{.cause = Cause::refused, .message = "scripted memory"});
+  if (how == "card") tell(Loss{Cause::card, "Card0", 800, "scripted card"});
+  tell(Failed{std::nullopt, Failure::usage, "scripted " + how});
   return 1;
 }
 
@@ -85,10 +91,10 @@ class WorkerTest : public testing::Test {
     notices.clear();
     const plan::Plan first = plans.front();
     worker.emplace(
-        std::vector<std::filesystem::path>{how}, first,
-        WorkerHooks{
-            .notice = [this](std::string_view text) { notices.emplace_back(text); },
-            .replan = [this, plans = std::move(plans)] { return plans[std::min(notices.size(), plans.size() - 1)]; }});
+        ModelFiles{{how}}, first,
+        WorkerHooks{.notice = [this](std::string_view text) { notices.emplace_back(text); },
+                    .replan = [this, plans = std::move(plans)](
+                                  const Ceilings&) { return plans[std::min(notices.size(), plans.size() - 1)]; }});
   }
 
   Answers answer(const std::vector<Request>& requests) {
@@ -102,6 +108,8 @@ class WorkerTest : public testing::Test {
       const Event event = worker->next(std::chrono::minutes(1)).value();
       EXPECT_EQ(event.prompt_done, unfinished.at(event.id));
       answers[event.id].push_back(event.token.value());
+      EXPECT_EQ(event.accepted, std::ssize(answers[event.id]));
+      EXPECT_EQ(event.drafted, 2 * event.accepted);
       if (event.finish) unfinished.erase(event.id);
     }
     return answers;
@@ -129,7 +137,7 @@ class WorkerTest : public testing::Test {
 };
 
 TEST_F(WorkerTest, NoTokenIsLostOrRepeatedWhereverTheProcessIsLost) {
-  for (const char* how : {"kill", "memory"}) {
+  for (const char* how : {"kill", "memory", "card"}) {
     for (int tokens = 0; tokens < 9; ++tokens) {
       start(how, {failing_after(tokens), failing_after(never)});
       expect_right_answers({make_request(7, 3, 2), make_request(0, 100'000, 3), make_request(8, 1, 4)});
@@ -154,13 +162,35 @@ TEST_F(WorkerTest, GivesUpWithTheCauseAndThenServesAgain) {
 
 TEST_F(WorkerTest, AShortageThatPassesCostsNoAnswer) {
   int refusals = 2;
-  const auto replan = [&] {
+  const auto replan = [&](const Ceilings&) {
     if (refusals-- > 0) fail(Failure::memory, "no room");
     return failing_after(never);
   };
-  worker.emplace(std::vector<std::filesystem::path>{"kill"}, failing_after(2), WorkerHooks{.replan = replan});
+  worker.emplace(ModelFiles{{"kill"}}, failing_after(2), WorkerHooks{.replan = replan});
   expect_right_answers({make_request(1, 1, 5)});
   EXPECT_LT(refusals, 0);
+}
+
+TEST_F(WorkerTest, APlanThatAShortageSlowedIsReplacedOnceInMidAnswer) {
+  const auto at_speed = [](plan::Plan plan, double speed) {
+    plan.start_tokens_per_second = speed;
+    plan.devices = {{.weights = 1000}};
+    return plan;
+  };
+  std::chrono::steady_clock::time_point now;
+  std::vector<bool> lowered;  // at each new plan
+  const auto replan = [&](const Ceilings& ceilings) {
+    lowered.push_back(ceilings.host.has_value());
+    return lowered.size() == 1 ? at_speed(failing_after(2), 10)
+                               : at_speed(failing_after(never), ceilings.host ? 1 : 10);
+  };
+  worker.emplace(ModelFiles{{"memory"}}, at_speed(failing_after(2), 10),
+                 WorkerHooks{.replan = replan, .now = [&] { return now += std::chrono::seconds(10); }});
+  expect_right_answers({make_request(1, 3, 20)});
+  EXPECT_THAT(lowered, testing::ElementsAre(false, true));
+  expect_right_answers({make_request(2, 3, 100)});
+  EXPECT_THAT(lowered, testing::ElementsAre(false, true, false));
+  EXPECT_EQ(worker->plan().start_tokens_per_second, 10);
 }
 
 TEST_F(WorkerTest, OtherErrorsCrossWithoutARestart) {
@@ -192,12 +222,13 @@ TEST_F(WorkerTest, ProgressCanStopTheLoad) {
     if (done > 0) fail("stopped at {} of {}", done, total);
   };
   expect_error(Failure::failed, "stopped at 1 of 2",
-               [&] { Worker({"kill"}, failing_after(never), {.progress = stop}); });
+               [&] { Worker(ModelFiles{{"kill"}}, failing_after(never), {.progress = stop}); });
 }
 
 TEST(Messages, EveryTruncationIsRefused) {
   std::string buffer;
-  const std::string_view message = encode(Load{{"a", "b"}, {.devices = {{.name = "cpu"}}, .warnings = {"w"}}}, buffer);
+  const std::string_view message =
+      encode(Load{{{"a", "b"}, {{1, 2, 3}}}, {}, {.devices = {{.name = "cpu"}}, .warnings = {"w"}}}, buffer);
   EXPECT_EQ(std::get<Load>(decode_command(message)).plan.devices.at(0).name, "cpu");
   for (std::size_t size = 0; size < message.size(); ++size)
     EXPECT_THROW(decode_command(message.substr(0, size)), Error);
@@ -208,6 +239,7 @@ TEST(Messages, EveryTruncationIsRefused) {
 
 int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == snug::scheduler::worker_argument) return snug::scheduler::scripted_worker();
+  if (argc == 2 && argv[1] == snug::scheduler::probe_argument) return snug::scheduler::scripted_probe();
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

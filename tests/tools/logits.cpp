@@ -21,6 +21,7 @@
 #include "gguf/reader.h"
 #include "models/models.h"
 #include "plan/plan.h"
+#include "scheduler/probe.h"
 #include "scheduler/this_machine.h"
 
 namespace snug {
@@ -102,6 +103,7 @@ void run(const std::vector<std::string>& args) {
 }  // namespace snug
 
 int main(int argc, char** argv) {
+  if (argc == 2 && argv[1] == snug::scheduler::probe_argument) return snug::scheduler::probe_main();
   try {
     snug::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {

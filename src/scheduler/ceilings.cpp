@@ -1,0 +1,45 @@
+#include "scheduler/ceilings.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "os/memory.h"
+#include "scheduler/remembered.h"
+
+namespace snug::scheduler {
+namespace {
+
+Record record_for(const plan::Gpu& card) {
+  return {"ceiling", fmt::format("{} {} {}", card.id, card.name, card.memory)};
+}
+
+// A kill in a small container says nothing about a run outside it.
+Record host_record() {
+  const os::HostMemory memory = os::read_host_memory();
+  return {"ceiling", fmt::format("{} {}", memory.total, memory.limited_by)};
+}
+
+std::optional<Bytes> lower_of(const Record& record, std::optional<Bytes> bytes) {
+  const auto remembered = record.recall(1);
+  return remembered ? std::min(remembered->front(), bytes.value_or(~Bytes{0})) : bytes;
+}
+
+}  // namespace
+
+void remember_ceiling(const plan::Gpu& card, Ceiling ceiling) {
+  record_for(card).remember(std::array{ceiling.bytes}, ceiling.lifetime);
+}
+
+void remember_host_ceiling(Ceiling ceiling) { host_record().remember(std::array{ceiling.bytes}, ceiling.lifetime); }
+
+std::optional<Bytes> ceiling_of(const plan::Gpu& card, const Ceilings& ceilings) {
+  const auto found = ceilings.cards.find(card.id);
+  return lower_of(record_for(card), found == ceilings.cards.end() ? std::nullopt : std::optional(found->second.bytes));
+}
+
+std::optional<Bytes> host_ceiling(const Ceilings& ceilings) {
+  return lower_of(host_record(), ceilings.host ? std::optional(ceilings.host->bytes) : std::nullopt);
+}
+
+}  // namespace snug::scheduler

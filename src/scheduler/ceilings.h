@@ -1,0 +1,37 @@
+// What failures have taught about how much each device can be given.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/bytes.h"
+#include "plan/machine.h"
+
+namespace snug::scheduler {
+
+// The most that a plan may put on a device, overhead included.
+struct Ceiling {
+  Bytes bytes = 0;
+  std::chrono::seconds lifetime{};
+
+  bool operator==(const Ceiling&) const = default;
+};
+
+struct Ceilings {
+  std::optional<Ceiling> host;
+  std::map<std::string, Ceiling> cards;  // by id
+
+  bool operator==(const Ceilings&) const = default;
+};
+
+// For later runs. The host's holds for those under the same limit as this one.
+void remember_ceiling(const plan::Gpu& card, Ceiling ceiling);
+void remember_host_ceiling(Ceiling ceiling);
+
+// The lower of the one in `ceilings` and the remembered one.
+std::optional<Bytes> ceiling_of(const plan::Gpu& card, const Ceilings& ceilings);
+std::optional<Bytes> host_ceiling(const Ceilings& ceilings);
+
+}  // namespace snug::scheduler
