@@ -1,6 +1,7 @@
 // Which pages of the KV pool belong to which sequence. A page holds `page_tokens` tokens, in every layer.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,9 @@ class PageTable {
 
   int in_use() const { return in_use_; }
   int end() const { return static_cast<int>(taken_.size()); }  // one past the highest page in use
+
+  // What `end()` will be once this many more are taken.
+  int end_after(int more) const { return std::max(end(), in_use_ + more); }
 
  private:
   std::vector<std::vector<int>> pages_;

@@ -1,5 +1,7 @@
 #include "engine/devices.h"
 
+#include <algorithm>
+
 #include "plan/needs.h"
 
 namespace snug::engine {
@@ -8,26 +10,41 @@ namespace {
 // A pause that an answer hardly shows.
 constexpr Bytes most_taken_back_at_once = 256 * MiB;
 
-cpu::BackendOptions host_options(const plan::Plan& plan) {
-  return {.shape = {.limits = plan::batch_limits(plan), .kv_type = plan.kv_type},
-          .sequences = plan.parallel,
-          .context = plan.context,
-          .ring_slots = plan.ring_slots};
+cpu::BackendOptions host_options(const graph::Graph& model, const plan::Plan& plan) {
+  cpu::check_kv_type(model, plan.kv_type);
+  return {
+      .shape = {.limits = plan::batch_limits(plan), .kv_type = plan.kv_type, .feeds_cards = uses_cards(model, plan)},
+      .stages = host_stages(model, plan),
+      .context = plan.context,
+      .ring_slots = plan.ring_slots};
 }
 
 }  // namespace
 
 Devices::Devices(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
-                 cpu::ThreadPool& pool, memory::Ledger& ledger)
-    : model_(&model), ledger_(&ledger), cushion_{plan.cushion}, host_(model, files, host_options(plan), pool, ledger) {
-  host_.pager().host(std::vector<bool>(model.stages.size(), true));
-}
+                 cpu::ThreadPool& pool, memory::Ledger& ledger, const OpenCard& open)
+    : model_(&model),
+      ledger_(&ledger),
+      cushion_{plan.cushion},
+      borrowing_(plan.borrowing),
+      pages_(plan.parallel),
+      host_(model, files, host_options(model, plan), pool, ledger),
+      placement_(model, files, plan, open, host_, ledger, pages_) {}
 
 Devices::~Devices() {
   if (watch_) ledger_->set_reclaimer(nullptr);
 }
 
-void Devices::load(const Progress& progress) { host_.pager().fill(~Bytes{0}, cushion_, progress); }
+void Devices::load(const Progress& progress) {
+  const Bytes on_cards = placement_.bytes_to_load();
+  const Bytes on_host = std::min(host_.pager().missing_bytes(), ledger_->unused());
+  const auto report = [&](Bytes done) { progress("loading", done, on_cards + on_host); };
+  placement_.load(report);
+  host_.pager().fill(on_host, cushion_, [&](std::string_view /*step*/, Bytes done, Bytes total) {
+    if (done < total) report(on_cards + done);
+  });
+  report(on_cards + on_host);
+}
 
 void Devices::become_elastic() {
   watch_.emplace(*ledger_, cushion_, [this](Bytes size) { host_.pager().ask_back(size); });
@@ -36,12 +53,66 @@ void Devices::become_elastic() {
 
 bool Devices::tend() {
   if (watch_ && !watch_->calm()) return true;
+  placement_.settle();
   host_.pager().fill(most_taken_back_at_once, cushion_);
   return false;
 }
 
+void Devices::resize_cache(int sequence, int tokens) {
+  const int had = cache_pages(sequence);
+  const int wanted = divide_up(tokens, backends::page_tokens);
+  if (wanted <= had) {
+    host_.kv().drop_pages(pages_.pages(sequence).subspan(wanted));
+    pages_.resize(sequence, wanted);
+    return;
+  }
+  placement_.grow(pages_.end_after(wanted - had));
+  try {
+    pages_.resize(sequence, wanted);
+    host_.kv().add_pages(pages_.pages(sequence).subspan(had));
+  } catch (...) {
+    pages_.resize(sequence, had);
+    throw;
+  }
+}
+
 void Devices::run(const graph::Batch& batch) {
-  for (const graph::Stage& stage : model_->stages) host_.run(stage, batch);
+  const std::vector<graph::Stage>& stages = model_->stages;
+  for (std::size_t first = 0, end = 0; first < stages.size(); first = end) {
+    const int device = device_of(first);
+    while (end < stages.size() && device_of(end) == device) ++end;
+    if (device != 0) {
+      placement_.card(device).run(first, end, batch, pages_, host_);
+    } else {
+      for (std::size_t node = stages[first].first_node; node < stages[end - 1].end_node; ++node)
+        run_on_host(node, batch);
+    }
+  }
+}
+
+void Devices::run_on_host(std::size_t node, const graph::Batch& batch) {
+  const bool borrowed = borrowing_.device != 0 && worth_borrowing(model_->nodes[node], batch) &&
+                        placement_.card(borrowing_.device).run_borrowed(node, batch, host_);
+  if (!borrowed) host_.run(node, batch, pages_);
+}
+
+bool Devices::worth_borrowing(const graph::Node& node, const graph::Batch& batch) const {
+  const graph::Graph& model = *model_;
+  const std::ptrdiff_t rows =
+      model[node.outputs[0]].rows == graph::Rows::tokens ? std::ssize(batch.tokens) : std::ssize(batch.output_rows);
+  const auto for_each_expert = [&](graph::WeightId matrix) {
+    return rows * model[node.inputs[1]].width / std::ssize(model[matrix].experts);
+  };
+  std::ptrdiff_t tokens = 0;  // that a matrix is multiplied with, on average
+  if (const auto* into = std::get_if<graph::ExpertGatedMatmul>(&node.operation)) {
+    tokens = for_each_expert(into->up);
+  } else if (const auto* out_of = std::get_if<graph::ExpertMatmul>(&node.operation)) {
+    tokens = for_each_expert(out_of->matrix);
+  } else if (std::holds_alternative<graph::Matmul>(node.operation) ||
+             std::holds_alternative<graph::GatedMatmul>(node.operation)) {
+    tokens = rows;
+  }
+  return tokens >= std::max(borrowing_.from_tokens, 1);
 }
 
 }  // namespace snug::engine

@@ -5,44 +5,57 @@
 #include <span>
 
 #include "backends/cpu/backend.h"
+#include "engine/moving.h"
 #include "memory/watch.h"
 #include "plan/plan.h"
 
 namespace snug::engine {
 
+// Any function may throw backends::DeviceError, after which it can only be destroyed.
 class Devices {
  public:
-  // Reads no matrix yet. All arguments but the plan must outlive it.
+  // Opens the cards, and reads no matrix yet. All arguments but the plan and `open` must outlive it.
   Devices(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
-          cpu::ThreadPool& pool, memory::Ledger& ledger);
+          cpu::ThreadPool& pool, memory::Ledger& ledger, const OpenCard& open = gpu::open);
   Devices(const Devices&) = delete;
   Devices& operator=(const Devices&) = delete;
   ~Devices();
 
-  // The host's matrices take what room the ledger has left.
+  // Loads the cards. Then the host's matrices take what room the ledger has left.
   void load(const Progress& progress);
 
   // From now on they give way to whatever else the ledger is asked for, and to other programs.
   void become_elastic();
 
-  // Between passes: takes back some of what was given up, if the room is back. Returns whether others want memory.
+  // Between passes: takes back some of what was given up, if the room is back, and returns stages to cards whose
+  // caches have emptied. Returns whether others want memory.
   bool tend();
 
-  // Grows a sequence's cache, or rolls it back, to this many tokens. Growing may throw Failure::memory.
-  void resize_cache(int sequence, int tokens) { host_.resize_cache(sequence, tokens); }
-  int cache_pages(int sequence) const { return host_.cache_pages(sequence); }
+  // Grows a sequence's cache, or rolls it back, to this many tokens. All caches together stay within the plan's pool.
+  // Growing may move stages to the host, and may throw Failure::memory, which leaves every cache as it was.
+  void resize_cache(int sequence, int tokens);
+  int cache_pages(int sequence) const { return static_cast<int>(pages_.pages(sequence).size()); }
+
+  // Where a stage runs now: an index into the plan's devices.
+  int device_of(std::size_t stage) const { return placement_.device_of(stage); }
 
   // One pass, on a batch whose tokens the caches have room for. It allocates nothing.
   void run(const graph::Batch& batch);
 
-  // Of the last pass's `output`th output row.
+  // Of the last pass's `output`th output row. They last until a cache grows or `tend` is called.
   std::span<const float> logits(int output) const { return host_.logits(output); }
 
  private:
+  bool worth_borrowing(const graph::Node& node, const graph::Batch& batch) const;
+  void run_on_host(std::size_t node, const graph::Batch& batch);
+
   const graph::Graph* model_;
   memory::Ledger* ledger_;
   memory::Cushion cushion_;
+  plan::Borrowing borrowing_;
+  backends::PageTable pages_;
   cpu::Backend host_;
+  Placement placement_;
   std::optional<memory::Watch> watch_;
 };
 

@@ -50,6 +50,8 @@ struct DevicePlan {
   gpu::Traits traits;  // a card's
   Bytes peak = 0;      // the most that its ledger holds at any length of the context
 
+  bool shares_host_memory = false;  // a card's: then its budget is taken out of the CPU's
+
   Bytes total() const { return weights + kv + scratch + overhead; }
 };
 

@@ -19,8 +19,13 @@ int experts_used(const graph::Graph& model) {
 }  // namespace
 
 Speed::Speed(const graph::Graph& model, const Host& host)
-    : bytes_per_second_(host.bytes_per_second),
-      kv_bytes_per_token_(static_cast<double>(cpu::KvLayout(model).page_bytes()) / cpu::page_tokens) {
+    : bytes_per_second_(host.bytes_per_second), kv_bytes_per_token_(0) {
+  for (const graph::Node& node : model.nodes) {
+    if (const auto* attention = std::get_if<graph::Attention>(&node.operation)) {
+      kv_bytes_per_token_ +=
+          static_cast<double>(cpu::layer_page_bytes(*attention, gguf::Type::f16)) / backends::page_tokens;
+    }
+  }
   const int used = experts_used(model);
   for (const graph::Weight& weight : model.weights) {
     const int rows = weight.use == graph::Use::table ? 1 : weight.rows;

@@ -10,17 +10,16 @@ static_assert(graph::max_head_size <= max_value_size);
 
 int row_count(const AttentionStep& step) { return step.runs.back().first_row + step.runs.back().rows; }
 
-void store(ThreadPool& pool, const AttentionStep& step, const KvLayout& layout, std::span<const KvCache> caches) {
+void store(ThreadPool& pool, const AttentionStep& step, const KvCache& cache, const backends::PageTable& pages) {
   const graph::Attention& shape = step.shape;
   // By head, since neighbouring tokens' keys share cache lines.
   pool.for_each(shape.kv_heads, divide_up(32, row_count(step)), [&](int kv_head) {
-    const HeadPlace place = layout.place(step.layer, shape, kv_head);
+    const KvCache::Head place = cache.head(step.layer, kv_head);
     for (const graph::Run& run : step.runs) {
       for (int i = 0; i < run.rows; ++i) {
         const std::ptrdiff_t head = static_cast<std::ptrdiff_t>(run.first_row + i) * shape.kv_heads + kv_head;
-        caches[run.sequence].store(place, run.first_position + i,
-                                   {step.keys + head * shape.key_size, static_cast<std::size_t>(shape.key_size)},
-                                   {step.values + head * shape.value_size, static_cast<std::size_t>(shape.value_size)});
+        place.store(pages.cell(run.sequence, run.first_position + i), step.keys + head * shape.key_size,
+                    step.values + head * shape.value_size);
       }
     }
   });
@@ -28,9 +27,9 @@ void store(ThreadPool& pool, const AttentionStep& step, const KvLayout& layout, 
 
 }  // namespace
 
-void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, const KvLayout& layout,
-            std::span<const KvCache> caches) {
-  store(pool, step, layout, caches);
+void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, const KvCache& cache,
+            const backends::PageTable& pages) {
+  store(pool, step, cache, pages);
 
   // A job reads the cache once for all its queries: a group's heads, for several tokens. It takes fewer when that would
   // leave threads without work.
@@ -58,12 +57,14 @@ void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step,
       queries[i] = {step.queries + head * shape.key_size, step.results + head * shape.value_size,
                     run->first_position + token};
     }
-    const HeadPlace place = layout.place(step.layer, shape, kv_head);
+    const KvCache::Head place = cache.head(step.layer, kv_head);
     kernels.attend({.queries = queries.data(),
                     .count = count,
-                    .pages = caches[run->sequence].pages(),
-                    .key_offset = place.keys,
-                    .value_offset = place.values,
+                    .type = place.keys.type,
+                    .page_ids = pages.pages(run->sequence).data(),
+                    .pages = place.pages,
+                    .key_offset = place.key_offset,
+                    .value_offset = place.value_offset,
                     .key_size = shape.key_size,
                     .value_size = shape.value_size,
                     .scale = shape.scale});

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kv_cache.h"
 #include "backends/cpu/thread_pool.h"
 #include "graph/batch.h"
@@ -9,7 +10,7 @@
 
 namespace snug::cpu {
 
-// One layer's attention for a batch. The caches already have pages for its tokens.
+// One layer's attention for a batch. The cache already has pages for its tokens.
 struct AttentionStep {
   graph::Attention shape;
   int layer = 0;
@@ -20,7 +21,7 @@ struct AttentionStep {
   float* results = nullptr;
 };
 
-void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, const KvLayout& layout,
-            std::span<const KvCache> caches);
+void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, const KvCache& cache,
+            const backends::PageTable& pages);
 
 }  // namespace snug::cpu

@@ -13,7 +13,7 @@ namespace snug::cpu {
 // One node on one batch.
 class Backend::Step {
  public:
-  Step(Backend& backend, std::size_t node, const graph::Batch& batch)
+  Step(Backend& backend, std::size_t node, const graph::Batch& batch, const backends::PageTable& pages)
       : backend_(backend),
         model_(*backend.model_),
         vectors_(backend.vectors_),
@@ -21,6 +21,7 @@ class Backend::Step {
         node_(model_.nodes[node]),
         work_(backend.scratch_.data() + backend.footprint_.scratch().work[node].offset),
         batch_(batch),
+        pages_(pages),
         rows_(static_cast<int>(model_[node_.outputs[0]].rows == graph::Rows::tokens ? batch.tokens.size()
                                                                                     : batch.output_rows.size())) {}
 
@@ -58,7 +59,7 @@ class Backend::Step {
   void operator()(const graph::Attention& attention) const {
     const AttentionStep step{attention,          node_.layer,        batch_.runs,        input(0, 0).data(),
                              input(1, 0).data(), input(2, 0).data(), output(0, 0).data()};
-    attend(*backend_.pool_, *backend_.kernels_, step, backend_.kv_, backend_.caches_);
+    attend(*backend_.pool_, *backend_.kernels_, step, backend_.kv_, pages_);
   }
 
   void operator()(const graph::SelectOutputs& /*select*/) const {
@@ -118,13 +119,13 @@ class Backend::Step {
   const graph::Node& node_;
   std::byte* work_;
   const graph::Batch& batch_;
+  const backends::PageTable& pages_;
   int rows_;
 };
 
 Backend::Backend(const graph::Graph& model, std::span<const os::InputFile> files, const BackendOptions& options,
                  ThreadPool& pool, memory::Ledger& ledger)
     : model_(&model),
-      ledger_(&ledger),
       pool_(&pool),
       context_(options.context),
       kernels_(available_kernels().front()),
@@ -132,11 +133,12 @@ Backend::Backend(const graph::Graph& model, std::span<const os::InputFile> files
       scratch_(ledger.allocate_touched(memory::Tag::scratch, footprint_.scratch_bytes())),
       vectors_(model, files, ledger),
       pager_(model, files, options.ring_slots, pool, ledger),
-      kv_(model),
-      caches_(static_cast<std::size_t>(options.sequences)) {}
+      kv_(model, options.stages, options.shape.kv_type, ledger) {
+  pager_.host(options.stages);
+}
 
-void Backend::run(const graph::Stage& stage, const graph::Batch& batch) {
-  for (std::size_t node = stage.first_node; node < stage.end_node; ++node) Step(*this, node, batch).run();
+void Backend::run(std::size_t node, const graph::Batch& batch, const backends::PageTable& pages) {
+  Step(*this, node, batch, pages).run();
 }
 
 std::span<float> Backend::row_of(graph::ValueId id, int row) const {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/accelerator.h"
 #include "backends/cpu/footprint.h"
 #include "backends/cpu/kv_cache.h"
 #include "backends/cpu/thread_pool.h"
@@ -17,28 +18,34 @@ namespace snug::cpu {
 
 struct BackendOptions {
   Shape shape;
-  int sequences = 1;
+  std::vector<bool> stages;  // whether each starts on the host; the layers of those stay there
   int context = 0;
   int ring_slots = 2;
 };
 
-class Backend {
+class Backend final : public backends::HostData {
  public:
   // Reads no matrix yet. All arguments but the options must outlive it.
   Backend(const graph::Graph& model, std::span<const os::InputFile> files, const BackendOptions& options,
           ThreadPool& pool, memory::Ledger& ledger);
 
   Pager& pager() { return pager_; }
+  KvCache& kv() { return kv_; }
 
-  // Grows a sequence's cache, or rolls it back, to this many tokens. Growing may throw Failure::memory.
-  void resize_cache(int sequence, int tokens) { caches_[sequence].resize(tokens, kv_, *ledger_); }
-  int cache_pages(int sequence) const { return caches_[sequence].page_count(); }
+  // Free for any use between passes, at the cost of the logits.
+  std::span<std::byte> scratch() const { return scratch_.bytes(); }
 
-  // A pass runs all stages in order, on one batch whose tokens the caches have room for. It allocates nothing.
-  void run(const graph::Stage& stage, const graph::Batch& batch);
+  // A pass runs nodes in order, on one batch whose tokens the cache has pages for. It allocates nothing.
+  void run(std::size_t node, const graph::Batch& batch, const backends::PageTable& pages);
 
   // Of the last pass's `output`th output row.
   std::span<const float> logits(int output) const { return row_of(model_->logits, output); }
+
+  float* rows_of(graph::ValueId value) const override { return row_of(value, 0).data(); }
+  void copy_rows(graph::WeightId matrix, int expert, int first_row, int rows, std::byte* to) override {
+    pager_.copy_rows(matrix, expert, first_row, rows, to);
+  }
+  std::span<const float> vector(graph::WeightId weight) const override { return vectors_[weight]; }
 
  private:
   class Step;
@@ -46,7 +53,6 @@ class Backend {
   std::span<float> row_of(graph::ValueId id, int row) const;
 
   const graph::Graph* model_;
-  memory::Ledger* ledger_;
   ThreadPool* pool_;
   int context_;
   const Kernels* kernels_;
@@ -54,8 +60,7 @@ class Backend {
   memory::Buffer scratch_;
   VectorWeights vectors_;
   Pager pager_;
-  KvLayout kv_;
-  std::vector<KvCache> caches_;
+  KvCache kv_;
 };
 
 }  // namespace snug::cpu

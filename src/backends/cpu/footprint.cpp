@@ -15,6 +15,7 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
   fixed_weight_bytes_ = VectorWeights::size(model) + Residence::bytes_per_slice * slices.count();
   slot_bytes_ = slices.slot_bytes();
 
+  Bytes card_buffer = backends::Accelerator::least_buffer_bytes;
   std::vector<bool> counted(slices.sheets().size());
   for (const graph::Stage& stage : model.stages) {
     Bytes& weights = weight_bytes_.emplace_back(0);
@@ -26,6 +27,7 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
       }
       if (const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation)) {
         kv += layer_page_bytes(*attention, shape.kv_type);
+        card_buffer = std::max(card_buffer, unpacked_page_bytes(*attention));
       }
     }
   }
@@ -37,7 +39,7 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
     return matrices ? Multiplication::work_bytes(matrices->inputs, matrices->projections(), matrices->routing) : 0;
   };
   scratch_ = graph::lay_out_scratch(model, shape.limits, {.alignment = 64, .work_bytes = work_bytes});
-  scratch_bytes_ = std::max(scratch_.size, shape.feeds_cards ? backends::Accelerator::least_buffer_bytes : 0);
+  scratch_bytes_ = std::max(scratch_.size, shape.feeds_cards ? card_buffer : 0);
 }
 
 Bytes Footprint::ring_bytes(int slots) const { return slot_bytes_ * slots; }

@@ -10,7 +10,7 @@ namespace snug::cpu {
 struct Shape {
   graph::BatchLimits limits;
   gguf::Type kv_type = gguf::Type::f16;
-  bool feeds_cards = false;  // their weights are read between passes, through the scratch buffer
+  bool feeds_cards = false;  // their weights and KV pages go through the scratch buffer, between passes
 };
 
 class Footprint {
@@ -26,7 +26,7 @@ class Footprint {
   // The buffer through which matrices are read, at load and in a pass.
   Bytes ring_bytes(int slots) const;
 
-  // Of one page, and 0 for a stage that does not attend. While a stage comes or goes, there is one page to spare.
+  // Of one page, and 0 for a stage that does not attend.
   Bytes kv_page_bytes(std::size_t stage) const { return kv_page_bytes_[stage]; }
 
   // The same wherever the stages run.

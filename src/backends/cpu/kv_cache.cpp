@@ -2,60 +2,129 @@
 
 #include <algorithm>
 
-#include "base/half.h"
+#include "backends/cpu/kernels/kernels.h"
 
 namespace snug::cpu {
 namespace {
 
-Bytes key_bytes(const graph::Attention& attention) { return sizeof(std::uint16_t) * page_tokens * attention.key_size; }
+static_assert(page_tokens == backends::page_tokens);
 
-Bytes head_bytes(const graph::Attention& attention) {
-  return key_bytes(attention) + sizeof(std::uint16_t) * page_tokens * round_up(attention.value_size, panel_rows);
+KvFormat key_format(const graph::Attention& shape, gguf::Type type) { return {type, KvPart::keys, shape.key_size}; }
+
+KvFormat value_format(const graph::Attention& shape, gguf::Type type) {
+  return {type, KvPart::values, shape.value_size};
 }
 
-// An infinity would turn the tokens that are masked from it into NaN.
-std::uint16_t to_finite_f16(float value) { return to_f16(std::clamp(value, -65504.0F, 65504.0F)); }
+Bytes head_bytes(const graph::Attention& shape, gguf::Type type) {
+  return key_format(shape, type).bytes() + value_format(shape, type).bytes();
+}
 
 }  // namespace
 
-Bytes layer_page_bytes(const graph::Attention& attention, gguf::Type /*type*/) {
-  return round_up(head_bytes(attention) * attention.kv_heads, 4 * KiB);
+Bytes layer_page_bytes(const graph::Attention& attention, gguf::Type type) {
+  return round_up(head_bytes(attention, type) * attention.kv_heads, 4 * KiB);
 }
 
-KvLayout::KvLayout(const graph::Graph& model) : layer_offsets_(static_cast<std::size_t>(model.layers)) {
-  for (const graph::Node& node : model.nodes) {
-    if (const auto* attention = std::get_if<graph::Attention>(&node.operation)) {
-      layer_offsets_[node.layer] = page_bytes_;
-      page_bytes_ += head_bytes(*attention) * attention->kv_heads;
+Bytes unpacked_page_bytes(const graph::Attention& attention) {
+  return sizeof(float) * page_tokens * attention.kv_heads * (attention.key_size + attention.value_size);
+}
+
+void KvCache::Head::store(int cell, const float* key, const float* value) const {
+  std::byte* page = pages[cell / page_tokens];
+  keys.store(page + key_offset, cell % page_tokens, key);
+  values.store(page + value_offset, cell % page_tokens, value);
+}
+
+KvCache::KvCache(const graph::Graph& model, const std::vector<bool>& stages, gguf::Type type, memory::Ledger& ledger)
+    : type_(type), ledger_(&ledger), layers_(static_cast<std::size_t>(model.layers)), banks_(1 + layers_.size()) {
+  for (std::size_t stage = 0; stage < stages.size(); ++stage) {
+    for (std::size_t index = model.stages[stage].first_node; index < model.stages[stage].end_node; ++index) {
+      const graph::Node& node = model.nodes[index];
+      const auto* attention = std::get_if<graph::Attention>(&node.operation);
+      if (attention == nullptr) continue;
+      const int bank = stages[stage] ? 0 : 1 + node.layer;
+      layers_[node.layer] = {*attention, bank, banks_[bank].page_bytes};
+      if (stages[stage]) banks_[bank].page_bytes += layer_page_bytes(*attention, type);
     }
   }
-  page_bytes_ = round_up(page_bytes_, 4 * KiB);
 }
 
-HeadPlace KvLayout::place(int layer, const graph::Attention& attention, int kv_head) const {
-  const Bytes keys = layer_offsets_[layer] + head_bytes(attention) * kv_head;
-  return {keys, keys + key_bytes(attention)};
+void KvCache::add_page(Bank& bank, int id) const {
+  bank.buffers.resize(held_.size());
+  bank.pages.resize(held_.size());
+  bank.buffers[id] = ledger_->allocate_touched(memory::Tag::kv, bank.page_bytes);
+  bank.pages[id] = bank.buffers[id].data();
 }
 
-void KvCache::resize(int tokens, const KvLayout& layout, memory::Ledger& ledger) {
-  const auto wanted = static_cast<std::size_t>(divide_up(tokens, page_tokens));
-  while (pages_.size() < wanted) {
-    buffers_.resize(pages_.size() + 1);
-    buffers_.back() = ledger.allocate_touched(memory::Tag::kv, layout.page_bytes());
-    pages_.push_back(buffers_.back().data());
+void KvCache::add_pages(std::span<const int> ids) {
+  for (const int id : ids) held_.resize(std::max<std::size_t>(held_.size(), id + 1));
+  try {
+    for (const int id : ids) {
+      held_[id] = true;
+      for (Bank& bank : banks_) {
+        if (bank.page_bytes > 0) add_page(bank, id);
+      }
+    }
+  } catch (...) {
+    drop_pages(ids);
+    throw;
   }
-  pages_.resize(wanted);
-  buffers_.resize(wanted);
 }
 
-void KvCache::store(HeadPlace place, int position, std::span<const float> key, std::span<const float> value) const {
-  std::byte* page = pages_[position / page_tokens];
-  const std::size_t token = position % page_tokens;
-  auto* keys = reinterpret_cast<std::uint16_t*>(page + place.keys) + token / panel_rows * key.size() * panel_rows;
-  for (std::size_t i = 0; i < key.size(); ++i) keys[i * panel_rows + token % panel_rows] = to_finite_f16(key[i]);
-  auto* values = reinterpret_cast<std::uint16_t*>(page + place.values) + token * panel_rows;
-  for (std::size_t i = 0; i < value.size(); ++i) {
-    values[i / panel_rows * page_tokens * panel_rows + i % panel_rows] = to_finite_f16(value[i]);
+void KvCache::drop_pages(std::span<const int> ids) {
+  for (const int id : ids) {
+    held_[id] = false;
+    for (Bank& bank : banks_) {
+      if (id >= std::ssize(bank.pages)) continue;
+      bank.buffers[id] = {};
+      bank.pages[id] = nullptr;
+    }
+  }
+}
+
+void KvCache::add_layer(int layer) {
+  Bank bank{.page_bytes = layer_page_bytes(layers_[layer].shape, type_)};
+  for (int id = 0; id < std::ssize(held_); ++id) {
+    if (held_[id]) add_page(bank, id);
+  }
+  banks_[1 + layer] = std::move(bank);
+}
+
+KvCache::Head KvCache::head(int layer, int kv_head) const {
+  const auto& [shape, bank, offset] = layers_[layer];
+  const KvFormat keys = key_format(shape, type_);
+  const Bytes start = offset + head_bytes(shape, type_) * kv_head;
+  return {banks_[bank].pages.data(), keys, value_format(shape, type_), start, start + keys.bytes()};
+}
+
+backends::KvPage KvCache::page_in(std::span<std::byte> buffer, int layer) const {
+  const graph::Attention& shape = layers_[layer].shape;
+  const std::size_t heads = std::size_t{page_tokens} * shape.kv_heads;
+  SNUG_ASSERT(buffer.size() >= unpacked_page_bytes(shape));
+  auto* numbers = reinterpret_cast<float*>(buffer.data());
+  return {{numbers, heads * shape.key_size}, {numbers + heads * shape.key_size, heads * shape.value_size}};
+}
+
+void KvCache::read_page(int layer, int page, backends::KvPage into) const {
+  const int kv_heads = layers_[layer].shape.kv_heads;
+  for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
+    const auto [pages, keys, values, key_offset, value_offset] = head(layer, kv_head);
+    for (int token = 0; token < page_tokens; ++token) {
+      const int row = token * kv_heads + kv_head;
+      keys.load(pages[page] + key_offset, token, &into.keys[row * keys.size]);
+      values.load(pages[page] + value_offset, token, &into.values[row * values.size]);
+    }
+  }
+}
+
+void KvCache::write_page(int layer, int page, backends::KvPage from) {
+  const int kv_heads = layers_[layer].shape.kv_heads;
+  for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
+    const Head to = head(layer, kv_head);
+    for (int token = 0; token < page_tokens; ++token) {
+      const int row = token * kv_heads + kv_head;
+      to.store(page * page_tokens + token, &from.keys[row * to.keys.size], &from.values[row * to.values.size]);
+    }
   }
 }
 

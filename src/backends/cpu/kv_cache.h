@@ -1,49 +1,73 @@
-// A sequence's keys and values, in pages that come and go with its length.
+// The keys and values of the layers that run on the host, in pages that come and go with the sequences' lengths.
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
-#include "backends/cpu/kernels/kernels.h"
+#include "backends/accelerator.h"
+#include "backends/cpu/kv_format.h"
 #include "graph/graph.h"
 #include "memory/ledger.h"
 
 namespace snug::cpu {
 
-// Where one head's keys and values lie in a page.
-struct HeadPlace {
-  Bytes keys = 0;
-  Bytes values = 0;
-};
-
 Bytes layer_page_bytes(const graph::Attention& attention, gguf::Type type);
+Bytes unpacked_page_bytes(const graph::Attention& attention);  // as a KvPage
 
-// A page holds `page_tokens` tokens of every layer.
-class KvLayout {
- public:
-  explicit KvLayout(const graph::Graph& model);
-
-  Bytes page_bytes() const { return page_bytes_; }
-  HeadPlace place(int layer, const graph::Attention& attention, int kv_head) const;
-
- private:
-  std::vector<Bytes> layer_offsets_;
-  Bytes page_bytes_ = 0;
-};
-
+// Pages go by the ids of a PageTable. A function that throws Failure::memory has changed nothing.
 class KvCache {
  public:
-  // Keeps what the first `tokens` tokens have stored. If it throws, the cache holds no less than it did.
-  void resize(int tokens, const KvLayout& layout, memory::Ledger& ledger);
+  // Where one head's keys and values lie.
+  struct Head {
+    std::byte* const* pages = nullptr;  // by id
+    KvFormat keys;
+    KvFormat values;
+    Bytes key_offset = 0;  // within a page
+    Bytes value_offset = 0;
 
-  int page_count() const { return static_cast<int>(pages_.size()); }
-  std::byte* const* pages() const { return pages_.data(); }
+    void store(int cell, const float* key, const float* value) const;
+  };
 
-  void store(HeadPlace place, int position, std::span<const float> key, std::span<const float> value) const;
+  // It starts with no page, and with the layers of the marked stages, which stay for good.
+  KvCache(const graph::Graph& model, const std::vector<bool>& stages, gguf::Type type, memory::Ledger& ledger);
+
+  void add_pages(std::span<const int> ids);
+  void drop_pages(std::span<const int> ids);
+
+  // A layer that comes later gets all the pages that the others have, zeroed.
+  void add_layer(int layer);
+  void drop_layer(int layer) { banks_[1 + layer] = {}; }
+
+  // Valid until pages or layers come or go.
+  Head head(int layer, int kv_head) const;
+
+  // Room for one of the layer's pages, at the start of `buffer`.
+  backends::KvPage page_in(std::span<std::byte> buffer, int layer) const;
+  void read_page(int layer, int page, backends::KvPage into) const;
+  void write_page(int layer, int page, backends::KvPage from);
 
  private:
-  std::vector<memory::Buffer> buffers_;
-  std::vector<std::byte*> pages_;
+  // Layers that come and go together, and so share a buffer for each page.
+  struct Bank {
+    Bytes page_bytes = 0;
+    std::vector<memory::Buffer> buffers;  // by id
+    std::vector<std::byte*> pages;        // their starts
+  };
+
+  struct Layer {
+    graph::Attention shape;
+    int bank = 0;
+    Bytes offset = 0;
+  };
+
+  void add_page(Bank& bank, int id) const;
+
+  gguf::Type type_;
+  memory::Ledger* ledger_;
+  std::vector<Layer> layers_;
+  std::vector<Bank> banks_;  // that of the layers which stay, and then one for each layer
+  std::vector<bool> held_;   // by id
 };
 
 }  // namespace snug::cpu

@@ -8,6 +8,30 @@
 
 namespace snug::cpu {
 
+// Writes a slab's numbers as F32 panels, and returns the next slab.
+template <class S, int bits, bool token_is_row>
+const std::byte* unpack_slab(const std::byte* slab, float* numbers) {
+  constexpr int word_codes = 32 / bits;
+  alignas(64) float scales[page_tokens];
+  for (int i = 0; i < page_tokens; i += S::lanes) store<S>(scales + i, S::load_f16(slab + 2 * i));
+  const std::byte* words = slab + slab_scale_bytes;
+  for (int column = 0; column < slab_columns; column += word_codes, words += 4 * panel_rows) {
+    prefetch<S, 4 * panel_rows>(words);
+    const float* own_scales = scales + (token_is_row ? column / slab_numbers * panel_rows : column % page_tokens);
+    SNUG_UNROLL
+    for (int row = 0; row < panel_rows; row += S::lanes) {
+      const auto word = load<S, Words<S>>(words + 4 * row);
+      SNUG_UNROLL
+      for (int i = 0; i < word_codes; ++i) {
+        const Ints<S> code = reinterpret_cast<Ints<S>>(word << (32 - bits * (i + 1))) >> (32 - bits);
+        const Floats<S> scale = token_is_row ? load<S, Floats<S>>(own_scales + row) : repeat<S>(own_scales[i]);
+        store<S>(numbers + (column + i) * panel_rows + row, __builtin_convertvector(code, Floats<S>) * scale);
+      }
+    }
+  }
+  return words;
+}
+
 template <class S>
 class AttentionTiles {
  public:
@@ -32,13 +56,47 @@ class AttentionTiles {
       queries[i] = job_.queries[first + i].vector;
       shares[i] = scores[i];
     }
-    const std::byte* keys = job_.pages[page] + job_.key_offset;
-    multiply<count>({keys, half_panel_bytes(job_.key_size), job_.key_size}, (tokens + panel_rows - 1) / panel_rows,
-                    queries, scores[0], page_tokens);
+    const std::byte* keys = job_.pages[job_.page_ids[page]] + job_.key_offset;
+    multiply<F16, count>({keys, half_panel_bytes(job_.key_size), job_.key_size}, (tokens + panel_rows - 1) / panel_rows,
+                         queries, scores[0], page_tokens);
     for (int i = 0; i < count; ++i) weigh(first + i, scores[i], job_.queries[first + i].position + 1 - start);
-    const std::byte* values = job_.pages[page] + job_.value_offset;
-    multiply<count>({values, half_panel_bytes(page_tokens), tokens}, value_panels_, shares, mixed_ + first * stride_,
-                    stride_);
+    const std::byte* values = job_.pages[job_.page_ids[page]] + job_.value_offset;
+    multiply<F16, count>({values, half_panel_bytes(page_tokens), tokens}, value_panels_, shares,
+                         mixed_ + first * stride_, stride_);
+  }
+
+  // The same for all queries from `first` on, so that each slab is unpacked once.
+  template <int bits>
+  void add_quantized_page(int page, int first) {
+    const int start = page * page_tokens;
+    const int seen = job_.queries[job_.count - 1].position + 1 - start;
+    const int tokens = seen < page_tokens ? seen : page_tokens;
+    const int count = job_.count - first;
+    const Query* queries = job_.queries + first;
+
+    alignas(64) float numbers[slab_columns * panel_rows];
+    alignas(64) float scores[max_attention_queries][page_tokens];
+    std::memset(scores, 0, sizeof scores[0] * count);
+    const auto* panels = reinterpret_cast<const std::byte*>(numbers);
+    const float* inputs[max_attention_queries];
+
+    const std::byte* slab = job_.pages[job_.page_ids[page]] + job_.key_offset;
+    for (int done = 0; done < job_.key_size; done += slab_numbers) {
+      slab = unpack_slab<S, bits, true>(slab, numbers);
+      for (int i = 0; i < count; ++i) inputs[i] = queries[i].vector + done;
+      multiply_unpacked({panels, 2 * half_panel_bytes(slab_numbers), slab_numbers},
+                        (tokens + panel_rows - 1) / panel_rows, inputs, count, scores[0], page_tokens);
+    }
+    for (int i = 0; i < count; ++i) {
+      weigh(first + i, scores[i], queries[i].position + 1 - start);
+      inputs[i] = scores[i];
+    }
+    slab = job_.pages[job_.page_ids[page]] + job_.value_offset;
+    for (int done = 0; done < job_.value_size; done += slab_numbers) {
+      slab = unpack_slab<S, bits, false>(slab, numbers);
+      multiply_unpacked({panels, 2 * half_panel_bytes(page_tokens), tokens}, slab_numbers / panel_rows, inputs, count,
+                        mixed_ + first * stride_ + done, stride_);
+    }
   }
 
   void finish() {
@@ -56,13 +114,21 @@ class AttentionTiles {
   static std::size_t half_panel_bytes(int columns) { return std::size_t{2} * panel_rows * columns; }
 
   // Few queries take several panels at once, so that there are enough chains of sums to keep the processor busy.
-  template <int count>
+  template <class Type, int count>
   SNUG_INLINE static void multiply(FloatPanels weights, int panels, const float* const* inputs, float* sums,
                                    int stride) {
     constexpr int widest = S::tile / count < 4 ? S::tile / count : 4;
     for_tiles<widest>(0, panels, [&]<int width>(int panel) {
       const FloatPanels some{weights.first + panel * weights.stride, weights.stride, weights.columns};
-      multiply_float_tile<S, F16, count, width, true>(some, inputs, sums + panel * panel_rows, stride);
+      constexpr bool in_cache_page = Type::format.type == gguf::Type::f16;
+      multiply_float_tile<S, Type, count, width, in_cache_page>(some, inputs, sums + panel * panel_rows, stride);
+    });
+  }
+
+  [[gnu::noinline]] static void multiply_unpacked(FloatPanels weights, int panels, const float* const* inputs,
+                                                  int queries, float* sums, int stride) {
+    for_tiles<S::tile>(0, queries, [&]<int count>(int first) {
+      multiply<F32, count>(weights, panels, inputs + first, sums + first * stride, stride);
     });
   }
 
@@ -104,7 +170,13 @@ void attend(const AttentionJob& job) {
   int first = 0;
   for (int page = 0; page <= job.queries[job.count - 1].position / page_tokens; ++page) {
     while (job.queries[first].position < page * page_tokens) ++first;
-    for_tiles<S::tile>(first, job.count, [&]<int count>(int query) { tiles.template add_page<count>(page, query); });
+    if (job.type == gguf::Type::q8_0) {
+      tiles.template add_quantized_page<8>(page, first);
+    } else if (job.type == gguf::Type::q4_0) {
+      tiles.template add_quantized_page<4>(page, first);
+    } else {
+      for_tiles<S::tile>(first, job.count, [&]<int count>(int query) { tiles.template add_page<count>(page, query); });
+    }
   }
   tiles.finish();
 }

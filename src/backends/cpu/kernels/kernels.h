@@ -43,6 +43,12 @@ inline constexpr int page_tokens = 64;
 inline constexpr int max_value_size = 256;
 inline constexpr int max_attention_queries = 32;
 
+// A quantised page holds a slab for each block of a head's numbers: every token's F16 scale, and then signed codes that
+// unpack into those same panels. A 32-bit word holds one row's codes for as many neighbouring columns as fit.
+inline constexpr int slab_numbers = 32;
+inline constexpr int slab_columns = slab_numbers * page_tokens / panel_rows;  // of all its panels
+inline constexpr std::size_t slab_scale_bytes = std::size_t{2} * page_tokens;
+
 struct Query {
   const float* vector = nullptr;
   float* result = nullptr;
@@ -53,8 +59,10 @@ struct Query {
 struct AttentionJob {
   const Query* queries = nullptr;
   int count = 0;
-  std::byte* const* pages = nullptr;
-  std::size_t key_offset = 0;  // within a page
+  gguf::Type type = gguf::Type::f16;  // or Q8_0 or Q4_0
+  const int* page_ids = nullptr;      // the sequence's
+  std::byte* const* pages = nullptr;  // by id
+  std::size_t key_offset = 0;         // within a page
   std::size_t value_offset = 0;
   int key_size = 0;
   int value_size = 0;

@@ -10,6 +10,7 @@
 
 #include "backends/cpu/attention.h"
 #include "backends/cpu/projection.h"
+#include "gguf/quantize.h"
 #include "gguf/test_weights.h"
 #include "os/processor.h"
 
@@ -222,17 +223,21 @@ struct AttentionCase {
   static constexpr int tokens = 150;
 
   graph::Attention shape;
+  gguf::Type type;
   Floats queries;
   Floats keys;
   Floats values;
 
   Floats run(const Kernels& kernels, int batch, int threads) const {
-    const KvLayout layout(graph::Graph{.layers = 1, .nodes = {{.operation = shape}}});
+    const graph::Graph model{.layers = 1, .nodes = {{.operation = shape}}, .stages = {{.end_node = 1}}};
     memory::Ledger ledger(GiB, [] { return memory::Room{GiB}; });
-    std::vector<KvCache> caches(1);
-    caches[0].resize(tokens, layout, ledger);
-    for (int page = 0; page < caches[0].page_count(); ++page) {
-      std::memset(caches[0].pages()[page], 0xff, layout.page_bytes());  // NaNs, as a rolled-back cache might hold
+    KvCache cache(model, {true}, type, ledger);
+    backends::PageTable pages(2);
+    for (const auto& [sequence, count] : {std::pair(1, 2), {0, 1}, {1, 0}, {0, 3}}) pages.resize(sequence, count);
+    cache.add_pages(pages.pages(0));  // 2, 0 and 1
+    for (const int page : pages.pages(0)) {
+      // NaNs, as a rolled-back cache might hold.
+      std::memset(cache.head(0, 0).pages[page], 0xff, layer_page_bytes(shape, type));
     }
     ThreadPool pool(threads);
     Floats results(tokens * shape.heads * shape.value_size, NAN);
@@ -246,25 +251,32 @@ struct AttentionCase {
               &keys[first * shape.kv_heads * shape.key_size],
               &values[first * shape.kv_heads * shape.value_size],
               &results[first * shape.heads * shape.value_size]},
-             layout, caches);
+             cache, pages);
     }
     return results;
   }
 
+  Floats as_cached(Floats numbers) const {
+    std::vector<std::byte> blocks(gguf::byte_size(type, numbers.size()));
+    gguf::quantize(type, numbers, blocks.data());
+    gguf::dequantize(type, blocks.data(), numbers);
+    return numbers;
+  }
+
   std::vector<double> reference(int token, int head) const {
+    const Floats cached_keys = as_cached(keys);
+    const Floats cached_values = as_cached(values);
     std::vector<double> mixed(shape.value_size);
     double total = 0;
     for (int seen = 0; seen <= token; ++seen) {
       const int kv = seen * shape.kv_heads + head / (shape.heads / shape.kv_heads);
       double score = 0;
       for (int i = 0; i < shape.key_size; ++i) {
-        score += queries[(token * shape.heads + head) * shape.key_size + i] *
-                 from_f16(to_f16(keys[kv * shape.key_size + i]));
+        score += queries[(token * shape.heads + head) * shape.key_size + i] * cached_keys[kv * shape.key_size + i];
       }
       const double weight = std::exp(score * shape.scale);
       total += weight;
-      for (int i = 0; i < shape.value_size; ++i)
-        mixed[i] += weight * from_f16(to_f16(values[kv * shape.value_size + i]));
+      for (int i = 0; i < shape.value_size; ++i) mixed[i] += weight * cached_values[kv * shape.value_size + i];
     }
     for (double& value : mixed) value /= total;
     return mixed;
@@ -272,10 +284,16 @@ struct AttentionCase {
 };
 
 TEST_P(KernelsTest, AttendsAndIsIdenticalWhateverTheBatchAndThreads) {
-  for (const graph::Attention shape :
-       {graph::Attention{6, 2, 64, 64, 0.3F}, {2, 2, 80, 100, 0.1F}, {8, 1, 6, 256, 3}}) {
+  using enum gguf::Type;
+  for (const auto& [shape, type] : {std::pair(graph::Attention{6, 2, 64, 64, 0.3F}, f16),
+                                    {{2, 2, 80, 100, 0.1F}, f16},
+                                    {{8, 1, 6, 256, 3}, f16},
+                                    {{6, 2, 64, 96, 0.3F}, q8_0},
+                                    {{1, 1, 256, 32, 0.1F}, q8_0},
+                                    {{6, 2, 96, 64, 0.3F}, q4_0},
+                                    {{1, 1, 32, 256, 1}, q4_0}}) {
     const int tokens = AttentionCase::tokens;
-    const AttentionCase test{shape, normal(tokens * shape.heads * shape.key_size, random),
+    const AttentionCase test{shape, type, normal(tokens * shape.heads * shape.key_size, random),
                              normal(tokens * shape.kv_heads * shape.key_size, random),
                              normal(tokens * shape.kv_heads * shape.value_size, random)};
     const Floats results = test.run(*GetParam(), tokens, 1);

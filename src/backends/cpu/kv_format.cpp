@@ -1,0 +1,106 @@
+#include "backends/cpu/kv_format.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "base/half.h"
+#include "gguf/quantize.h"
+
+namespace snug::cpu {
+namespace {
+
+// An infinity would turn the tokens that are masked from it into NaN.
+float finite(float number) { return std::clamp(number, -gguf::largest_quantizable, gguf::largest_quantizable); }
+
+// A number's place in a run of panels.
+struct Spot {
+  int column;
+  int row;
+};
+
+Spot spot_of(KvPart part, int size, int token, int index) {
+  if (part == KvPart::keys) return {token / panel_rows * size + index, token % panel_rows};
+  return {index / panel_rows * page_tokens + token, index % panel_rows};
+}
+
+template <int bits>
+struct Slab {
+  static constexpr gguf::Type type = bits == 8 ? gguf::Type::q8_0 : gguf::Type::q4_0;
+  static constexpr int word_codes = 32 / bits;
+  static constexpr int bytes = slab_scale_bytes + page_tokens * slab_numbers * bits / 8;
+
+  static int word_of(Spot spot) { return slab_scale_bytes / 4 + spot.column / word_codes * panel_rows + spot.row; }
+  static int shift_of(Spot spot) { return spot.column % word_codes * bits; }
+
+  static void store(std::byte* slab, KvPart part, int token, const float* numbers) {
+    std::array<float, slab_numbers> tame;
+    std::ranges::transform(numbers, numbers + slab_numbers, tame.begin(), finite);
+    std::array<std::uint8_t, 2 + slab_numbers> block{0xff, 0x7f};  // no code stands for a NaN, but a scale can
+    if (std::ranges::none_of(tame, [](float number) { return std::isnan(number); })) {
+      gguf::quantize(type, tame, reinterpret_cast<std::byte*>(block.data()));
+    }
+    std::memcpy(slab + 2 * token, block.data(), 2);
+    for (int i = 0; i < slab_numbers; ++i) {
+      const std::uint32_t code = bits == 8 ? block[2 + i] : ((block[2 + i % 16] >> (i / 16 * 4)) & 15) ^ 8;
+      const Spot spot = spot_of(part, slab_numbers, token, i);
+      std::uint32_t& word = reinterpret_cast<std::uint32_t*>(slab)[word_of(spot)];
+      word = (word & ~(((1U << bits) - 1) << shift_of(spot))) | code << shift_of(spot);
+    }
+  }
+
+  static void load(const std::byte* slab, KvPart part, int token, float* numbers) {
+    const float scale = from_f16(reinterpret_cast<const std::uint16_t*>(slab)[token]);
+    for (int i = 0; i < slab_numbers; ++i) {
+      const Spot spot = spot_of(part, slab_numbers, token, i);
+      const std::uint32_t word = reinterpret_cast<const std::uint32_t*>(slab)[word_of(spot)];
+      const std::int32_t code = static_cast<std::int32_t>(word << (32 - bits - shift_of(spot))) >> (32 - bits);
+      numbers[i] = static_cast<float>(code) * scale;
+    }
+  }
+};
+
+}  // namespace
+
+Bytes KvFormat::bytes() const {
+  const int numbers = part == KvPart::keys ? size : round_up(size, panel_rows);
+  return gguf::byte_size(type, static_cast<std::uint64_t>(numbers) * page_tokens);
+}
+
+void KvFormat::store(std::byte* head, int token, const float* numbers) const {
+  if (type == gguf::Type::f16) {
+    for (int i = 0; i < size; ++i) {
+      const auto [column, row] = spot_of(part, size, token, i);
+      reinterpret_cast<std::uint16_t*>(head)[column * panel_rows + row] = to_f16(finite(numbers[i]));
+    }
+    return;
+  }
+  for (int slab = 0; slab < size / slab_numbers; ++slab, numbers += slab_numbers) {
+    if (type == gguf::Type::q8_0) {
+      Slab<8>::store(head + slab * Slab<8>::bytes, part, token, numbers);
+    } else {
+      Slab<4>::store(head + slab * Slab<4>::bytes, part, token, numbers);
+    }
+  }
+}
+
+void KvFormat::load(const std::byte* head, int token, float* numbers) const {
+  if (type == gguf::Type::f16) {
+    for (int i = 0; i < size; ++i) {
+      const auto [column, row] = spot_of(part, size, token, i);
+      numbers[i] = from_f16(reinterpret_cast<const std::uint16_t*>(head)[column * panel_rows + row]);
+    }
+    return;
+  }
+  for (int slab = 0; slab < size / slab_numbers; ++slab, numbers += slab_numbers) {
+    if (type == gguf::Type::q8_0) {
+      Slab<8>::load(head + slab * Slab<8>::bytes, part, token, numbers);
+    } else {
+      Slab<4>::load(head + slab * Slab<4>::bytes, part, token, numbers);
+    }
+  }
+}
+
+}  // namespace snug::cpu

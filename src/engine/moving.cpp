@@ -1,0 +1,203 @@
+#include "engine/moving.h"
+
+#include <algorithm>
+
+#include "plan/needs.h"
+
+namespace snug::engine {
+namespace {
+
+int capacity_for_pages(int pages, int most_cells) {
+  return gpu::capacity_for(std::min(std::max(pages, 1) * backends::page_tokens, most_cells), most_cells);
+}
+
+std::vector<plan::StagePlace> first_places(const graph::Graph& model, const plan::Plan& plan) {
+  std::vector<plan::StagePlace> places = plan.stages;
+  places.resize(model.stages.size());
+  for (plan::StagePlace& place : places) {
+    if (place.until_capacity < capacity_for_pages(0, plan.kv_tokens)) place = {};
+  }
+  return places;
+}
+
+bool attends(const graph::Stage& stage) { return stage.kind == graph::StageKind::layer; }
+
+template <class Visit>
+void for_each_page(const backends::PageTable& pages, const Visit& visit) {
+  for (int sequence = 0; sequence < pages.sequences(); ++sequence) {
+    for (const int page : pages.pages(sequence)) visit(page);
+  }
+}
+
+}  // namespace
+
+std::vector<bool> host_stages(const graph::Graph& model, const plan::Plan& plan) {
+  std::vector<bool> hosted;
+  for (const plan::StagePlace& place : first_places(model, plan)) hosted.push_back(place.device == 0);
+  return hosted;
+}
+
+bool uses_cards(const graph::Graph& model, const plan::Plan& plan) {
+  return plan.borrowing.device != 0 || std::ranges::count(host_stages(model, plan), false) > 0;
+}
+
+Placement::Card::Card(const graph::Graph& model, const plan::DevicePlan& part, const gpu::Shape& shape,
+                      const memory::Ledger& host_ledger)
+    : shares_host_memory(part.shares_host_memory),
+      footprint(model, part.traits, shape),
+      ledger(part.peak,
+             [this, &host_ledger] { return shares_host_memory ? host_ledger.room() : memory::Room{~Bytes{0}}; }) {}
+
+Placement::Placement(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
+                     const OpenCard& open, cpu::Backend& host, const memory::Ledger& host_ledger,
+                     const backends::PageTable& pages)
+    : model_(&model),
+      host_(&host),
+      pages_(&pages),
+      cushion_(plan.cushion),
+      most_cells_(plan.kv_tokens),
+      capacity_(capacity_for_pages(0, most_cells_)),
+      places_(first_places(model, plan)),
+      devices_(places_.size()),
+      cards_(plan.devices.size()) {
+  for (int device = 1; device < std::ssize(cards_); ++device) {
+    const bool borrows = device == plan.borrowing.device;
+    if (!borrows && std::ranges::count(places_, device, &plan::StagePlace::device) == 0) continue;
+    const plan::DevicePlan& part = plan.devices[device];
+    const gpu::Shape shape{.limits = plan::batch_limits(plan), .kv_type = plan.kv_type, .borrows = borrows};
+    Card& card = *(cards_[device] = std::make_unique<Card>(model, part, shape, host_ledger));
+    need_room(card, card.footprint.scratch_bytes(capacity_));
+    card.accelerator = open(model, files, {part.id, part.traits, shape, plan.context}, card.ledger);
+    card.accelerator->set_capacity(capacity_);
+    card.capacity = capacity_;
+  }
+}
+
+Bytes Placement::bytes_to_load() const {
+  Bytes size = 0;
+  for (std::size_t stage = 0; stage < places_.size(); ++stage) {
+    if (const int device = places_[stage].device; device != 0) size += cards_[device]->footprint.weight_bytes(stage);
+  }
+  return size;
+}
+
+void Placement::load(const std::function<void(Bytes)>& report) {
+  Bytes done = 0;
+  for (std::size_t stage = 0; stage < places_.size(); ++stage) {
+    const int device = places_[stage].device;
+    if (device == 0) continue;
+    report(done);
+    need_room(*cards_[device], stage_bytes(stage));
+    card(device).take(stage, host_->scratch());
+    devices_[stage] = device;
+    done += cards_[device]->footprint.weight_bytes(stage);
+  }
+}
+
+void Placement::grow(int end) {
+  const int capacity = capacity_for_pages(end, most_cells_);
+  if (capacity <= capacity_) return;
+  for (std::size_t stage = 0; stage < places_.size(); ++stage) {
+    if (devices_[stage] != 0 && places_[stage].until_capacity < capacity) move_to_host(stage);
+  }
+  for (int device = 1; device < std::ssize(cards_); ++device) {
+    if (std::ranges::count(devices_, device) > 0) set_capacity(device, capacity);
+  }
+  capacity_ = capacity;
+}
+
+void Placement::settle() {
+  // With room to double, a conversation that wavers about a step moves nothing to and fro.
+  const int roomy = capacity_for_pages(2 * pages_->end(), most_cells_);
+  capacity_ = std::min(capacity_, roomy);
+  for (int device = 1; device < std::ssize(cards_); ++device) {
+    if (cards_[device] && cards_[device]->capacity > roomy) set_capacity(device, capacity_);
+  }
+  for (std::size_t stage = 0; stage < places_.size(); ++stage) {
+    const auto [device, until_capacity] = places_[stage];
+    if (device == devices_[stage] || until_capacity < roomy) continue;
+    // Weights that were given up to make this room would only be read again.
+    const Bytes room = cards_[device]->ledger.room().bytes;
+    if (room < stage_bytes(stage) + growth_bytes(device, capacity_) + cushion_ + memory::Ledger::headroom) continue;
+    move_to_card(stage);
+  }
+}
+
+Bytes Placement::stage_bytes(std::size_t stage) const {
+  const gpu::Footprint& footprint = cards_[places_[stage].device]->footprint;
+  return footprint.weight_bytes(stage) + footprint.kv_bytes(stage, capacity_);
+}
+
+// At least what a card takes on top of what it has, on its way to this capacity.
+Bytes Placement::growth_bytes(int device, int capacity) const {
+  const Card& card = *cards_[device];
+  if (capacity <= card.capacity) return 0;
+  const auto bytes_at = [&](int cells) {
+    Bytes size = card.footprint.scratch_bytes(cells);
+    for (std::size_t stage = 0; stage < devices_.size(); ++stage) {
+      if (devices_[stage] == device) size += card.footprint.kv_bytes(stage, cells);
+    }
+    return size;
+  };
+  return bytes_at(capacity) - bytes_at(card.capacity) + card.footprint.spare_kv_bytes(capacity);
+}
+
+// A driver grants shared memory that the machine does not have, and then something is killed.
+void Placement::need_room(const Card& card, Bytes size) {
+  if (!card.shares_host_memory || size == 0) return;
+  size += memory::Ledger::headroom;
+  memory::Room room = card.ledger.room();
+  if (room.bytes >= size) return;
+  host_->pager().give_up(size + 2 * memory::Ledger::headroom - room.bytes);
+  room = card.ledger.room();
+  if (room.bytes >= size) return;
+  fail(Failure::memory,
+       "no room for a card that shares the host's memory: {} is needed, and only {} is free now, limited by {}",
+       format_bytes(size), format_bytes(room.bytes), room.limited_by);
+}
+
+void Placement::set_capacity(int device, int capacity) {
+  Card& card = *cards_[device];
+  if (card.capacity == capacity) return;
+  need_room(card, growth_bytes(device, capacity));
+  card.accelerator->set_capacity(capacity);
+  card.capacity = capacity;
+}
+
+void Placement::move_to_host(std::size_t stage) {
+  backends::Accelerator& from = card(devices_[stage]);
+  if (const int layer = model_->stages[stage].layer; attends(model_->stages[stage])) {
+    host_->kv().add_layer(layer);
+    const backends::KvPage numbers = host_->kv().page_in(host_->scratch(), layer);
+    for_each_page(*pages_, [&](int page) {
+      from.read_page(layer, page, numbers);
+      host_->kv().write_page(layer, page, numbers);
+    });
+  }
+  from.drop(stage);
+  assign(stage, 0);
+}
+
+void Placement::move_to_card(std::size_t stage) {
+  const int device = places_[stage].device;
+  set_capacity(device, capacity_);
+  card(device).take(stage, host_->scratch());
+  if (const int layer = model_->stages[stage].layer; attends(model_->stages[stage])) {
+    const backends::KvPage numbers = host_->kv().page_in(host_->scratch(), layer);
+    for_each_page(*pages_, [&](int page) {
+      host_->kv().read_page(layer, page, numbers);
+      card(device).write_page(layer, page, numbers);
+    });
+    host_->kv().drop_layer(layer);
+  }
+  assign(stage, device);
+}
+
+void Placement::assign(std::size_t stage, int device) {
+  devices_[stage] = device;
+  std::vector<bool> hosted;
+  for (const int each : devices_) hosted.push_back(each == 0);
+  host_->pager().host(hosted);
+}
+
+}  // namespace snug::engine
