@@ -15,4 +15,13 @@ void PageTable::resize(int sequence, int pages) {
   while (!taken_.empty() && !taken_.back()) taken_.pop_back();
 }
 
+PageTable::Move PageTable::lower_last_page() {
+  const Move move{end() - 1, static_cast<int>(std::find(taken_.begin(), taken_.end(), false) - taken_.begin())};
+  for (std::vector<int>& own : pages_) std::ranges::replace(own, move.from, move.to);
+  taken_[move.to] = true;
+  taken_[move.from] = false;
+  while (!taken_.back()) taken_.pop_back();
+  return move;
+}
+
 }  // namespace snug::backends

@@ -16,6 +16,14 @@ class PageTable {
   // Takes the lowest free pages, so `end()` never exceeds the most that were in use at once.
   void resize(int sequence, int pages);
 
+  struct Move {
+    int from;
+    int to;
+  };
+
+  // Gives the highest page in use the lowest free id, which must be under it. The caller then moves what it holds.
+  Move lower_last_page();
+
   int sequences() const { return static_cast<int>(pages_.size()); }
   std::span<const int> pages(int sequence) const { return pages_[sequence]; }
   int cell(int sequence, int position) const {

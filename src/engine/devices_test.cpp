@@ -202,6 +202,21 @@ TEST_P(DevicesTest, LayersLeaveBeforeTheCardGrowsAndReturnOnlyWellBelow) {
   EXPECT_EQ(refusals, 0);
 }
 
+TEST_P(DevicesTest, AShortConversationThatOutlivesALongOneGetsTheCardBack) {
+  const auto outlive = [&](const plan::Plan& plan, bool beside_a_long_one) {
+    load(plan);
+    if (beside_a_long_one) resize(0, 800);
+    feed({0, 70});
+    resize(0, 0);
+    feed({0, 2});
+    return logits;
+  };
+  const Logits expected = outlive(make_plan(), false);
+  EXPECT_TRUE(outlive(make_plan(), true) == expected);
+  EXPECT_TRUE(outlive(make_plan({{1, 256}, {2}, {0}, {1}}), true) == expected);
+  EXPECT_THAT(layers_devices(), ElementsAre(1, 2, 0));
+}
+
 TEST_P(DevicesTest, TokensThatWereRolledBackChangeNoLogit) {
   load(moving_plan());
   feed({70});

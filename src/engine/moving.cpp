@@ -50,7 +50,7 @@ Placement::Card::Card(const graph::Graph& model, const plan::DevicePlan& part, c
 
 Placement::Placement(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
                      const OpenCard& open, cpu::Backend& host, const memory::Ledger& host_ledger,
-                     const backends::PageTable& pages)
+                     backends::PageTable& pages)
     : model_(&model),
       host_(&host),
       pages_(&pages),
@@ -108,7 +108,8 @@ void Placement::grow(int end) {
 
 void Placement::settle() {
   // With room to double, a conversation that wavers about a step moves nothing to and fro.
-  const int roomy = capacity_for_pages(2 * pages_->end(), most_cells_);
+  const int roomy = capacity_for_pages(2 * pages_->in_use(), most_cells_);
+  if (roomy < capacity_) pack_pages();
   capacity_ = std::min(capacity_, roomy);
   for (int device = 1; device < std::ssize(cards_); ++device) {
     if (cards_[device] && cards_[device]->capacity > roomy) set_capacity(device, capacity_);
@@ -162,6 +163,21 @@ void Placement::set_capacity(int device, int capacity) {
   need_room(card, growth_bytes(device, capacity));
   card.accelerator->set_capacity(capacity);
   card.capacity = capacity;
+}
+
+// Otherwise one page that was taken late, such as a system prompt's, would keep the cards' caches large for good.
+void Placement::pack_pages() {
+  while (pages_->end() > pages_->in_use()) {
+    const backends::PageTable::Move move = pages_->lower_last_page();
+    host_->kv().lower_page(move);
+    for (std::size_t stage = 0; stage < devices_.size(); ++stage) {
+      if (devices_[stage] == 0 || !attends(model_->stages[stage])) continue;
+      const int layer = model_->stages[stage].layer;
+      const backends::KvPage numbers = host_->kv().page_in(host_->scratch(), layer);
+      card(devices_[stage]).read_page(layer, move.from, numbers);
+      card(devices_[stage]).write_page(layer, move.to, numbers);
+    }
+  }
 }
 
 void Placement::move_to_host(std::size_t stage) {

@@ -24,8 +24,7 @@ class Placement {
  public:
   // Opens the cards that have work. All arguments but the plan and `open` must outlive it.
   Placement(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
-            const OpenCard& open, cpu::Backend& host, const memory::Ledger& host_ledger,
-            const backends::PageTable& pages);
+            const OpenCard& open, cpu::Backend& host, const memory::Ledger& host_ledger, backends::PageTable& pages);
 
   // An index into the plan's devices: 0 for the host.
   int device_of(std::size_t stage) const { return devices_[stage]; }
@@ -38,7 +37,8 @@ class Placement {
   // Gives the cards room for the page ids below `end`. Throws Failure::memory if the host has none for what must move.
   void grow(int end);
 
-  // Shrinks the cards' caches if they are mostly empty, and brings back the stages that then fit.
+  // Shrinks the cards' caches if they are mostly empty, and brings back the stages that then fit. Pages may
+  // get other ids.
   void settle();
 
  private:
@@ -57,13 +57,14 @@ class Placement {
   Bytes growth_bytes(int device, int capacity) const;
   void need_room(const Card& card, Bytes size);
   void set_capacity(int device, int capacity);
+  void pack_pages();
   void move_to_host(std::size_t stage);
   void move_to_card(std::size_t stage);
   void assign(std::size_t stage, int device);
 
   const graph::Graph* model_;
   cpu::Backend* host_;
-  const backends::PageTable* pages_;
+  backends::PageTable* pages_;
   Bytes cushion_;
   int most_cells_;
   int capacity_;

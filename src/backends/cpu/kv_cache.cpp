@@ -82,6 +82,16 @@ void KvCache::drop_pages(std::span<const int> ids) {
   }
 }
 
+void KvCache::lower_page(backends::PageTable::Move move) {
+  held_[move.from] = false;
+  held_[move.to] = true;
+  for (Bank& bank : banks_) {
+    if (bank.page_bytes == 0) continue;
+    std::swap(bank.buffers[move.from], bank.buffers[move.to]);
+    std::swap(bank.pages[move.from], bank.pages[move.to]);
+  }
+}
+
 void KvCache::add_layer(int layer) {
   Bank bank{.page_bytes = layer_page_bytes(layers_[layer].shape, type_)};
   for (int id = 0; id < std::ssize(held_); ++id) {

@@ -34,6 +34,7 @@ class KvCache {
 
   void add_pages(std::span<const int> ids);
   void drop_pages(std::span<const int> ids);
+  void lower_page(backends::PageTable::Move move);  // copies nothing
 
   // A layer that comes later gets all the pages that the others have, zeroed.
   void add_layer(int layer);
