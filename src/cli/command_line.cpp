@@ -126,6 +126,7 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
   for (const Flag& flag : flags) {
     if (flag.command->parsed()) take(flag);
   }
+  settle(options);
   return options;
 }
 

@@ -35,11 +35,12 @@ void plan_command(const Options& options, Console& console) {
   scheduler::Planned planned = machine ? scheduler::Planned{*machine, plan::make_plan(graph, *machine, model.wishes())}
                                        : model.plan_for_this_machine();
   const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
+  const std::vector<plan::Alternative> others = plan::alternatives(graph, planned.machine, model.wishes(), plan);
   if (options.json) {
-    console.print(to_json(plan));
+    console.print(to_json(plan, others));
   } else {
     const Style style{os::terminal_columns(os::Stream::output), wants_colour(os::Stream::output)};
-    console.print_styled(plan_view(graph, plan, style));
+    console.print_styled(plan_view(graph, plan, others, style));
   }
 }
 

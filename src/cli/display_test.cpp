@@ -90,7 +90,7 @@ TEST(ProgressMeter, ABarNeverWraps) {
 TEST(PlanView, TheBarIsToScaleAndHidesNoShare) {
   const plan::DevicePlan device{
       .name = "cpu", .budget = 20 * GiB, .limited_by = "\x1b", .weights = 5 * GiB, .kv = 3 * GiB, .scratch = 1};
-  const std::string view = plan_view({}, {.devices = {device}}, {.columns = 24});
+  const std::string view = plan_view({}, {.devices = {device}}, {}, {.columns = 24});
   EXPECT_THAT(view, HasSubstr("limited by \\u001b\n  █████▓▓▓▒···········\n"));
 }
 

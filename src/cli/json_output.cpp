@@ -5,6 +5,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/strings.h"
 #include "cli/bench.h"
 #include "cli/conversation.h"
 
@@ -18,37 +19,69 @@ std::string line(const Json& json) { return json.dump(-1, ' ', false, Json::erro
 
 Json describe(const plan::DevicePlan& device) {
   constexpr std::array kinds = {"cpu", "gpu", "disk", "remote"};
-  return {{"name", device.name},
-          {"kind", kinds.at(static_cast<std::size_t>(device.kind))},
-          {"layers", device.layers},
-          {"budget", device.budget},
-          {"limited_by", device.limited_by},
-          {"weights", device.weights},
-          {"kv", device.kv},
-          {"scratch", device.scratch},
-          {"overhead", device.overhead},
-          {"total", device.total()},
-          {"largest_allocation", device.largest_allocation}};
+  const plan::StartPart& start = device.start;
+  Json json = {
+      {"name", device.name},
+      {"kind", kinds.at(static_cast<std::size_t>(device.kind))},
+      {"layers", device.layers},
+      {"expert_layers", device.expert_layers},
+      {"budget", device.budget},
+      {"limited_by", device.limited_by},
+      {"weights", device.weights},
+      {"kv", device.kv},
+      {"scratch", device.scratch},
+      {"overhead", device.overhead},
+      {"total", device.total()},
+      {"largest_allocation", device.largest_allocation},
+      {"start", {{"layers", start.layers}, {"expert_layers", start.expert_layers}, {"weights", start.weights}}}};
+  if (device.kind == plan::DeviceKind::gpu) {
+    json["id"] = device.id;
+    json["shares_host_memory"] = device.shares_host_memory;
+  }
+  return json;
+}
+
+Json describe(const plan::Alternative& alternative) {
+  return {{"flags", alternative.flags},
+          {"context", alternative.plan.context},
+          {"gpu_layers", plan::layers_on_cards(alternative.plan)},
+          {"tokens_per_second", alternative.plan.tokens_per_second}};
+}
+
+Json describe_borrowing(const plan::Plan& plan) {
+  if (plan.borrowing.device == 0) return nullptr;
+  return {{"id", plan.devices[plan.borrowing.device].id}, {"from_tokens", plan.borrowing.from_tokens}};
+}
+
+Json describe_each(const auto& items) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(describe(item));
+  return list;
 }
 
 }  // namespace
 
-std::string to_json(const plan::Plan& plan) {
-  Json devices = Json::array();
-  for (const plan::DevicePlan& device : plan.devices) devices.push_back(describe(device));
+std::string to_json(const plan::Plan& plan, std::span<const plan::Alternative> alternatives) {
   return line({{"fits", true},
                {"context", plan.context},
                {"parallel", plan.parallel},
+               {"kv_tokens", plan.kv_tokens},
+               {"kv_type", lower_case(gguf::info(plan.kv_type).name)},
                {"threads", plan.threads},
+               {"batch_tokens", plan.batch_tokens},
+               {"draft_tokens", plan.draft_tokens},
                {"start_tokens_per_second", plan.start_tokens_per_second},
                {"tokens_per_second", plan.tokens_per_second},
-               {"devices", devices}});
+               {"devices", describe_each(plan.devices)},
+               {"borrowing", describe_borrowing(plan)},
+               {"alternatives", describe_each(alternatives)}});
 }
 
 std::string to_json(const plan::Refusal& refusal) {
   return line({{"fits", false},
                {"needed", refusal.needed},
                {"available", refusal.available},
+               {"tokens_per_second", refusal.tokens_per_second},
                {"reason", refusal.reason},
                {"suggestions", refusal.suggestions}});
 }

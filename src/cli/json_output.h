@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/token.h"
+#include "plan/alternatives.h"
 #include "plan/plan.h"
 
 namespace snug::cli {
@@ -12,7 +13,7 @@ namespace snug::cli {
 struct Answer;
 struct BenchResult;
 
-std::string to_json(const plan::Plan& plan);
+std::string to_json(const plan::Plan& plan, std::span<const plan::Alternative> alternatives);
 std::string to_json(const plan::Refusal& refusal);
 std::string to_json(const Answer& answer);
 std::string to_json(const BenchResult& result);

@@ -11,6 +11,7 @@ namespace snug::cli {
 namespace {
 
 constexpr int max_count = 1 << 24;  // of tokens or layers: more than any model has
+constexpr int default_draft_tokens = 15;
 
 template <typename T>
 T parse_number(std::string_view text, T least, T most) {
@@ -55,12 +56,55 @@ Value toggle(bool& field) {
           }};
 }
 
-// For a setting with a single choice in this build.
-Value only(std::string_view choice, std::string_view placeholder) {
-  return {placeholder, std::string(choice), [choice](std::string_view text) {
-            if (lower_case(trimmed(text)) != choice) {
-              fail(Failure::usage, "\"{}\" is not available: this build has only {}", text, choice);
+// A comma between brackets is part of a card's name.
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items(1);
+  int depth = 0;
+  for (const char c : text) {
+    if (c == '(') ++depth;
+    if (c == ')') --depth;
+    if (c == ',' && depth <= 0) {
+      items.emplace_back();
+    } else {
+      items.back() += c;
+    }
+  }
+  for (std::string& item : items) {
+    item = std::string(trimmed(item));
+    if (item.empty()) fail(Failure::usage, "the list \"{}\" has an empty item", text);
+  }
+  return items;
+}
+
+Value kv_type(gguf::Type& field) {
+  return {"TYPE", "f16", [&field](std::string_view text) {
+            for (const gguf::Type type : {gguf::Type::f16, gguf::Type::q8_0, gguf::Type::q4_0}) {
+              field = type;
+              if (lower_case(trimmed(text)) == lower_case(gguf::info(type).name)) return;
             }
+            fail(Failure::usage, "\"{}\" is none of f16, q8_0 and q4_0", text);
+          }};
+}
+
+Value devices(std::optional<std::vector<std::string>>& field) {
+  return {"LIST", "auto", [&field](std::string_view text) {
+            field = split_list(text);
+            std::erase_if(*field, [](auto& name) { return lower_case(name) == "cpu" || lower_case(name) == "none"; });
+            if (lower_case(trimmed(text)) == "auto") field.reset();
+          }};
+}
+
+Value sizes(std::vector<Bytes>& field) {
+  return {"SIZES", "", [&field](std::string_view text) {
+            field.clear();
+            for (const std::string& item : split_list(text)) field.push_back(parse_bytes(item));
+          }};
+}
+
+Value upper_bound(std::optional<int>& field) {
+  return {"N", "-1", [&field](std::string_view text) {
+            field = parse_number(text, -1, max_count);
+            if (field == -1) field.reset();
           }};
 }
 
@@ -73,13 +117,23 @@ std::vector<Setting> memory_settings(plan::Wishes& wishes) {
       {"threads", "Threads that compute; otherwise one for each usable core",
        number(wishes.threads, 1, plan::max_threads)},
       {"min-speed", "The fewest predicted tokens a second to accept", number(wishes.min_speed, 0, 1e6)},
-      {"kv-type", "The KV cache's precision", only("f16", "TYPE")},
-      {"devices", "The devices to use", only("cpu", "LIST")},
-      // A build that uses no GPU meets any upper bound.
-      {"gpu-memory", "Use at most this much of each GPU", {"SIZE", "", parse_bytes}},
-      {"gpu-layers",
-       "Put at most this many layers on GPUs; -1 is no limit",
-       {"N", "-1", [](std::string_view text) { parse_number(text, -1, max_count); }}},
+      {"kv-type", "The KV cache's precision: f16, q8_0 or q4_0", kv_type(wishes.kv_type)},
+      {"devices", "The GPUs to use, by id, index or name, with commas between; cpu uses none", devices(wishes.devices)},
+      {"gpu-memory", "Use at most this much of each GPU: one size for all, or one for each", sizes(wishes.gpu_memory)},
+      {"gpu-layers", "Put at most this many layers on GPUs; -1 is no limit", upper_bound(wishes.gpu_layers)},
+  };
+}
+
+std::vector<Setting> speculation_settings(Options& options, int default_tokens) {
+  const auto set_draft = [&options](std::string_view text) {
+    if (trimmed(text).empty()) fail(Failure::usage, "the model's name is empty");
+    options.draft = text;
+  };
+  Value tokens = number(options.draft_tokens, 0, plan::max_draft_tokens);
+  tokens.default_text = std::to_string(default_tokens);
+  return {
+      {"draft", "A small model with the same vocabulary, which proposes tokens", {"MODEL", "", set_draft}},
+      {"draft-tokens", "The most proposed tokens that one pass checks; 0 is off", tokens},
   };
 }
 
@@ -148,7 +202,14 @@ std::vector<SettingGroup> declare_settings(Options& options) {
       {"Sampling", {run}, sampling_settings(options)},
       {"Tests", {bench}, bench_settings(options.bench)},
       {"Memory and devices", {run, plan, bench}, memory_settings(options.wishes)},
+      {"Speculation", {run, plan}, speculation_settings(options, default_draft_tokens)},
+      {"Speculation", {bench}, speculation_settings(options, 0)},
   };
+}
+
+void settle(Options& options) {
+  const bool speculates = options.command != Command::bench || options.draft;
+  options.wishes.draft_tokens = options.draft_tokens.value_or(speculates ? default_draft_tokens : 0);
 }
 
 }  // namespace snug::cli

@@ -25,12 +25,13 @@ struct BenchOptions {
 struct Options {
   Command command = Command::run;
   std::string model;
-  std::optional<std::string> draft;
   std::vector<std::string> prompt_words;
 
   std::optional<std::filesystem::path> models;
   std::optional<std::filesystem::path> machine;
   plan::Wishes wishes;
+  std::optional<std::string> draft;  // a MODEL
+  std::optional<int> draft_tokens;   // as typed: `settle` puts the number into the wishes
 
   engine::Sampling sampling;  // its seed is set for each answer
   std::int64_t seed = -1;
@@ -68,5 +69,8 @@ struct SettingGroup {
 
 // Every setting. Each writes to `options`, and shows what that holds now as its default.
 std::vector<SettingGroup> declare_settings(Options& options);
+
+// Fills in the defaults that depend on the command, once every setting has been taken.
+void settle(Options& options);
 
 }  // namespace snug::cli

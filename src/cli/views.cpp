@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "cli/console.h"
+#include "plan/cards.h"
 
 namespace snug::cli {
 namespace {
@@ -58,17 +59,69 @@ std::string format_bandwidth(double bytes_per_second) {
   return bytes_per_second > 0 ? fmt::format("{:.1f} GB/s", bytes_per_second / 1e9) : "unknown";
 }
 
-std::string device_view(const plan::DevicePlan& device, Style style) {
+std::string layers_view(const graph::Graph& model, int layers, int expert_layers) {
+  const bool experts = std::ranges::count(model.stages, graph::StageKind::experts, &graph::Stage::kind) > 0;
+  if (!experts || layers == expert_layers) return counted(layers, "layer");
+  return fmt::format("the attention of {} and the experts of {}", counted(layers, "layer"), expert_layers);
+}
+
+std::string disk_view(const plan::Plan& plan, const plan::DevicePlan& disk) {
+  std::string text = fmt::format("\ndisk: {} of weights", format_bytes(disk.weights));
+  if (!plan.pages) text += ", none of which slows a token";
+  if (disk.start.weights == 0) return text + "\n  At the start: none\n";
+  if (disk.start.weights == disk.weights) return text + "\n";
+  return text + fmt::format("\n  At the start: {}\n", format_bytes(disk.start.weights));
+}
+
+std::string device_view(const graph::Graph& model, const plan::DevicePlan& device, Style style) {
   const Shares shares = shares_of(device, std::clamp(style.columns - 4, 20, 72));
-  std::string text =
-      printable(fmt::format("\n{}: {}, {} of {}, limited by {}\n  ", device.name, counted(device.layers, "layer"),
-                            format_bytes(device.total()), format_bytes(device.budget), device.limited_by));
+  const std::string name = device.id.empty() ? device.name : fmt::format("{} ({})", device.id, device.name);
+  std::string text = printable(fmt::format(
+      "\n{}: {}, {} of {}, limited by {}\n  ", name, layers_view(model, device.layers, device.expert_layers),
+      format_bytes(device.total()), format_bytes(device.budget), device.limited_by));
   for (const Share& share : shares) text += paint(share, share.cells, style);
   text += "\n";
   for (const Share& share : shares) {
     text += fmt::format("  {} {:<8} {:>10}\n", paint(share, 1, style), share.name, format_bytes(share.bytes));
   }
+  if (device.start.weights != device.weights || device.start.layers != device.layers) {
+    text += fmt::format("  At the start: {}, with {} of weights\n",
+                        layers_view(model, device.start.layers, device.start.expert_layers),
+                        format_bytes(device.start.weights));
+  }
   return text;
+}
+
+std::string prompts_view(const plan::Plan& plan) {
+  std::string text = fmt::format("Prompts  in batches of {}", plan.batch_tokens);
+  if (plan.borrowing.device != 0) {
+    text += printable(fmt::format("; from {} tokens, {} multiplies the CPU's weights too", plan.borrowing.from_tokens,
+                                  plan.devices[plan.borrowing.device].id));
+  }
+  return text + "\n";
+}
+
+std::string alternatives_view(std::span<const plan::Alternative> alternatives) {
+  std::string text = alternatives.empty() ? "" : "\nFaster with the context full:\n";
+  for (const auto& [flags, plan] : alternatives) {
+    text += fmt::format("  {:<28} {} tokens/s", flags, format_speed(plan.tokens_per_second));
+    if (const int layers = plan::layers_on_cards(plan); layers > 0)
+      text += ", " + counted(layers, "layer") + " on GPUs";
+    text += "\n";
+  }
+  return text;
+}
+
+std::string card_view(const plan::Machine& machine, std::size_t index) {
+  const plan::Gpu& gpu = machine.gpus[index];
+  std::string text = fmt::format("\n{:<10} {}\n", plan::card_id(machine, index), gpu.name);
+  text += fmt::format("Memory     {}, {} free{}\n", format_bytes(gpu.memory), format_bytes(gpu.free),
+                      gpu.shares_host_memory ? ", shared with the host" : "");
+  if (gpu.largest_buffer() < gpu.memory)
+    text += fmt::format("Buffers    up to {}\n", format_bytes(gpu.largest_buffer()));
+  if (gpu.ceiling) text += fmt::format("Ceiling    {}, after a recent failure\n", format_bytes(*gpu.ceiling));
+  text += fmt::format("Bandwidth  {}\n", format_bandwidth(gpu.bytes_per_second));
+  return text + fmt::format("Link       {}\n", format_bandwidth(gpu.link_bytes_per_second));
 }
 
 std::string test_view(std::string_view name, int tokens, Speed speed) {
@@ -79,15 +132,20 @@ std::string test_view(std::string_view name, int tokens, Speed speed) {
 
 }  // namespace
 
-std::string plan_view(const graph::Graph& model, const plan::Plan& plan, Style style) {
+std::string plan_view(const graph::Graph& model, const plan::Plan& plan,
+                      std::span<const plan::Alternative> alternatives, Style style) {
   std::string text = fmt::format("Model    {}, {}\n", printable(model.family), counted(model.layers, "layer"));
   text += fmt::format("Context  {} (trained for {})", counted(plan.context, "token"), model.trained_context);
   if (plan.parallel > 1) text += fmt::format("; {} sequences share {}", plan.parallel, plan.kv_tokens);
+  if (plan.kv_type != gguf::Type::f16) text += fmt::format("; cached in {}", gguf::info(plan.kv_type).name);
   text += fmt::format("\nSpeed    about {} tokens/s at the start and {} when full, on {}\n",
                       format_speed(plan.start_tokens_per_second), format_speed(plan.tokens_per_second),
                       counted(plan.threads, "thread"));
-  for (const plan::DevicePlan& device : plan.devices) text += device_view(device, style);
-  return text;
+  text += prompts_view(plan);
+  for (const plan::DevicePlan& device : plan.devices) {
+    text += device.kind == plan::DeviceKind::disk ? disk_view(plan, device) : device_view(model, device, style);
+  }
+  return text + alternatives_view(alternatives);
 }
 
 std::string machine_view(const plan::Machine& machine) {
@@ -97,6 +155,9 @@ std::string machine_view(const plan::Machine& machine) {
   if (host.swap > 0) text += fmt::format("Swap       {}, not counted\n", format_bytes(host.swap));
   text += fmt::format("Bandwidth  {}\n", format_bandwidth(host.bytes_per_second));
   text += fmt::format("Cores      {}\n", host.cores);
+  text += fmt::format("Disk       {}\n", format_bandwidth(machine.disk.bytes_per_second));
+  if (machine.gpus.empty()) text += "GPUs       none\n";
+  for (std::size_t index = 0; index < machine.gpus.size(); ++index) text += card_view(machine, index);
   return printable(text);
 }
 

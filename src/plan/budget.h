@@ -1,23 +1,43 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 
 #include "base/bytes.h"
+#include "plan/machine.h"
 
 namespace snug::plan {
 
-// What a plan may use of a limit. The margin is for the error in the reading, and for the system's own needs.
-inline Bytes budget_under(Bytes limit) { return limit - std::min(limit, std::clamp(limit / 50, 4 * MiB, 512 * MiB)); }
+// For the error in a reading, and for the system's own needs.
+inline Bytes margin_under(Bytes limit) { return std::min(limit, std::clamp(limit / 50, 4 * MiB, 512 * MiB)); }
 
-// A whole number of MiB under which the budget covers `needed`.
-inline Bytes limit_covering(Bytes needed) {
-  return round_up(needed + std::clamp(divide_up(needed, 49), 4 * MiB, 512 * MiB), MiB);
+// The machine's limit is shared with other programs, which must be able to grow until the run notices.
+inline Bytes cushion_under(Bytes limit) { return std::max(margin_under(limit), std::min(limit / 8, 64 * MiB)); }
+
+// What a plan may use of the machine's limit, and of --memory.
+inline Bytes budget_under(Bytes limit) { return limit - cushion_under(limit); }
+inline Bytes budget_under_flag(Bytes limit) { return limit - margin_under(limit); }
+
+// The least whole number of MiB under which the budget covers `needed`.
+inline Bytes limit_covering(Bytes needed, Bytes (*budget)(Bytes) = budget_under) {
+  Bytes limit = round_up(needed, MiB);
+  while (budget(limit) < needed) limit += MiB;
+  return limit;
 }
 
 struct Budget {
   Bytes bytes = 0;
   std::string limited_by;
 };
+
+inline Budget host_budget(const Host& host, std::optional<Bytes> memory) {
+  const Bytes of_machine = budget_under(host.available);
+  if (memory && budget_under_flag(*memory) <= of_machine) return {budget_under_flag(*memory), "--memory"};
+  return {of_machine, host.limited_by};
+}
+
+// What is left, if anything.
+inline Bytes left_of(Bytes whole, Bytes part) { return whole - std::min(whole, part); }
 
 }  // namespace snug::plan

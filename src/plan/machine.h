@@ -1,6 +1,7 @@
 // A machine, real or described, as the planner sees it.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,6 +40,8 @@ struct Gpu {
   gpu::Traits traits;
   std::optional<Bytes> ceiling;                 // lowered by a failure: what the whole plan may put on it
   std::vector<std::size_t> unsupported_stages;  // of the model at hand
+
+  Bytes largest_buffer() const { return std::min(traits.max_allocation, max_allocation.value_or(~Bytes{0})); }
 };
 
 struct Machine {

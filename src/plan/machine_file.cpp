@@ -116,14 +116,14 @@ class Section {
     return size(key);
   }
 
-  double bandwidth() const {
-    Json value = required("bandwidth");
+  double bandwidth(std::string_view key = "bandwidth") const {
+    Json value = required(key);
     if (value.is_string()) {
       const std::string text = lower_case(trimmed(value.get<std::string>()));
       value = text.substr(0, text.size() - (text.ends_with("/s") ? 2 : 0));
     }
     const Bytes bytes = as_size(value).value_or(0);
-    if (bytes == 0) refuse("bandwidth", "a speed above zero, such as \"40GB/s\" or a number of bytes a second");
+    if (bytes == 0) refuse(key, "a speed above zero, such as \"40GB/s\" or a number of bytes a second");
     return static_cast<double>(bytes);
   }
 
@@ -173,11 +173,18 @@ Disk parse_disk(const Json& json) {
 
 Gpu parse_gpu(const Json& json, std::size_t index) {
   const Section section(json, fmt::format("gpus[{}]", index),
-                        {"name", "memory", "free", "bandwidth", "max_allocation", "shares_host_memory"});
+                        {"name", "id", "memory", "free", "bandwidth", "link_bandwidth", "multiply_adds",
+                         "max_allocation", "shares_host_memory"});
   Gpu gpu{.name = section.text("name", fmt::format("GPU {}", index)),
           .memory = section.size("memory"),
           .free = section.part_of_memory("free"),
-          .bytes_per_second = section.bandwidth()};
+          .bytes_per_second = section.bandwidth(),
+          .id = section.text("id", "")};
+  if (section.find("link_bandwidth") != nullptr) gpu.link_bytes_per_second = section.bandwidth("link_bandwidth");
+  if (const Json* speed = section.find("multiply_adds")) {
+    if (!speed->is_number() || speed->get<double>() <= 0) section.refuse("multiply_adds", "a number above zero");
+    gpu.multiply_adds_per_second = speed->get<double>();
+  }
   if (section.find("max_allocation") != nullptr) gpu.max_allocation = section.size("max_allocation");
   if (const Json* shares = section.find("shares_host_memory")) {
     if (!shares->is_boolean()) section.refuse("shares_host_memory", "true or false");
@@ -217,10 +224,13 @@ std::string format_machine(const Machine& machine) {
   for (const Gpu& gpu : machine.gpus) {
     Json& card = root["gpus"].emplace_back();
     card["name"] = gpu.name;
+    if (!gpu.id.empty()) card["id"] = gpu.id;
     card["memory"] = gpu.memory;
-    card["free"] = gpu.free;
+    card["free"] = std::min(gpu.free, gpu.memory);
     card["bandwidth"] = std::llround(gpu.bytes_per_second);
-    if (gpu.max_allocation) card["max_allocation"] = *gpu.max_allocation;
+    if (gpu.link_bytes_per_second >= 1) card["link_bandwidth"] = std::llround(gpu.link_bytes_per_second);
+    if (gpu.multiply_adds_per_second > 0) card["multiply_adds"] = gpu.multiply_adds_per_second;
+    if (gpu.largest_buffer() < gpu.memory) card["max_allocation"] = gpu.largest_buffer();
     if (gpu.shares_host_memory) card["shares_host_memory"] = true;
   }
   // A cgroup's name, in limited_by, may be any bytes.

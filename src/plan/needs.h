@@ -1,4 +1,4 @@
-// What a run needs on the CPU. The engine reserves by these same figures.
+// Figures that the planner adds up and the engine reserves by.
 #pragma once
 
 #include "base/bytes.h"
@@ -8,28 +8,20 @@
 
 namespace snug::plan {
 
+inline constexpr int least_ring_slots = 2;  // and all that a draft model has
+
 graph::BatchLimits batch_limits(const Plan& plan);
+
+// `device` is a card's index in the plan.
+gpu::Shape card_shape(const Plan& plan, int device);
+
+// How the draft model runs. It has no device of its own: it reserves in the host's ledger.
+Plan draft_plan(const Plan& plan, const graph::Graph& draft);
 
 // For each token of the vocabulary, the sampler keeps a candidate and a count.
 Bytes sampler_bytes(const graph::Graph& model);
 
 // The tokens of each sequence's request and cache, and of requests that wait.
 Bytes request_bytes(const Plan& plan);
-
-// The sizes that follow from a batch's limits. Working them out takes a pass over the graph; using them does not.
-class Needs {
- public:
-  Needs(const graph::Graph& model, graph::BatchLimits limits);
-
-  // Without its budget.
-  DevicePlan on_cpu(const Plan& plan) const;
-
- private:
-  const graph::Graph* model_;
-  Bytes weights_ = 0;
-  Bytes kv_page_ = 0;
-  Bytes scratch_ = 0;
-  Bytes slot_ = 0;
-};
 
 }  // namespace snug::plan

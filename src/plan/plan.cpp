@@ -2,82 +2,128 @@
 
 #include <algorithm>
 
+#include "backends/page_table.h"
 #include "base/error.h"
-#include "plan/budget.h"
 #include "plan/fit.h"
 #include "plan/refusal.h"
-#include "plan/speed.h"
+#include "plan/search.h"
 
 namespace snug::plan {
 namespace {
 
+using backends::page_tokens;
+
 // Unasked, snug offers no shorter context than this: it would hardly hold a question and its answer.
 constexpr int least_default_context = 256;
 
-// Up to here, a longer context is worth slower prompts.
-constexpr int everyday_context = 2048;
+// The share of a short context's speed at the start that a long one must keep.
+constexpr double kept_start_speed = 0.97;
 
-void check_range(const char* flag, std::optional<int> value, int most) {
-  if (value && (*value < 1 || *value > most))
-    fail(Failure::usage, "{} is {}, and must be from 1 to {}", flag, *value, most);
+void check_range(const char* flag, std::optional<int> value, int least, int most) {
+  if (value && (*value < least || *value > most))
+    fail(Failure::usage, "{} is {}, and must be from {} to {}", flag, *value, least, most);
 }
 
 void check(const graph::Graph& model, const Wishes& wishes) {
-  check_range("--ctx", wishes.context, max_context);
-  check_range("--parallel", wishes.parallel, max_parallel);
-  check_range("--threads", wishes.threads, max_threads);
+  check_range("--ctx", wishes.context, 1, max_context);
+  check_range("--parallel", wishes.parallel, 1, max_parallel);
+  check_range("--threads", wishes.threads, 1, max_threads);
+  check_range("--draft-tokens", wishes.draft_tokens, 0, max_draft_tokens);
+  check_range("--gpu-layers", wishes.gpu_layers, 0, max_context);
   if (!(wishes.min_speed >= 0)) fail(Failure::usage, "--min-speed is {}, and must be 0 or more", wishes.min_speed);
   if (model.learned_positions && wishes.context > model.trained_context) {
     fail(Failure::usage, "--ctx is {}, but this model knows only {} positions", *wishes.context, model.trained_context);
   }
+  cpu::check_kv_type(model, wishes.kv_type);
 }
 
-Budget host_budget(const Host& host, const Wishes& wishes) {
-  if (wishes.memory && *wishes.memory <= host.available) return {budget_under(*wishes.memory), "--memory"};
-  return {budget_under(host.available), host.limited_by};
+bool starts_as_fast(const Plan& plan, const Plan& brief) {
+  // Beyond a wide batch, a card gets only what happens to be left over.
+  const bool cards = std::ranges::count(brief.devices, DeviceKind::gpu, &DevicePlan::kind) > 0;
+  return plan.start_tokens_per_second >= kept_start_speed * brief.start_tokens_per_second &&
+         plan.batch_tokens >= std::min(brief.batch_tokens, cards ? wide_batch : paging_batch) &&
+         plan.ring_slots >= std::min(brief.ring_slots, resident_ring_slots);
 }
 
-int default_context(const graph::Graph& model, const Wishes& wishes, const Fit& fit, const Speed& speed, Bytes budget) {
-  const int least = std::min(least_default_context, model.trained_context);
-  const auto fast_enough = [&](int context) { return speed.tokens_per_second(context) >= wishes.min_speed; };
-  const int most = largest_passing(least, model.trained_context, fast_enough).value_or(least);
-  return std::max(fit.longest_context(least, most, budget, true).value_or(least),
-                  fit.longest_context(least, std::min(most, everyday_context), budget, false).value_or(least));
+// The longest that is above --min-speed when full, and starts as fast as an everyday context does.
+int default_context(const Problem& problem, const Budget& budget) {
+  const int trained = std::min(problem.model.trained_context, max_context);
+  const auto longest = [&](int least, int most, const Plan* brief) {
+    const auto context_of = [&](int pages) { return std::min(pages * page_tokens, most); };
+    const auto pages = largest_passing(divide_up(least, page_tokens), divide_up(most, page_tokens), [&](int count) {
+      const std::optional<Plan> plan = fit(problem, budget, context_of(count), false);
+      return plan && plan->tokens_per_second >= problem.wishes.min_speed &&
+             (brief == nullptr || starts_as_fast(*plan, *brief));
+    });
+    return pages ? context_of(*pages) : least;
+  };
+  const int context = longest(std::min(least_default_context, trained), std::min(everyday_context, trained), nullptr);
+  const std::optional<Plan> brief = context == everyday_context ? fit(problem, budget, context, false) : std::nullopt;
+  return brief ? longest(context, trained, &*brief) : context;
 }
 
-std::vector<std::string> warnings_about(const Plan& plan, const graph::Graph& model, const Machine& machine,
-                                        const Wishes& wishes) {
-  std::vector<std::string> warnings;
-  if (plan.context > model.trained_context) {
-    warnings.push_back(fmt::format("the model was trained on {} tokens of context, and may answer badly past them",
-                                   model.trained_context));
+std::optional<std::string> stages_left_out(const Problem& problem, const Card& card, const Plan& plan) {
+  const Filling filling(problem, gpu::capacity_for(plan.kv_tokens, plan.kv_tokens), 0);
+  int count = 0;
+  for (std::size_t stage = 1; stage < plan.stages.size(); ++stage) {
+    const bool runs = filling.can_run(static_cast<int>(&card - problem.cards.data()), stage);
+    if (!runs && plan.stages[stage].device == 0) ++count;
   }
-  if (plan.tokens_per_second < wishes.min_speed) {
+  if (count == 0) return std::nullopt;
+  return fmt::format(
+      "{} lacks an operation or a large enough buffer for {} of the model's {} stages, which {} on the CPU",
+      card.gpu.id, count, plan.stages.size() - 1, count == 1 ? "stays" : "stay");
+}
+
+std::vector<std::string> warnings_about(const Plan& plan, const Problem& problem) {
+  std::vector<std::string> warnings;
+  if (plan.context > problem.model.trained_context) {
+    warnings.push_back(fmt::format("the model was trained on {} tokens of context, and may answer badly past them",
+                                   problem.model.trained_context));
+  }
+  if (plan.tokens_per_second < problem.wishes.min_speed) {
     warnings.push_back(
         fmt::format("{:.3g} tokens a second are predicted with the context full, which is under --min-speed",
                     plan.tokens_per_second));
   }
-  if (!machine.gpus.empty()) warnings.emplace_back("this build runs on the CPU alone, so the plan leaves out the GPUs");
+  for (const Card& card : problem.cards) {
+    if (auto warning = stages_left_out(problem, card, plan)) {
+      warnings.push_back(*std::move(warning));
+    } else if (card.named && std::ranges::count(plan.devices, DeviceKind::gpu, &DevicePlan::kind) == 0) {
+      warnings.push_back(fmt::format("{} is left out, for lack of memory on it or on the host", card.gpu.id));
+    }
+  }
   return warnings;
 }
 
 }  // namespace
 
+int layers_on_cards(const Plan& plan) {
+  int layers = 0;
+  for (const DevicePlan& device : plan.devices) layers += device.kind == DeviceKind::gpu ? device.layers : 0;
+  return layers;
+}
+
 std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& machine, const Wishes& wishes) {
   check(model, wishes);
-  const Budget budget = host_budget(machine.host, wishes);
-  const Fit fit(model, wishes.parallel, wishes.threads.value_or(std::clamp(machine.host.cores, 1, max_threads)));
-  const Speed speed(model, machine.host);
-  const int context = wishes.context ? *wishes.context : default_context(model, wishes, fit, speed, budget.bytes);
+  const Problem problem(model, machine, wishes);
+  const Budget budget = host_budget(machine.host, wishes.memory);
+  const int context = wishes.context ? *wishes.context : default_context(problem, budget);
 
-  std::optional<Plan> plan = fit.at_context(context, budget.bytes);
-  if (!plan) return refuse(model, machine.host, wishes, fit, context, budget);
-  plan->devices[0].budget = budget.bytes;
-  plan->devices[0].limited_by = budget.limited_by;
-  plan->start_tokens_per_second = speed.tokens_per_second(0);
-  plan->tokens_per_second = speed.tokens_per_second(context);
-  plan->warnings = warnings_about(*plan, model, machine, wishes);
-  return *std::move(plan);
+  std::optional<Plan> plan = fit(problem, budget, context);
+  if (plan && fast_enough(plan->pages, plan->tokens_per_second, wishes)) {
+    plan->warnings = warnings_about(*plan, problem);
+    return *std::move(plan);
+  }
+  if (wishes.draft == nullptr) return refuse(problem, budget, context);
+
+  Wishes alone = wishes;
+  alone.draft = nullptr;
+  std::variant<Plan, Refusal> outcome = make_plan(model, machine, alone);
+  if (auto* without = std::get_if<Plan>(&outcome)) {
+    without->warnings.emplace_back("the draft model is left out, for lack of memory");
+  }
+  return outcome;
 }
 
 }  // namespace snug::plan

@@ -15,6 +15,8 @@
 namespace snug::plan {
 
 inline constexpr int max_context = 1 << 24;
+inline constexpr int max_kv_tokens = 1 << 29;
+inline constexpr int max_draft_tokens = 255;
 inline constexpr int max_parallel = 256;
 inline constexpr int max_threads = 1024;
 
@@ -25,7 +27,7 @@ struct Wishes {
   std::optional<int> threads;
   double min_speed = 0.1;                           // tokens a second with the context full
   gguf::Type kv_type = gguf::Type::f16;             // or q8_0 or q4_0
-  std::optional<std::vector<std::string>> devices;  // the cards that may be used, as --devices names them
+  std::optional<std::vector<std::string>> devices;  // the cards to use, as --devices names them
   std::vector<Bytes> gpu_memory;                    // one cap for all cards, or one for each
   int draft_tokens = 0;                             // at most
   const graph::Graph* draft = nullptr;  // a model that proposes them: on the CPU, with all its weights in memory
@@ -34,11 +36,18 @@ struct Wishes {
 
 enum class DeviceKind { cpu, gpu, disk, remote };
 
+// What a device holds with the context empty.
+struct StartPart {
+  int layers = 0;
+  int expert_layers = 0;
+  Bytes weights = 0;
+};
+
 // One device's part, with the context full.
 struct DevicePlan {
   std::string name;
   DeviceKind kind = DeviceKind::cpu;
-  int layers = 0;
+  int layers = 0;  // whose attention is here
   Bytes budget = 0;
   std::string limited_by;
   Bytes weights = 0;
@@ -46,10 +55,11 @@ struct DevicePlan {
   Bytes scratch = 0;
   Bytes overhead = 0;  // the allowance for the processes themselves
   Bytes largest_allocation = 0;
-  std::string id;      // a card's
-  gpu::Traits traits;  // a card's
-  Bytes peak = 0;      // the most that its ledger holds at any length of the context
-
+  std::string id;         // a card's
+  gpu::Traits traits;     // a card's
+  Bytes peak = 0;         // the most that its ledger holds at any length of the context
+  int expert_layers = 0;  // whose experts are here
+  StartPart start;
   bool shares_host_memory = false;  // a card's: then its budget is taken out of the CPU's
 
   Bytes total() const { return weights + kv + scratch + overhead; }
@@ -83,15 +93,19 @@ struct Plan {
   Borrowing borrowing;
   double start_tokens_per_second = 0;  // predicted, with the context empty
   double tokens_per_second = 0;        // and full
-  std::vector<DevicePlan> devices;     // the CPU comes first
+  bool pages = false;                  // whether tokens then wait for weights from disk
+  std::vector<DevicePlan> devices;     // the CPU, the cards in use, and the disk if any weights stay there
   std::vector<std::string> warnings;
 };
+
+int layers_on_cards(const Plan& plan);  // with the context full
 
 struct Refusal {
   Bytes needed = 0;
   Bytes available = 0;
   std::string reason;  // a sentence with both figures and who set the limit
   std::vector<std::string> suggestions;
+  double tokens_per_second = 0;  // from disk, if it could run at all
 };
 
 // `machine.host.available` is the room that there was before snug's processes started.

@@ -2,10 +2,17 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
+
+#include "backends/page_table.h"
+#include "plan/fit.h"
+#include "plan/search.h"
 
 namespace snug::plan {
 namespace {
+
+using backends::page_tokens;
 
 struct Mix {
   const char* name;
@@ -15,12 +22,9 @@ struct Mix {
 constexpr std::array mixes = {Mix{"Q8_0", 8.6},   Mix{"Q6_K", 6.7},   Mix{"Q5_K_M", 5.9}, Mix{"Q4_K_M", 5.1},
                               Mix{"IQ4_XS", 4.6}, Mix{"Q3_K_M", 4.1}, Mix{"Q2_K", 3.3}};
 
-double count_parameters(const graph::Graph& model) {
-  double count = 0;
-  for (const graph::Weight& weight : model.weights) {
-    count += static_cast<double>(weight.rows) * weight.columns * static_cast<double>(weight.experts.size());
-  }
-  return count;
+bool accepted(const Problem& problem, Bytes budget, int context) {
+  const Placement placement = place(problem, budget, extent_of(context));
+  return placement.fits() && fast_enough(placement.share.pages, 1 / placement.seconds, problem.wishes);
 }
 
 std::string in_words(double parameters) {
@@ -28,50 +32,108 @@ std::string in_words(double parameters) {
                            : fmt::format("{:.0f} million", parameters / 1e6);
 }
 
-std::optional<std::string> smaller_weights(const graph::Graph& model, const DevicePlan& needs, Bytes budget) {
-  const double parameters = count_parameters(model);
-  const double room = static_cast<double>(budget) - static_cast<double>(needs.total() - needs.weights);
+std::optional<std::string> shorter_context(const Problem& problem, Bytes budget, int context) {
+  const auto pages = largest_passing(1, (context - 1) / page_tokens,
+                                     [&](int count) { return accepted(problem, budget, count * page_tokens); });
+  if (!pages) return std::nullopt;
+  return fmt::format("Use a shorter context: --ctx {}.", *pages * page_tokens);
+}
+
+std::optional<std::string> smaller_cache(const Problem& problem, Bytes budget, int context) {
+  if (problem.wishes.kv_type != gguf::Type::f16 || !can_cache_in(problem.model, gguf::Type::q8_0)) return std::nullopt;
+  Wishes wishes = problem.wishes;
+  wishes.kv_type = gguf::Type::q8_0;
+  if (!accepted(Problem(problem.model, problem.machine, wishes), budget, context)) return std::nullopt;
+  return "Use a KV cache of half the size, which is a little less exact: --kv-type q8_0.";
+}
+
+std::optional<std::string> one_sequence(const Problem& problem, Bytes budget, int context) {
+  if (problem.wishes.parallel == 1) return std::nullopt;
+  Wishes wishes = problem.wishes;
+  wishes.parallel = 1;
+  if (!accepted(Problem(problem.model, problem.machine, wishes), budget, context)) return std::nullopt;
+  return "Run one sequence at a time: --parallel 1.";
+}
+
+// One that would stay in memory. `overhead` is what a model of any size needs, and `rest` is all else but weights.
+std::optional<std::string> smaller_weights(const Sizes& sizes, Bytes memory, Bytes overhead, Bytes rest) {
+  const double parameters = sizes.parameters();
   for (const Mix& mix : mixes) {
-    const double bytes = parameters * mix.bits / 8;
-    if (bytes <= room)
-      return fmt::format("Use the same model in {}, at about {}.", mix.name, format_bytes(static_cast<Bytes>(bytes)));
+    const auto bytes = static_cast<Bytes>(parameters * mix.bits / 8);
+    if (bytes < sizes.whole().weights() && bytes + overhead + rest <= memory) {
+      return fmt::format("Use the same model in {}, at about {}.", mix.name, format_bytes(bytes));
+    }
   }
   // The cache and the scratch shrink with the model.
-  const double share = (static_cast<double>(budget) - static_cast<double>(needs.overhead)) /
-                       static_cast<double>(needs.total() - needs.overhead);
-  if (parameters * share < 50e6) return std::nullopt;
+  const double share =
+      static_cast<double>(left_of(memory, overhead)) / static_cast<double>(sizes.whole().weights() + rest);
+  if (parameters * share < 50e6 || share >= 1) return std::nullopt;
   return fmt::format("Use a model of up to about {} parameters at this quantisation; this one has {}.",
                      in_words(parameters * share), in_words(parameters));
 }
 
-std::string more_memory(const Host& host, const Wishes& wishes, Bytes needed) {
-  const Bytes limit = limit_covering(needed);
-  if (limit <= host.available) return fmt::format("Raise the limit: --memory {}M.", limit / MiB);
-  if (limit > host.memory) return fmt::format("Use a machine with {} of memory free.", format_bytes(limit));
-  return fmt::format("Make {} more memory available{}.", format_bytes(limit - host.available),
-                     wishes.memory.value_or(limit) < limit ? fmt::format(", and pass --memory {}M", limit / MiB) : "");
+// `enough` is a budget under which nothing is paged.
+std::string more_memory(const Problem& problem, Bytes enough, int context) {
+  const Bytes step = std::max(MiB, enough / 1024);
+  const auto spared = largest_passing(1, static_cast<int>(enough / step),
+                                      [&](int steps) { return accepted(problem, enough - steps * step, context); });
+  const Bytes needed = enough - spared.value_or(0) * step;
+  const Bytes flag = limit_covering(needed, budget_under_flag);
+  const Bytes free = limit_covering(needed);
+
+  const Host& host = problem.machine.host;
+  if (budget_under(host.available) >= needed) return fmt::format("Raise the limit: --memory {}M.", flag / MiB);
+  if (free > host.memory) return fmt::format("Use a machine with {} of memory free.", format_bytes(free));
+  const bool flag_too = problem.wishes.memory.value_or(flag) < flag;
+  return fmt::format("Make {} more memory available{}.", format_bytes(left_of(free, host.available)),
+                     flag_too ? fmt::format(", and pass --memory {}M", flag / MiB) : "");
 }
 
 }  // namespace
 
-Refusal refuse(const graph::Graph& model, const Host& host, const Wishes& wishes, const Fit& fit, int context,
-               const Budget& budget) {
-  const DevicePlan needs = fit.least(context);
-  Refusal refusal{.needed = needs.total(), .available = budget.bytes};
-  refusal.reason = fmt::format(
-      "The model needs {} for a context of {} tokens ({} of weights, {} of KV cache), and {} is available, limited by "
-      "{}.",
-      format_bytes(needs.total()), context, format_bytes(needs.weights), format_bytes(needs.kv),
-      format_bytes(budget.bytes), budget.limited_by);
+Refusal refuse(const Problem& problem, const Budget& budget, int context) {
+  const Placement best = place(problem, budget.bytes, extent_of(context), false);
+  const HostRoom host(problem, budget.bytes, best.cards, best.extent);
+  const Load& load = best.arrangement.host;
+  const Bytes resident = host.budget_for(host.least_ledger(load) + load.weights(), best.lent);
+  Bytes on_cards = 0;
+  for (const int card : best.cards) on_cards += best.arrangement.held[card];
+  const std::string beside = on_cards == 0 ? "" : fmt::format(", beside {} on GPUs", format_bytes(on_cards));
+  const std::string kv = format_bytes(host.kv(load, context));
+  const std::string there =
+      fmt::format("{} is available, limited by {}", format_bytes(budget.bytes), budget.limited_by);
 
-  if (const auto shorter = fit.longest_context(1, context, budget.bytes, false)) {
-    refusal.suggestions.push_back(fmt::format("Use a shorter context: --ctx {}.", *shorter));
+  Refusal refusal{.needed = best.fits() ? resident : budget.bytes + best.share.shortfall, .available = budget.bytes};
+  if (best.fits()) {
+    refusal.tokens_per_second = 1 / best.seconds;
+    refusal.reason = fmt::format(
+        "The model needs {} for a context of {} tokens ({} of weights, {} of KV cache{}), and {}. Reading the rest "
+        "from disk at {:.2g} GB/s would give {:.2g} tokens a second, and --min-speed is {}.",
+        format_bytes(resident), context, format_bytes(load.weights()), kv, beside, there,
+        problem.speed.disk_bytes_per_second() / 1e9, refusal.tokens_per_second, problem.wishes.min_speed);
+  } else {
+    refusal.reason = fmt::format(
+        "Even with its weights on disk, the model needs {} for a context of {} tokens ({} of KV cache{}), and {}.",
+        format_bytes(refusal.needed), context, kv, beside, there);
   }
-  if (wishes.parallel > 1 && Fit(model, 1, wishes.threads.value_or(host.cores)).at_context(context, budget.bytes)) {
-    refusal.suggestions.emplace_back("Run one sequence at a time: --parallel 1.");
-  }
-  if (auto smaller = smaller_weights(model, needs, budget.bytes)) refusal.suggestions.push_back(*std::move(smaller));
-  refusal.suggestions.push_back(more_memory(host, wishes, needs.total()));
+
+  const auto suggest = [&](std::optional<std::string> sentence) {
+    if (sentence) refusal.suggestions.push_back(*std::move(sentence));
+  };
+  const Bytes overhead = host.budget_for(0, 0);
+  suggest(shorter_context(problem, budget.bytes, context));
+  suggest(smaller_cache(problem, budget.bytes, context));
+  suggest(one_sequence(problem, budget.bytes, context));
+  suggest(smaller_weights(
+      problem.sizes, budget.bytes + on_cards, overhead,
+      resident - overhead - load.weights() + left_of(host.kv(problem.sizes.whole(), context), host.kv(load, context))));
+  // No card is needed for this much, and its comfort leaves the weights alone.
+  const HostRoom alone(problem, 0, {}, best.extent);
+  const Load& whole = problem.sizes.whole();
+  const Bytes enough =
+      alone.least_ledger(whole) + whole.weights() + alone.comfort(alone.resident_level(), resident_ring_slots);
+  suggest(more_memory(problem, alone.budget_for(enough, 0), context));
+  if (best.fits()) suggest("Run it from disk all the same: --min-speed 0.");
   return refusal;
 }
 

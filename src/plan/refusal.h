@@ -1,13 +1,10 @@
 #pragma once
 
-#include "plan/budget.h"
-#include "plan/fit.h"
-#include "plan/plan.h"
+#include "plan/problem.h"
 
 namespace snug::plan {
 
-// Why `context` tokens do not fit, and what would.
-Refusal refuse(const graph::Graph& model, const Host& host, const Wishes& wishes, const Fit& fit, int context,
-               const Budget& budget);
+// Why `context` tokens do not fit, or would be too slow, and what would do. Its figures are the host's.
+Refusal refuse(const Problem& problem, const Budget& budget, int context);
 
 }  // namespace snug::plan

@@ -1,40 +1,77 @@
 #include "plan/speed.h"
 
-#include "backends/cpu/kv_cache.h"
+#include <algorithm>
+#include <cmath>
+
+#include "backends/page_table.h"
+#include "plan/budget.h"
+#include "plan/calibration.h"
 
 namespace snug::plan {
 namespace {
 
-// The shares of the memory's bandwidth that the kernels reach.
-constexpr double weight_efficiency = 0.9;
-constexpr double kv_efficiency = 0.7;
+using namespace calibration;
 
-int experts_used(const graph::Graph& model) {
-  for (const graph::Node& node : model.nodes) {
-    if (std::holds_alternative<graph::Route>(node.operation)) return model[node.outputs[0]].width;
-  }
-  return 1;
+// A day for a stage is as bad as for ever, and many such still add up without overflow.
+Nanoseconds from_seconds(double seconds) { return std::llround(std::min(seconds, 86400.0) * 1e9); }
+
+double kv_bytes(const Load& load, int context) {
+  return static_cast<double>(load.kv_page) * context / backends::page_tokens;
 }
+
+// Close to 1 + 1/2 + ... + 1/n, and 0 for none.
+double harmonic(double n) { return std::log1p(1.78 * n); }
 
 }  // namespace
 
-Speed::Speed(const graph::Graph& model, const Host& host)
-    : bytes_per_second_(host.bytes_per_second), kv_bytes_per_token_(0) {
-  for (const graph::Node& node : model.nodes) {
-    if (const auto* attention = std::get_if<graph::Attention>(&node.operation)) {
-      kv_bytes_per_token_ +=
-          static_cast<double>(cpu::layer_page_bytes(*attention, gguf::Type::f16)) / backends::page_tokens;
-    }
-  }
-  const int used = experts_used(model);
-  for (const graph::Weight& weight : model.weights) {
-    const int rows = weight.use == graph::Use::table ? 1 : weight.rows;
-    weight_bytes_ += static_cast<double>(weight.row_bytes()) * rows * (weight.experts.size() > 1 ? used : 1);
-  }
+Speed::Speed(const Sizes& sizes, const Machine& machine, int threads)
+    : sizes_(&sizes),
+      host_bytes_per_second_(machine.host.bytes_per_second),
+      host_multiply_adds_per_second_(multiply_adds_per_core_second *
+                                     std::min(threads, std::max(machine.host.cores, 1))),
+      disk_bytes_per_second_(machine.disk.bytes_per_second > 0 ? machine.disk.bytes_per_second
+                                                               : unknown_disk_bytes_per_second) {}
+
+double Speed::hit_rate(double cached_share) const {
+  const double zipf = harmonic(cached_share * sizes_->experts()) / harmonic(sizes_->experts());
+  return std::lerp(cached_share, zipf, routing_skew);
 }
 
-double Speed::tokens_per_second(int context) const {
-  return bytes_per_second_ / (weight_bytes_ / weight_efficiency + kv_bytes_per_token_ * context / kv_efficiency);
+double Speed::host_seconds(const Load& load, Bytes resident, int context) const {
+  const double disk = disk_bytes_per_second_ * disk_efficiency;
+  const auto streamed = static_cast<double>(left_of(load.dense, resident));
+  const double of_experts = static_cast<double>(load.experts) * sizes_->used_experts_share();
+  const double weights = static_cast<double>(load.dense) + (streamed_byte_cost - 1) * streamed + of_experts;
+  const double computing =
+      (weights / weight_efficiency + kv_bytes(load, context) / kv_efficiency) / host_bytes_per_second_;
+
+  // Dense weights are read ahead of the computing, but an expert only once the router has named it.
+  const Bytes cached = left_of(resident, load.dense);
+  const double missed =
+      cached >= load.experts ? 0 : 1 - hit_rate(static_cast<double>(cached) / static_cast<double>(load.experts));
+  return std::max(computing, streamed / disk) + missed * of_experts / disk;
+}
+
+Nanoseconds Speed::card_time(std::size_t stage, double bytes_per_second, int context) const {
+  const Load& load = sizes_->of_stage(stage);
+  const double bytes = static_cast<double>(load.dense) +
+                       static_cast<double>(load.experts) * sizes_->used_experts_share() + kv_bytes(load, context);
+  return from_seconds(bytes / (bytes_per_second * card_efficiency));
+}
+
+Nanoseconds Speed::launch_time() { return from_seconds(card_stage_seconds); }
+
+Nanoseconds Speed::crossing_time() { return from_seconds(crossing_seconds); }
+
+std::optional<int> Speed::borrowing_tokens(const Gpu& gpu) const {
+  const double link = gpu.link_bytes_per_second > 0 ? gpu.link_bytes_per_second : unknown_link_bytes_per_second;
+  const double multiply_adds = gpu.multiply_adds_per_second > 0 ? gpu.multiply_adds_per_second
+                                                                : gpu.bytes_per_second * unknown_multiply_adds_per_byte;
+  // For each weight. The host reads and writes it once, to put it back into the file's order.
+  const double sending = sizes_->bytes_per_weight() * (1 / link + 2 / host_bytes_per_second_);
+  const double saved_by_token = 1 / host_multiply_adds_per_second_ - 1 / multiply_adds;
+  if (!(saved_by_token * max_context > sending)) return std::nullopt;
+  return std::max(static_cast<int>(std::ceil(sending / saved_by_token)), least_borrowing_tokens);
 }
 
 }  // namespace snug::plan

@@ -1,21 +1,42 @@
+// Predicts one sequence's generation, which waits for memory or the disk far more than for arithmetic.
 #pragma once
 
-#include "graph/graph.h"
+#include <cstdint>
+#include <optional>
+
 #include "plan/machine.h"
+#include "plan/sizes.h"
 
 namespace snug::plan {
 
-// Predicts one sequence's generation, which waits for memory far more than for arithmetic.
+// Whole numbers, so that a sum does not depend on the order of its terms.
+using Nanoseconds = std::int64_t;
+
+// `sizes` must outlive it.
 class Speed {
  public:
-  Speed(const graph::Graph& model, const Host& host);
+  Speed(const Sizes& sizes, const Machine& machine, int threads);
 
-  double tokens_per_second(int context) const;
+  // For a token at position `context`, with room for `resident` bytes of the host's matrices.
+  double host_seconds(const Load& load, Bytes resident, int context) const;
+
+  Nanoseconds card_time(std::size_t stage, double bytes_per_second, int context) const;
+  static Nanoseconds launch_time();
+  static Nanoseconds crossing_time();
+
+  // From how many tokens it pays to send one of the host's matrices through this card, if it ever does.
+  std::optional<int> borrowing_tokens(const Gpu& gpu) const;
+
+  double host_bytes_per_second() const { return host_bytes_per_second_; }
+  double disk_bytes_per_second() const { return disk_bytes_per_second_; }
 
  private:
-  double bytes_per_second_;
-  double weight_bytes_ = 0;  // what one token reads: all dense weights, and its own experts
-  double kv_bytes_per_token_ = 0;
+  double hit_rate(double cached_share) const;
+
+  const Sizes* sizes_;
+  double host_bytes_per_second_;
+  double host_multiply_adds_per_second_;
+  double disk_bytes_per_second_;
 };
 
 }  // namespace snug::plan

@@ -30,12 +30,14 @@ auto members(T& value) {
     return std::tie(cause, card, held, message);
   } else if constexpr (std::is_same_v<Type, plan::Plan>) {
     auto& [context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion, draft_tokens, draft_batch_tokens,
-           kv_type, stages, borrowing, start_speed, speed, devices, warnings] = value;
+           kv_type, stages, borrowing, start_speed, speed, pages, devices, warnings] = value;
     return std::tie(context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion, draft_tokens,
-                    draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, devices, warnings);
+                    draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages, devices, warnings);
   } else if constexpr (std::is_same_v<Type, plan::DevicePlan>) {
-    auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak] = value;
-    return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak);
+    auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak,
+           expert_layers, start, shared] = value;
+    return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak,
+                    expert_layers, start, shared);
   } else if constexpr (std::is_same_v<Type, engine::Request>) {
     auto& [id, prompt, sampling, max_tokens, end_tokens] = value;
     return std::tie(id, prompt, sampling, max_tokens, end_tokens);

@@ -1,0 +1,26 @@
+// The constants behind predicted speeds. docs/placement.md says how they are used.
+#pragma once
+
+namespace snug::plan::calibration {
+
+// The shares of the memory's bandwidth that the CPU's kernels reach.
+inline constexpr double weight_efficiency = 0.9;
+inline constexpr double kv_efficiency = 0.7;
+inline constexpr double multiply_adds_per_core_second = 80e9;
+
+inline constexpr double disk_efficiency = 0.9;
+inline constexpr double unknown_disk_bytes_per_second = 500e6;  // a SATA SSD's
+inline constexpr double streamed_byte_cost = 1.4;               // to multiply, beside a resident byte
+
+// Where the hit rate of the experts' cache lies, from that of uniform routing (0) to that of Zipf routing (1).
+inline constexpr double routing_skew = 0.5;
+
+// These are estimates: no real card has been timed.
+inline constexpr double card_efficiency = 0.8;
+inline constexpr double card_stage_seconds = 50e-6;  // to launch a stage's kernels
+inline constexpr double crossing_seconds = 40e-6;    // to hand a token from one device to another
+inline constexpr double unknown_link_bytes_per_second = 8e9;
+inline constexpr double unknown_multiply_adds_per_byte = 25;  // of the card's bandwidth
+inline constexpr int least_borrowing_tokens = 32;
+
+}  // namespace snug::plan::calibration

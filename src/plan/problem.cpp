@@ -1,0 +1,27 @@
+#include "plan/problem.h"
+
+#include <algorithm>
+
+namespace snug::plan {
+
+Problem::Problem(const graph::Graph& graph, const Machine& given_machine, const Wishes& given_wishes)
+    : model(graph),
+      machine(given_machine),
+      wishes(given_wishes),
+      threads(wishes.threads.value_or(std::clamp(machine.host.cores, 1, max_threads))),
+      sizes(model, wishes),
+      speed(sizes, machine, threads),
+      cards(choose_cards(machine, wishes)) {
+  for (int card = 0; card < std::ssize(cards); ++card) {
+    const std::optional<int> tokens = speed.borrowing_tokens(cards[card].gpu);
+    if (!tokens || *tokens > wide_batch || (lender >= 0 && *tokens >= borrowing_tokens)) continue;
+    lender = card;
+    borrowing_tokens = *tokens;
+  }
+}
+
+int Problem::level_for(int batch_tokens, Extent extent) const {
+  return sizes.level_for(std::min(batch_tokens, std::min(extent.context, batch_tokens) * wishes.parallel));
+}
+
+}  // namespace snug::plan

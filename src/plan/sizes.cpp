@@ -1,0 +1,119 @@
+#include "plan/sizes.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "plan/needs.h"
+
+namespace snug::plan {
+namespace {
+
+constexpr std::array batches = {16, 32, 64, 128, 192, 256, 384, 512, 768, 1024};
+constexpr int draft_batch_tokens = 64;
+
+DraftSizes size_draft(const graph::Graph& draft, int parallel) {
+  DraftSizes sizes{.batch_tokens = std::max(draft_batch_tokens, parallel), .header = draft.header_bytes};
+  const cpu::Footprint footprint(draft, {.limits = {.tokens = sizes.batch_tokens, .outputs = parallel}});
+  sizes.weights = footprint.fixed_weight_bytes();
+  sizes.scratch = footprint.scratch_bytes() + footprint.ring_bytes(least_ring_slots);
+  for (std::size_t stage = 0; stage < draft.stages.size(); ++stage) {
+    sizes.weights += footprint.weight_bytes(stage);
+    sizes.kv_page += footprint.kv_page_bytes(stage);
+  }
+  return sizes;
+}
+
+}  // namespace
+
+bool can_cache_in(const graph::Graph& model, gguf::Type kv_type) {
+  try {
+    cpu::check_kv_type(model, kv_type);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Sizes::Sizes(const graph::Graph& model, const Wishes& wishes)
+    : model_(&model), parallel_(wishes.parallel), kv_type_(wishes.kv_type) {
+  if (wishes.draft != nullptr && wishes.draft_tokens > 0) {
+    draft_ = size_draft(*wishes.draft, parallel_);
+  } else if (wishes.draft_tokens > 0) {
+    levels_.push_back({batches.front(), 0});
+  }
+  for (const int batch : batches) levels_.push_back({batch, std::min(wishes.draft_tokens, batch - 1)});
+  count_weights();
+  weigh_stages();
+}
+
+void Sizes::count_weights() {
+  double bytes = 0;
+  for (const graph::Weight& weight : model_->weights) {
+    const double rows = static_cast<double>(weight.rows) * static_cast<double>(weight.experts.size());
+    parameters_ += rows * weight.columns;
+    bytes += rows * static_cast<double>(weight.row_bytes());
+    experts_ = std::max(experts_, static_cast<int>(weight.experts.size()));
+  }
+  bytes_per_weight_ = bytes / parameters_;
+  for (const graph::Node& node : model_->nodes) {
+    if (std::holds_alternative<graph::Route>(node.operation)) used_experts_ = (*model_)[node.outputs[0]].width;
+  }
+}
+
+void Sizes::weigh_stages() {
+  const cpu::Footprint& footprint = on_host(0, false);
+  const std::vector<graph::Stage>& stages = model_->stages;
+  for (const graph::WeightId id : stages.front().weights) {
+    const graph::Weight& table = (*model_)[id];
+    if (std::ranges::count(stages.back().weights, id) == 0) continue;
+    tied_bytes_ = std::min(table.row_bytes() * table.rows, footprint.weight_bytes(0));
+  }
+  for (std::size_t stage = 0; stage < stages.size(); ++stage) {
+    const Bytes bytes = footprint.weight_bytes(stage);
+    Load& load = stages_.emplace_back(Load{.kv_page = footprint.kv_page_bytes(stage)});
+    if (stages[stage].kind == graph::StageKind::input) {
+      load.tables = bytes - tied_bytes_;
+    } else if (stages[stage].kind == graph::StageKind::experts) {
+      load.experts = bytes;
+    } else {
+      load.dense = bytes + (stages[stage].kind == graph::StageKind::head ? tied_bytes_ : 0);
+    }
+    whole_ = {whole_.dense + load.dense, whole_.experts + load.experts, whole_.tables + load.tables,
+              whole_.kv_page + load.kv_page};
+  }
+}
+
+int Sizes::level_for(int batch_tokens) const {
+  const int draft_tokens = std::min(levels_.back().draft_tokens, 1);
+  const auto enough = [&](const Level& level) {
+    return level.batch_tokens >= batch_tokens && level.draft_tokens >= draft_tokens;
+  };
+  return static_cast<int>(std::find_if(levels_.begin(), levels_.end() - 1, enough) - levels_.begin());
+}
+
+void Sizes::take_off_host(std::size_t stage, Load& load) const {
+  load.dense -= stages_[stage].dense;
+  load.experts -= stages_[stage].experts;
+  load.kv_page -= stages_[stage].kv_page;
+  if (model_->stages[stage].kind == graph::StageKind::head) load.tables += tied_bytes_;
+}
+
+graph::BatchLimits Sizes::limits(int level) const {
+  return batch_limits({.parallel = parallel_,
+                       .batch_tokens = levels_[level].batch_tokens,
+                       .draft_tokens = levels_[level].draft_tokens});
+}
+
+const cpu::Footprint& Sizes::on_host(int level, bool feeds_cards) const {
+  const cpu::Shape shape{.limits = limits(level), .kv_type = kv_type_, .feeds_cards = feeds_cards};
+  return on_host_.try_emplace({level, feeds_cards}, *model_, shape).first->second;
+}
+
+const gpu::Footprint& Sizes::on_card(const gpu::Traits& traits, int level, bool borrows) const {
+  const gpu::Shape shape{.limits = limits(level), .kv_type = kv_type_, .borrows = borrows};
+  const std::tuple key(traits.alignment, traits.max_allocation, traits.max_tensor, level, borrows);
+  return on_cards_.try_emplace(key, *model_, traits, shape).first->second;
+}
+
+}  // namespace snug::plan
