@@ -6,13 +6,14 @@
 #include "engine/devices.h"
 #include "engine/sampler.h"
 #include "engine/sequences.h"
+#include "engine/speculator.h"
 #include "plan/needs.h"
 
 namespace snug::engine {
 
 struct Engine::State {
   State(const graph::Graph& graph, std::vector<os::InputFile> parts, const plan::Plan& plan, const Progress& progress,
-        std::function<memory::Room()> read_room)
+        std::function<memory::Room()> read_room, Speculation speculation)
       : model(graph),
         files(std::move(parts)),
         context(plan.context),
@@ -23,11 +24,12 @@ struct Engine::State {
         sampler(graph.vocabulary),
         pool(plan.threads),
         devices(graph, files, plan, pool, ledger),
-        sequences(devices, plan) {
+        sequences(devices, plan, [this] { return speculator.drop_caches(); }),
+        speculator(std::move(speculation), graph, plan, sequences, sampler, pool, ledger, progress) {
     tokens.reserve(static_cast<std::size_t>(plan.batch_tokens));
     runs.reserve(static_cast<std::size_t>(plan.parallel));
-    output_rows.reserve(runs.capacity());
-    events.reserve(runs.capacity());
+    output_rows.reserve(static_cast<std::size_t>(plan::batch_limits(plan).outputs));
+    events.reserve(output_rows.capacity());
     devices.load(progress);
     devices.become_elastic();
   }
@@ -52,45 +54,86 @@ struct Engine::State {
     tokens.clear();
     runs.clear();
     output_rows.clear();
-    for (const auto& [sequence, count] : shares) {
+    for (std::size_t i = 0; i < shares.size(); ++i) {
+      const auto& [sequence, count] = shares[i];
+      const std::span<const Token> draft = speculator.draft(i);
       const int position = static_cast<int>(sequence->cached.size());
+      const int first_row = static_cast<int>(tokens.size());
       const auto first = sequence->job->request.prompt.begin() + position;
-      runs.push_back({sequence->index, position, static_cast<int>(tokens.size()), count});
+      runs.push_back({sequence->index, position, first_row, count + static_cast<int>(draft.size())});
       tokens.insert(tokens.end(), first, first + count);
-      if (position + count == sequence->job->size()) output_rows.push_back(static_cast<int>(tokens.size()) - 1);
+      tokens.insert(tokens.end(), draft.begin(), draft.end());
+      if (position + count < sequence->job->size()) continue;
+      for (int row = first_row + count - 1; row < std::ssize(tokens); ++row) output_rows.push_back(row);
     }
-    devices.run({tokens, runs, output_rows});
+    speculator.run(devices, {tokens, runs, output_rows});
+  }
+
+  // Draws the token that follows the history.
+  void draw(const Job& job, std::span<const Token> history, Event& event) {
+    if (std::ssize(history) + 1 >= job.end_size) event.finish = Finish::length;
+    if (std::ssize(history) == job.end_size) return;
+    const Token token = sampler.sample(event.logits, history, job.request.sampling);
+    if (std::ranges::find(job.request.end_tokens, token) != job.request.end_tokens.end()) {
+      event.finish = Finish::stop;
+    } else {
+      event.token = token;
+    }
+  }
+
+  // A drafted token stands only if it is the very one drawn there, and then the next row's logits are the plain run's.
+  void check_draft(Job& job, std::span<const Token> draft, int first_output, const Event& common) {
+    const std::size_t size = job.request.prompt.size();
+    const Supposed supposed(job, draft);
+    for (int right = 0;; ++right) {
+      Event& event = events.emplace_back(common);
+      event.logits = devices.logits(first_output + right);
+      draw(job, supposed.tokens().first(size + right), event);
+      const bool accepted = right < std::ssize(draft) && event.token == draft[right];
+      event.drafted = job.drafted + static_cast<int>(draft.size());
+      event.accepted = job.accepted + right + (accepted ? 1 : 0);
+      if (!accepted) return;
+    }
   }
 
   // Changes no sequence, so a failure to sample leaves all as they were.
   void decide(std::span<const Share> shares) {
     events.clear();
     int output = 0;
-    for (const auto& [sequence, count] : shares) {
-      const Job& job = *sequence->job;
-      const int done = static_cast<int>(sequence->cached.size()) + count;
-      Event& event = events.emplace_back(Event{.id = job.request.id, .prompt_done = std::min(done, job.prompt_size)});
-      event.prompt_reused = job.prompt_reused;
-      if (done < job.size()) continue;
-      event.logits = devices.logits(output++);
-      if (job.size() + 1 >= job.end_size) event.finish = Finish::length;
-      if (job.size() == job.end_size) continue;
-      const Token token = sampler.sample(event.logits, job.request.prompt, job.request.sampling);
-      if (std::ranges::find(job.request.end_tokens, token) != job.request.end_tokens.end()) {
-        event.finish = Finish::stop;
+    for (std::size_t i = 0; i < shares.size(); ++i) {
+      Job& job = *shares[i].sequence->job;
+      const int done = static_cast<int>(shares[i].sequence->cached.size()) + shares[i].tokens;
+      const Event common{.id = job.request.id,
+                         .prompt_done = std::min(done, job.prompt_size),
+                         .prompt_reused = job.prompt_reused,
+                         .drafted = job.drafted,
+                         .accepted = job.accepted};
+      if (done < job.size()) {
+        events.push_back(common);
       } else {
-        event.token = token;
+        check_draft(job, speculator.draft(i), output, common);
+        output += 1 + static_cast<int>(speculator.draft(i).size());
       }
     }
   }
 
   void commit(std::span<const Share> shares) {
+    auto event = events.begin();
     for (std::size_t i = 0; i < shares.size(); ++i) {
       Sequence& sequence = *shares[i].sequence;
+      Job& job = *sequence.job;
+      const std::size_t size = job.request.prompt.size();
+      for (; event != events.end() && event->id == job.request.id; ++event) {
+        if (event->token) job.request.prompt.push_back(*event->token);
+      }
+      const Event& last = *std::prev(event);
       const auto first = tokens.begin() + runs[i].first_row;
-      sequence.cached.insert(sequence.cached.end(), first, first + runs[i].rows);
-      if (events[i].token) sequence.job->request.prompt.push_back(*events[i].token);
-      if (events[i].finish) sequences.release(sequence);
+      sequence.cached.insert(sequence.cached.end(), first, first + shares[i].tokens + (last.accepted - job.accepted));
+      job.drafted = last.drafted;
+      job.accepted = last.accepted;
+      speculator.learn(i, std::span(job.request.prompt).subspan(size));
+      sequences.trim(sequence);
+      if (last.finish) sequences.release(sequence);
     }
   }
 
@@ -105,6 +148,7 @@ struct Engine::State {
   cpu::ThreadPool pool;
   Devices devices;
   Sequences sequences;
+  Speculator speculator;
 
   std::vector<Token> tokens;
   std::vector<graph::Run> runs;
@@ -113,8 +157,9 @@ struct Engine::State {
 };
 
 Engine::Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
-               const Progress& progress, std::function<memory::Room()> read_room, Speculation /*speculation*/)
-    : state_(std::make_unique<State>(model, std::move(files), plan, progress, std::move(read_room))) {}
+               const Progress& progress, std::function<memory::Room()> read_room, Speculation speculation)
+    : state_(std::make_unique<State>(model, std::move(files), plan, progress, std::move(read_room),
+                                     std::move(speculation))) {}
 
 Engine::~Engine() = default;
 
@@ -140,13 +185,16 @@ void Engine::cancel(RequestId id) { state_->sequences.cancel(id); }
 bool Engine::idle() const { return state_->sequences.idle(); }
 
 void Engine::tend() {
-  if (state_->devices.tend()) state_->sequences.drop_old_caches();
+  if (!state_->devices.tend()) return;
+  state_->sequences.drop_old_caches();
+  state_->speculator.follow_caches();
 }
 
 std::span<const Event> Engine::step() {
   tend();
   const std::span<const Share> shares = state_->sequences.next_pass();
   if (shares.empty()) return {};
+  state_->speculator.propose(shares);
   state_->run(shares);
   state_->decide(shares);
   state_->commit(shares);

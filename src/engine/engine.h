@@ -50,11 +50,13 @@ struct DraftModel {
   std::vector<os::InputFile> files;
 };
 
+enum class Pass { model, draft_model };
+
 // Speculation changes the number of passes, and nothing else. The plan's `draft_tokens` turns it on.
 struct Speculation {
   std::optional<DraftModel> model;  // the one that the plan was made with
   std::optional<int> length;        // to draft this many tokens wherever that is possible, whether it pays or not
-  std::function<double()> seconds;  // times the passes, in place of the steady clock
+  std::function<double(Pass, double measured)> seconds;  // what a pass is taken to have cost, if not its time
 };
 
 // Not thread-safe. A finished request leaves its KV cache behind, for the next one that starts with the same tokens.

@@ -2,22 +2,16 @@
 
 #include <gmock/gmock.h>
 
-#include <atomic>
 #include <cstdlib>
 #include <map>
 #include <set>
 
 #include "base/error.h"
-#include "models/models.h"
-#include "models/test_model.h"
-
-namespace {
-std::atomic<long> allocations = 0;
-}
+#include "engine/test_engine.h"
 
 // Counted, to show that a decoding step makes none.
 [[gnu::noinline]] void* operator new(std::size_t size) {
-  ++allocations;
+  ++snug::engine::test::allocations;
   if (void* memory = std::malloc(size)) return memory;
   throw std::bad_alloc();
 }
@@ -25,73 +19,11 @@ void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { r
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
-namespace snug::engine {
+namespace snug::engine::test {
 namespace {
 
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-struct Answer {
-  std::vector<Token> tokens;
-  std::vector<float> logits;  // of all steps
-  std::optional<Finish> finish;
-
-  bool operator==(const Answer&) const = default;
-};
-
-Request request(RequestId id, int prompt_size, int max_tokens) {
-  Request made{.id = id, .sampling = {.seed = id}, .max_tokens = max_tokens};
-  std::mt19937 random(id);
-  for (int i = 0; i < prompt_size; ++i) made.prompt.push_back(static_cast<Token>(random() % 100));
-  return made;
-}
-
-// The parameter is the number of experts.
-class EngineTest : public testing::TestWithParam<std::uint32_t> {
- protected:
-  EngineTest() {
-    models::test::write_model(models::test::make_header({.experts = GetParam()}), path);
-    model = models::build_graph(gguf::open({&path, 1}).header);
-  }
-  ~EngineTest() override { std::filesystem::remove(path); }
-
-  plan::Plan make_plan(int parallel = 1) const {
-    const plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};
-    return std::get<plan::Plan>(plan::make_plan(model, machine, {.context = 256, .parallel = parallel}));
-  }
-
-  Engine& load(const plan::Plan& plan) {
-    loaded.reset();
-    return loaded.emplace(model, gguf::open({&path, 1}).parts, plan, ignore_progress, [this] {
-      return memory::Room{readings++ == refused_reading ? 0 : GiB, "a neighbour"};
-    });
-  }
-
-  static void note(std::span<const Event> events, std::map<RequestId, Answer>& answers) {
-    for (const Event& event : events) {
-      Answer& answer = answers[event.id];
-      if (event.token) answer.tokens.push_back(*event.token);
-      answer.logits.insert(answer.logits.end(), event.logits.begin(), event.logits.end());
-      answer.finish = event.finish;
-    }
-  }
-
-  static std::map<RequestId, Answer> answer_all(Engine& engine, const std::vector<Request>& requests) {
-    for (const Request& each : requests) engine.submit(each);
-    std::map<RequestId, Answer> answers;
-    while (!engine.idle()) note(engine.step(), answers);
-    return answers;
-  }
-
-  Answer alone(const Request& one) { return answer_all(load(make_plan()), {one})[one.id]; }
-
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("snug-" + std::to_string(std::random_device()()) + ".gguf");
-  graph::Graph model;
-  int readings = 0;
-  int refused_reading = -1;
-  std::optional<Engine> loaded;
-};
 
 TEST_P(EngineTest, LogitsAreIdenticalWhateverTheThreadsBatchPagingAndNeighbours) {
   const std::vector<Request> requests = {request(1, 150, 20), request(2, 1, 70), request(3, 64, 5), request(4, 30, 9)};
@@ -221,4 +153,4 @@ TEST_P(EngineTest, AnyOneRefusedAllocationLosesNothing) {
 INSTANTIATE_TEST_SUITE_P(Experts, EngineTest, testing::Values(0, 4));
 
 }  // namespace
-}  // namespace snug::engine
+}  // namespace snug::engine::test

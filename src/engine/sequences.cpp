@@ -19,8 +19,9 @@ std::size_t reusable(const Sequence& sequence, const Job& job) {
 
 }  // namespace
 
-Sequences::Sequences(Devices& devices, const plan::Plan& plan)
+Sequences::Sequences(Devices& devices, const plan::Plan& plan, std::function<bool()> free_spare)
     : devices_(&devices),
+      free_spare_(std::move(free_spare)),
       pool_pages_(pages_for(plan.kv_tokens)),
       batch_tokens_(plan.batch_tokens),
       sequences_(static_cast<std::size_t>(plan.parallel)) {
@@ -121,12 +122,32 @@ bool Sequences::grow(std::size_t age_rank, int tokens) {
       throw;
     } catch (const Error& error) {
       if (error.failure() != Failure::memory) throw;
-      if (make_room(age_rank)) continue;
+      if (free_spare_() || make_room(age_rank)) continue;
       if (age_rank == 0) throw;
       return false;
     }
   }
   return true;
+}
+
+int Sequences::room_ahead(const Sequence& sequence, int tokens) {
+  const int size = sequence.job->size();
+  const auto fitting = [&](int pages) { return std::min(tokens, pages * backends::page_tokens - size); };
+  const int held = devices_->cache_pages(sequence.index);
+  if (fitting(held) == tokens) return tokens;
+  try {
+    devices_->resize_cache(sequence.index, size + fitting(held + pool_pages_ - pages_in_use()));
+  } catch (const backends::DeviceError&) {
+    throw;
+  } catch (const Error& error) {
+    if (error.failure() != Failure::memory) throw;
+  }
+  return fitting(devices_->cache_pages(sequence.index));
+}
+
+void Sequences::trim(Sequence& sequence) {
+  const int tokens = static_cast<int>(sequence.cached.size());
+  if (devices_->cache_pages(sequence.index) > pages_for(tokens)) devices_->resize_cache(sequence.index, tokens);
 }
 
 std::span<const Share> Sequences::next_pass() {

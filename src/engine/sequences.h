@@ -2,12 +2,14 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/devices.h"
 #include "engine/engine.h"
+#include "engine/text_lookup.h"
 #include "memory/ledger.h"
 
 namespace snug::engine {
@@ -19,8 +21,28 @@ struct Job {
   int end_size = 0;  // where the answer ends at the latest
   memory::Reservation reservation;
   int prompt_reused = 0;
+  int drafted = 0;
+  int accepted = 0;
+  TextLookup lookup;
 
   int size() const { return static_cast<int>(request.prompt.size()); }
+};
+
+// While it lasts, a job's tokens go on with drafted ones, as the sampler needs them.
+class Supposed {
+ public:
+  Supposed(Job& job, std::span<const Token> drafted) : tokens_(&job.request.prompt), size_(tokens_->size()) {
+    tokens_->insert(tokens_->end(), drafted.begin(), drafted.end());
+  }
+  Supposed(const Supposed&) = delete;
+  Supposed& operator=(const Supposed&) = delete;
+  ~Supposed() { tokens_->resize(size_); }
+
+  std::span<const Token> tokens() const { return *tokens_; }
+
+ private:
+  std::vector<Token>* tokens_;
+  std::size_t size_;
 };
 
 struct Sequence {
@@ -38,7 +60,10 @@ struct Share {
 
 class Sequences {
  public:
-  Sequences(Devices& devices, const plan::Plan& plan);
+  // When memory is short, `free_spare` is asked before any cache goes. It returns whether it has freed any.
+  Sequences(Devices& devices, const plan::Plan& plan, std::function<bool()> free_spare);
+
+  std::span<const Sequence> all() const { return sequences_; }
 
   void enqueue(Job job) { waiting_.push_back(std::move(job)); }
   void cancel(RequestId id);
@@ -48,6 +73,12 @@ class Sequences {
   // The oldest job always gets a share, or this throws Failure::memory. When pages are short, idle caches go first, and
   // then the youngest job's, to be computed again later.
   std::span<const Share> next_pass();
+
+  // For how many of these tokens past the job's own there is room, with only such pages as nobody holds.
+  int room_ahead(const Sequence& sequence, int tokens);
+
+  // Gives back the pages past the cached tokens.
+  void trim(Sequence& sequence);
 
   // Ends the job and keeps its cache.
   void release(Sequence& sequence);
@@ -65,6 +96,7 @@ class Sequences {
   int pages_in_use() const;
 
   Devices* devices_;
+  std::function<bool()> free_spare_;
   int pool_pages_;
   int batch_tokens_;
   std::vector<Sequence> sequences_;

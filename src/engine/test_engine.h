@@ -1,0 +1,83 @@
+// An engine on a small model with random weights, for tests.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <map>
+
+#include "engine/engine.h"
+#include "models/models.h"
+#include "models/test_model.h"
+
+namespace snug::engine::test {
+
+// Counted by the `operator new` of engine_test.cpp.
+inline std::atomic<long> allocations = 0;
+
+struct Answer {
+  std::vector<Token> tokens;
+  std::vector<float> logits;  // of all steps
+  std::optional<Finish> finish;
+
+  bool operator==(const Answer&) const = default;
+};
+
+inline Request request(RequestId id, int prompt_size, int max_tokens) {
+  Request made{.id = id, .sampling = {.seed = id}, .max_tokens = max_tokens};
+  std::mt19937 random(id);
+  for (int i = 0; i < prompt_size; ++i) made.prompt.push_back(static_cast<Token>(random() % 100));
+  return made;
+}
+
+// The parameter is the number of experts.
+class EngineTest : public testing::TestWithParam<std::uint32_t> {
+ protected:
+  EngineTest() {
+    models::test::write_model(models::test::make_header({.experts = GetParam()}), path);
+    model = models::build_graph(gguf::open({&path, 1}).header);
+  }
+  ~EngineTest() override { std::filesystem::remove(path); }
+
+  plan::Plan make_plan(int parallel = 1) const {
+    const plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};
+    return std::get<plan::Plan>(plan::make_plan(model, machine, {.context = 256, .parallel = parallel}));
+  }
+
+  Engine& load(const plan::Plan& plan, Speculation speculation = {}) {
+    loaded.reset();
+    const auto read_room = [this] {
+      return memory::Room{readings++ == refused_reading ? 0 : room.load(), "a neighbour"};
+    };
+    return loaded.emplace(model, gguf::open({&path, 1}).parts, plan, ignore_progress, read_room,
+                          std::move(speculation));
+  }
+
+  static void note(std::span<const Event> events, std::map<RequestId, Answer>& answers) {
+    for (const Event& event : events) {
+      Answer& answer = answers[event.id];
+      if (event.token) answer.tokens.push_back(*event.token);
+      answer.logits.insert(answer.logits.end(), event.logits.begin(), event.logits.end());
+      answer.finish = event.finish;
+    }
+  }
+
+  static std::map<RequestId, Answer> answer_all(Engine& engine, const std::vector<Request>& requests) {
+    for (const Request& each : requests) engine.submit(each);
+    std::map<RequestId, Answer> answers;
+    while (!engine.idle()) note(engine.step(), answers);
+    return answers;
+  }
+
+  Answer alone(const Request& one) { return answer_all(load(make_plan()), {one})[one.id]; }
+
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / ("snug-" + std::to_string(std::random_device()()) + ".gguf");
+  graph::Graph model;
+  std::atomic<Bytes> room = GiB;
+  int readings = 0;
+  int refused_reading = -1;
+  std::optional<Engine> loaded;
+};
+
+}  // namespace snug::engine::test
