@@ -13,17 +13,6 @@ namespace {
 
 int pages_for(int tokens) { return divide_up(tokens, backends::page_tokens); }
 
-plan::Plan draft_plan(const plan::Plan& plan, const graph::Graph& draft) {
-  return {.context = plan.context,
-          .parallel = plan.parallel,
-          .kv_tokens = plan.kv_tokens,
-          .batch_tokens = plan.draft_batch_tokens,
-          .threads = plan.threads,
-          .ring_slots = 2,
-          .stages = std::vector<plan::StagePlace>(draft.stages.size()),
-          .devices = {plan.devices.at(0)}};
-}
-
 float probability(std::span<const float> logits, float best, Token token) {
   constexpr float negligible = -12;
   float total = 0;
@@ -42,7 +31,7 @@ ModelDrafter::ModelDrafter(DraftModel model, int vocabulary, const plan::Plan& p
       context_(model_.graph->learned_positions ? model_.graph->trained_context : plan.context),
       batch_tokens_(plan.draft_batch_tokens),
       pool_pages_(pages_for(plan.kv_tokens)),
-      devices_(*model_.graph, model_.files, draft_plan(plan, *model_.graph), pool, ledger),
+      devices_(*model_.graph, model_.files, plan::draft_plan(plan, *model_.graph), pool, ledger),
       read_(static_cast<std::size_t>(plan.parallel)) {
   tokens_.reserve(static_cast<std::size_t>(batch_tokens_));
   runs_.reserve(read_.size());
