@@ -4,12 +4,16 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from cgroups import memory_group
+from cgroups import evict, memory_group
+from model_writer import Model, write_model
 
 MIB = 2**20
+LARGE = Model(weight_type="Q8_0", layers=8, width=1024, ffn=2560, heads=8, head_size=64)  # 74 MiB
+PAGED = ("--memory", "72M", "--ctx", 256, "--devices", "cpu")
 
 
 def host(snug, **options):
@@ -52,6 +56,55 @@ def test_a_cache_that_cannot_be_written_does_no_harm(snug, tmp_path):
     assert json.loads(done.stdout)["host"]["bandwidth"] > 0
     assert done.stderr == ""
     assert not (snug.home / ".cache").exists()
+
+
+def fetched_from_disk():
+    return int(dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())["read_bytes"])
+
+
+@pytest.fixture(scope="module")
+def large_model(tmp_path_factory):
+    path = write_model(tmp_path_factory.mktemp("store") / "large.gguf", LARGE)
+    evict(path)
+    before = fetched_from_disk()
+    path.read_bytes()
+    if fetched_from_disk() - before < path.stat().st_size:
+        pytest.skip("the temporary folder is not on a disk whose reads the system counts")
+    return path
+
+
+def test_the_disk_is_measured_for_a_plan_that_pages_and_remembered_by_file_system(large_model, snug):
+    evict(large_model)
+    snug("plan", large_model, "--ctx", 256, "--devices", "cpu")
+    assert not records(snug, "disk")
+    snug("plan", large_model, *PAGED)
+    (record,) = records(snug, "disk")
+    assert snug.json("machine")["disk"]["bandwidth"] == figures(record)[0]
+
+    def speed_with_disk(bandwidth):
+        record.write_text(f"{int(time.time())} 9000 {bandwidth}\n")
+        return snug.json("plan", large_model, *PAGED)["tokens_per_second"]
+
+    assert speed_with_disk(20_000_000) == pytest.approx(2 * speed_with_disk(10_000_000), rel=0.1)
+
+
+def test_a_file_that_is_cached_sparse_or_tiny_says_nothing_of_the_disk(large_model, tiny_model, snug, tmp_path):
+    large_model.read_bytes()
+    snug("plan", large_model, *PAGED)
+    sparse = write_model(tmp_path / "sparse.gguf", LARGE, sparse=True)
+    evict(sparse)
+    snug("plan", sparse, *PAGED)
+    evict(tiny_model)
+    snug("plan", tiny_model, "--ctx", 2**24, "--memory", "200M", status=3)
+    assert "disk" not in snug.json("machine", env={"OLLAMA_MODELS": tmp_path})
+    assert not records(snug, "disk")
+
+
+def test_without_a_model_the_stores_largest_file_shows_the_disk(large_model, snug):
+    assert "disk" not in snug.json("machine")
+    evict(large_model)
+    measured = snug.json("machine", env={"OLLAMA_MODELS": large_model.parent})["disk"]["bandwidth"]
+    assert [figures(record) for record in records(snug, "disk")] == [[measured]]
 
 
 def test_cores_follow_the_affinity(snug):

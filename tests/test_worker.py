@@ -1,6 +1,7 @@
 """The worker process: its death costs no token, and it does not outlive its parent."""
 
 import contextlib
+import dataclasses
 import fcntl
 import os
 import signal
@@ -51,6 +52,7 @@ class Answering:
     def __init__(self, snug, *args, under=()):
         reader, writer = os.pipe()
         self.output = os.fdopen(reader, "rb")
+        self.read = b""
         self.padding = os.write(writer, b" " * (fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096) - 64))
         self.process = subprocess.Popen(
             [str(word) for word in (*under, snug.path, *args)],
@@ -80,9 +82,16 @@ class Answering:
                     return int(stat.parent.name)
         pytest.fail("there is no worker")
 
+    def read_until(self, condition):
+        """Lets the answer go on until the condition holds, which it must before the end."""
+        while not condition():
+            piece = os.read(self.output.fileno(), 4096)
+            assert piece
+            self.read += piece
+
     def finish(self):
         """The exit status, the answer and the messages."""
-        answer = self.output.read()[self.padding :].decode()
+        answer = (self.read + self.output.read())[self.padding :].decode()
         messages = self.process.stderr.read().decode()
         return self.process.wait(), answer, messages
 
@@ -125,6 +134,21 @@ def test_a_model_that_is_gone_at_the_restart_is_named(model, snug, tmp_path):
     assert "short-lived.gguf" in messages
 
 
+def test_another_model_under_the_same_name_does_not_finish_the_answer(snug, tmp_path):
+    shape = Model(weight_type="Q8_0", vocabulary=20000)
+    model = write_model(tmp_path / "model.gguf", shape)
+    other = write_model(tmp_path / "other.gguf", dataclasses.replace(shape, seed=1))
+    os.utime(other, ns=(0, model.stat().st_mtime_ns))
+    expected = snug(*question(model)).stdout
+    with Answering(snug, *question(model)) as run:
+        other.rename(model)
+        os.kill(run.worker(), signal.SIGKILL)
+        status, answer, messages = run.finish()
+    assert status == 1
+    assert "model.gguf was changed or replaced" in messages
+    assert expected.startswith(answer.rstrip("\n\ufffd"))
+
+
 @pytest.mark.measures_memory
 def test_room_lost_in_mid_answer_ends_in_a_refusal_and_no_kill(snug, tmp_path):
     model = write_model(tmp_path / "wide.gguf", WIDE_CACHE)  # 64 KiB of KV cache a token
@@ -136,5 +160,6 @@ def test_room_lost_in_mid_answer_ends_in_a_refusal_and_no_kill(snug, tmp_path):
     assert group.folder.name in messages
 
 
-def test_the_worker_cannot_be_started_by_hand(snug):
-    assert "only snug itself" in snug("--internal-worker", status=2).stderr
+@pytest.mark.parametrize("argument", ["--internal-worker", "--internal-probe"])
+def test_snugs_other_processes_cannot_be_started_by_hand(argument, snug):
+    assert "only snug itself" in snug(argument, status=2).stderr

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/cards.h"
 #include "plan/needs.h"
 #include "scheduler/remembered.h"
 
@@ -18,6 +19,11 @@ plan::Gpu described(const gpu::Card& card) {
   return gpu;
 }
 
+std::vector<plan::Card> allowed(std::vector<plan::Gpu> gpus, const plan::Wishes& wishes) {
+  for (plan::Gpu& gpu : gpus) gpu.bytes_per_second = 1;  // the planner passes over a card without a speed
+  return plan::choose_cards({.gpus = std::move(gpus)}, wishes);
+}
+
 // The most cells that the card's caches have room for while it holds a stage.
 int largest_capacity(const plan::Plan& plan, int device) {
   int cells = 0;
@@ -29,7 +35,7 @@ int largest_capacity(const plan::Plan& plan, int device) {
 
 }  // namespace
 
-std::vector<plan::Gpu> Cards::read(const Ceilings& ceilings) {
+std::vector<plan::Gpu> Cards::read(const plan::Wishes& wishes, const Ceilings& ceilings) {
   try {
     cards_ = probe_.find_cards();
   } catch (const Error& error) {
@@ -39,15 +45,19 @@ std::vector<plan::Gpu> Cards::read(const Ceilings& ceilings) {
   for (const gpu::Card& card : cards_) {
     plan::Gpu& gpu = gpus.emplace_back(described(card));
     gpu.ceiling = ceiling_of(gpu, ceilings);
-    find_speeds(card, gpu);
+  }
+  const std::vector<plan::Card> wanted = allowed(gpus, wishes);
+  for (std::size_t i = 0; i < gpus.size(); ++i) {
+    const auto is_this = [&](const plan::Card& card) { return card.gpu.id == gpus[i].id; };
+    find_speeds(cards_[i], gpus[i], std::ranges::any_of(wanted, is_this));
   }
   return gpus;
 }
 
-void Cards::find_speeds(const gpu::Card& card, plan::Gpu& gpu) {
+void Cards::find_speeds(const gpu::Card& card, plan::Gpu& gpu, bool wanted) {
   const Record record("card", fmt::format("{} {} {}", card.id, card.name, card.memory));
   std::optional<std::vector<double>> speeds = record.recall_speeds(3);
-  if (!speeds && gpu.ceiling == Bytes{0}) return;
+  if (!speeds && !wanted) return;
   if (!speeds) {
     try {
       const auto [memory, link, multiply_adds] = probe_.measure(card);
@@ -68,7 +78,7 @@ bool Cards::check(const plan::Plan& plan, const ModelFiles& files, std::vector<p
     const auto found = std::ranges::find(plan.devices, cards_[i].id, &plan::DevicePlan::id);
     if (found == plan.devices.end() || gpus[i].ceiling == Bytes{0}) continue;
     const int device = static_cast<int>(found - plan.devices.begin());
-    const gpu::Shape shape{plan::batch_limits(plan), plan.kv_type, plan.borrowing.device == device};
+    const gpu::Shape shape = plan::card_shape(plan, device);
     std::vector<std::size_t>& known = gpus[i].unsupported_stages;
     try {
       for (const std::size_t stage :

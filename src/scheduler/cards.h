@@ -17,13 +17,14 @@ class Cards {
   explicit Cards(Warn warn, Probe::Patience patience = {}) : warn_(std::move(warn)), probe_(patience) {}
 
   // A card that fails keeps its place in the list, by which flags may name it, and gets a ceiling of 0.
-  std::vector<plan::Gpu> read(const Ceilings& ceilings);
+  // One that the wishes or its ceiling rule out is not measured.
+  std::vector<plan::Gpu> read(const plan::Wishes& wishes, const Ceilings& ceilings);
 
   // Notes in `gpus`, which `read` gave, the stages that the plan's cards cannot run. Returns whether any is news.
   bool check(const plan::Plan& plan, const ModelFiles& files, std::vector<plan::Gpu>& gpus);
 
  private:
-  void find_speeds(const gpu::Card& card, plan::Gpu& gpu);
+  void find_speeds(const gpu::Card& card, plan::Gpu& gpu, bool wanted);
   void leave_out(plan::Gpu& gpu, const Error& error) const;
 
   Warn warn_;

@@ -56,10 +56,11 @@ class CardsTest : public testing::Test {
     Probe::Patience patience;
     if (script == "hang at finding") patience.finding = std::chrono::milliseconds(200);
     cards.emplace([this](std::string_view text) { warnings.emplace_back(text); }, patience);
-    return cards->read(ceilings);
+    return cards->read(wishes, ceilings);
   }
 
   std::filesystem::path cache = testing::TempDir() + "snug-cards-" + std::to_string(::getpid());
+  plan::Wishes wishes;
   std::optional<Cards> cards;
   std::vector<std::string> warnings;
 };
@@ -82,6 +83,14 @@ TEST_F(CardsTest, ACardThatFailsCostsNoOtherAndKeepsItsPlace) {
 TEST_F(CardsTest, SpeedsAreMeasuredOnce) {
   read("");
   EXPECT_EQ(read("exit at Card0").at(0).multiply_adds_per_second, 1e13);
+  EXPECT_TRUE(warnings.empty());
+}
+
+TEST_F(CardsTest, ACardThatIsRuledOutIsLeftAlone) {
+  read("exit at Card0", {.cards = {{"Card0", {}}}});
+  EXPECT_TRUE(warnings.empty());
+  wishes.devices = {"second"};
+  EXPECT_EQ(read("exit at Card0").size(), 2U);
   EXPECT_TRUE(warnings.empty());
 }
 

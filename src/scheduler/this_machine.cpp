@@ -39,15 +39,13 @@ plan::Host read_host() {
 
 // Where a driver has no room, the system would kill the probe or a neighbour, for cards that no plan could use.
 bool worth_probing(const plan::Host& host, const plan::Wishes& wishes) {
-  if (!gpu::built_in()) return false;
+  if (!gpu::built_in() || wishes.gpu_layers == 0) return false;
   return wishes.devices ? !wishes.devices->empty() : host.available >= gpu::Traits().host_allowance;
 }
 
 bool may_page(const Outcome& outcome) {
   const auto* plan = std::get_if<plan::Plan>(&outcome);
-  return plan == nullptr || std::ranges::any_of(plan->devices, [](const plan::DevicePlan& device) {
-           return device.kind == plan::DeviceKind::disk && device.weights > 0;
-         });
+  return plan == nullptr || plan->pages;
 }
 
 // Finds out what the planner's choices turn out to depend on, and asks it again.
@@ -56,7 +54,7 @@ class Planner {
   Planner(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes, const Ceilings& ceilings,
           const Warn& warn)
       : model_(model), files_(files), wishes_(wishes), host_(read_host()), cards_(warn) {
-    if (worth_probing(host_, wishes)) gpus_ = cards_.read(ceilings);
+    if (worth_probing(host_, wishes)) gpus_ = cards_.read(wishes, ceilings);
     disk_speed_ = remembered_disk_speed(largest_part(files));
   }
 
@@ -94,7 +92,7 @@ class Planner {
 
 plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn) {
   plan::Machine machine{.host = read_host()};
-  if (worth_probing(machine.host, {})) machine.gpus = Cards(warn).read({});
+  if (worth_probing(machine.host, {})) machine.gpus = Cards(warn).read({}, {});
   std::erase_if(machine.gpus, [](const plan::Gpu& card) { return card.bytes_per_second == 0; });
   if (!folder.empty()) machine.disk.bytes_per_second = disk_speed_under(folder, machine.host.available);
   return machine;

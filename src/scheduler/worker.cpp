@@ -17,6 +17,7 @@ using std::chrono::milliseconds;
 constexpr int max_replans = 8;
 constexpr milliseconds replan_pause(250);
 constexpr std::chrono::minutes review_pause(1);
+constexpr std::chrono::seconds record_lag(2);  // a ceiling's record is written a moment later, and must be over too
 
 // An unfinished request.
 struct Job {
@@ -114,7 +115,7 @@ struct Worker::State {
     if (loss.cause != Cause::card && loss.cause != Cause::crashed) {
       const std::optional<Ceiling>& ceiling = recovery.ceilings().host;
       if (!review) review = Review{.before = load.plan};
-      review->due = hooks.now() + (ceiling ? ceiling->lifetime : review_pause);
+      review->due = hooks.now() + (ceiling ? ceiling->lifetime + record_lag : review_pause);
     }
     replan_patiently();
   }
@@ -139,7 +140,11 @@ struct Worker::State {
     review.reset();
     process.reset();
     mark_replayed();
-    replan_patiently();
+    try {
+      replan();
+    } catch (const Error& error) {
+      if (error.failure() != Failure::memory) throw;  // the room has gone again, so the old plan is the one to try
+    }
     start();
   }
 

@@ -1,6 +1,9 @@
 // The worker's own process.
+#include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <new>
+#include <sstream>
 
 #include "backends/gpu/cards.h"
 #include "models/models.h"
@@ -17,6 +20,27 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds idle_pause{250};
 
+// For tests. SNUG_TEST_WORKER_FAULT="SIGNAL N [FILE]" raises a signal in place of the Nth report. With FILE it does so
+// only if that does not exist, and creates it. The parent knows only the reports, so this tries every death it can see.
+class Fault {
+ public:
+  Fault() {
+    const char* setting = std::getenv("SNUG_TEST_WORKER_FAULT");
+    if (setting != nullptr) std::getline(std::istringstream(setting) >> signal_ >> reports_left_ >> std::ws, marker_);
+  }
+
+  void before_report() {
+    if (reports_left_ <= 0 || --reports_left_ > 0) return;
+    if (!marker_.empty() && (std::ifstream(marker_) || !std::ofstream(marker_))) return;
+    std::raise(signal_);
+  }
+
+ private:
+  int signal_ = 0;
+  int reports_left_ = 0;
+  std::string marker_;
+};
+
 class Parent {
  public:
   explicit Parent(os::Channel channel) : channel_(std::move(channel)) {}
@@ -25,6 +49,7 @@ class Parent {
 
   // Waits while the parent is behind with reading, so that unread answers do not pile up.
   void tell(const Report& report) {
+    fault_.before_report();
     channel_.send(encode(report, buffer_));
     channel_.flush();
   }
@@ -37,6 +62,7 @@ class Parent {
  private:
   os::Channel channel_;
   std::string buffer_;
+  Fault fault_;
 };
 
 struct Model {
