@@ -61,10 +61,10 @@ Placement::Placement(const graph::Graph& model, std::span<const os::InputFile> f
       devices_(places_.size()),
       cards_(plan.devices.size()) {
   for (int device = 1; device < std::ssize(cards_); ++device) {
-    const bool borrows = device == plan.borrowing.device;
-    if (!borrows && std::ranges::count(places_, device, &plan::StagePlace::device) == 0) continue;
+    if (device != plan.borrowing.device && std::ranges::count(places_, device, &plan::StagePlace::device) == 0)
+      continue;
     const plan::DevicePlan& part = plan.devices[device];
-    const gpu::Shape shape{.limits = plan::batch_limits(plan), .kv_type = plan.kv_type, .borrows = borrows};
+    const gpu::Shape shape = plan::card_shape(plan, device);
     Card& card = *(cards_[device] = std::make_unique<Card>(model, part, shape, host_ledger));
     need_room(card, card.footprint.scratch_bytes(capacity_));
     card.accelerator = open(model, files, {part.id, part.traits, shape, plan.context}, card.ledger);
@@ -211,8 +211,8 @@ void Placement::move_to_card(std::size_t stage) {
 
 void Placement::assign(std::size_t stage, int device) {
   devices_[stage] = device;
-  std::vector<bool> hosted;
-  for (const int each : devices_) hosted.push_back(each == 0);
+  std::vector<bool> hosted(devices_.size());
+  for (std::size_t each = 0; each < hosted.size(); ++each) hosted[each] = devices_[each] == 0;
   host_->pager().host(hosted);
 }
 

@@ -13,7 +13,7 @@ namespace snug::cpu {
 namespace {
 
 // An infinity would turn the tokens that are masked from it into NaN.
-float finite(float number) { return std::clamp(number, -gguf::largest_quantizable, gguf::largest_quantizable); }
+float within_f16(float number) { return std::clamp(number, -gguf::largest_quantizable, gguf::largest_quantizable); }
 
 // A number's place in a run of panels.
 struct Spot {
@@ -37,7 +37,7 @@ struct Slab {
 
   static void store(std::byte* slab, KvPart part, int token, const float* numbers) {
     std::array<float, slab_numbers> tame;
-    std::ranges::transform(numbers, numbers + slab_numbers, tame.begin(), finite);
+    std::ranges::transform(numbers, numbers + slab_numbers, tame.begin(), within_f16);
     std::array<std::uint8_t, 2 + slab_numbers> block{0xff, 0x7f};  // no code stands for a NaN, but a scale can
     if (std::ranges::none_of(tame, [](float number) { return std::isnan(number); })) {
       gguf::quantize(type, tame, reinterpret_cast<std::byte*>(block.data()));
@@ -73,7 +73,7 @@ void KvFormat::store(std::byte* head, int token, const float* numbers) const {
   if (type == gguf::Type::f16) {
     for (int i = 0; i < size; ++i) {
       const auto [column, row] = spot_of(part, size, token, i);
-      reinterpret_cast<std::uint16_t*>(head)[column * panel_rows + row] = to_f16(finite(numbers[i]));
+      reinterpret_cast<std::uint16_t*>(head)[column * panel_rows + row] = to_f16(within_f16(numbers[i]));
     }
     return;
   }
