@@ -9,7 +9,7 @@
 namespace snug::engine {
 
 // It has no index: a search reads four bytes for each token of the text, of which attention reads thousands, and there
-// is none while a copy goes on.
+// is none during a long copy.
 class TextLookup {
  public:
   static constexpr int longest_match = 32;  // a longer one is no surer
