@@ -61,10 +61,10 @@ class Bench {
   double run(std::string_view step, const std::vector<std::vector<Token>>& prompts, int fed, int drawn) {
     const engine::RequestId first = next_id_;
     for (const std::vector<Token>& prompt : prompts) {
-      model_.worker().submit({.id = next_id_++,
-                              .prompt = prompt,
-                              .sampling = {.temperature = 0, .repeat_penalty = 1},
-                              .max_tokens = drawn});
+      // An answer of random weights soon repeats one token, whose experts would then always be at hand.
+      const engine::Sampling sampling{
+          .temperature = 0, .repeat_penalty = 1, .seed = next_id_, .uniform = model_.worker().plan().draft_tokens == 0};
+      model_.worker().submit({.id = next_id_++, .prompt = prompt, .sampling = sampling, .max_tokens = drawn});
     }
     // The last token drawn is never fed back.
     const std::uint64_t total = prompts.size() * static_cast<std::uint64_t>(fed + drawn - 1);

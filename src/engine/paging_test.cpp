@@ -49,14 +49,13 @@ class PagingTest : public testing::TestWithParam<std::uint32_t> {
   // A pass without an output, which skips the last nodes, one with, and then single tokens.
   std::vector<float> answer() {
     std::vector<float> logits;
-    devices->resize_cache(0, 0);
+    devices->resize_cache(0, 64);
     int position = 0;
     for (const int rows : {8, 5, 1, 1, 1, 1, 1, 1}) {
       std::vector<Token> tokens;
       for (int i = 0; i < rows; ++i) tokens.push_back(4099 - (position + i) * 211);
       const graph::Run run{.first_position = position, .rows = rows};
       const int last = rows - 1;
-      devices->resize_cache(0, position + rows);
       devices->run({tokens, {&run, 1}, {&last, position > 0 ? 1U : 0U}});
       if (position > 0) std::ranges::copy(devices->logits(0), std::back_inserter(logits));
       position += rows;
@@ -108,6 +107,7 @@ TEST_P(PagingTest, WeightsGiveWayToTheCacheAndComeBack) {
 TEST_P(PagingTest, WeightsGiveWayToANeighbourWhileBusyOrIdleAndComeBack) {
   constexpr Bytes cushion = 4 * MiB;
   load(GiB, 4, cushion);
+  answer();  // from here on, only the watch can make the weights give way
   std::jthread neighbour([&] {
     for (machine = whole + cushion; machine > fixed + 3 * cushion; machine -= MiB) {
       EXPECT_TRUE(eventually([&] { return ledger->used() + cushion / 2 < machine; }));

@@ -86,6 +86,8 @@ std::span<Candidate> Sampler::best_candidates(std::span<const float> logits, std
 }
 
 Token Sampler::sample(std::span<const float> logits, std::span<const Token> history, const Sampling& sampling) {
+  if (sampling.uniform)
+    return static_cast<Token>(draw(sampling.seed, history.size()) * static_cast<double>(logits.size()));
   const std::size_t window = sampling.repeat_last_n < 0 ? history.size() : sampling.repeat_last_n;
   std::span<Candidate> candidates = best_candidates(logits, history.last(std::min(window, history.size())), sampling);
   if (candidates.empty()) fail("the model's output is not a number: its weights are probably damaged");

@@ -15,6 +15,7 @@ struct Sampling {
   float frequency_penalty = 0;
   int repeat_last_n = 64;  // how far back the penalties look; -1 is all the way
   std::uint64_t seed = 0;
+  bool uniform = false;  // any token alike, whatever the logits: for benchmarks
 };
 
 // Throws Failure::usage for a value out of range.
