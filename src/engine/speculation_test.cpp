@@ -1,5 +1,6 @@
 #include <deque>
 
+#include "backends/accelerator.h"
 #include "base/error.h"
 #include "engine/test_engine.h"
 
@@ -239,12 +240,39 @@ TEST_P(SpeculationTest, WithNoMemoryForItsDraftsAnAnswerGoesOn) {
   std::map<RequestId, Answer> answers;
   note(engine.step(), answers);
   note(engine.step(), answers);
-  room = 0;
+  is_refused = [] { return true; };
   while (answers[1].tokens.size() < 64 - 40 + 1) note(engine.step(), answers);
   EXPECT_THROW(engine.step(), Error);
-  room = GiB;
+  is_refused = nullptr;
   while (!engine.idle()) note(engine.step(), answers);
   EXPECT_EQ(answers[1].tokens, whole);
+}
+
+TEST_P(SpeculationTest, TheDraftModelsCacheGivesWayToTheModels) {
+  const Request asked = request(1, 40, 80);
+  const Answer expected = alone(asked);
+  const Bytes two_pages = make_plan().devices[0].kv / 2;
+  Engine& engine = load(drafting_plan(), {.model = itself(), .length = 7});
+  is_refused = [&] { return engine.ledger().used(memory::Tag::kv) > two_pages; };
+  const Outcome outcome = run_all(engine, {asked});
+  EXPECT_TRUE(outcome.answers.at(1) == expected);
+  EXPECT_GT(outcome.accepted, 10);
+}
+
+TEST_P(SpeculationTest, ACardsFailureIsNoPassingLackOfMemory) {
+  model = variant(8, 10000);
+  // The page is for a younger sequence, which could wait, or for a draft, which could be cut.
+  for (const int prompt_size : {64, 63}) {
+    is_refused = nullptr;
+    Engine& engine = load(drafting_plan(2), {.length = 3});
+    engine.submit({.id = 1, .prompt = {0}});
+    Request younger = request(2, prompt_size, 20);
+    for (Token& token : younger.prompt) token %= model.vocabulary;
+    engine.submit(younger);
+    engine.step();
+    is_refused = []() -> bool { throw backends::DeviceError("card", 0, "it was lost"); };
+    EXPECT_THROW(engine.step(), backends::DeviceError) << prompt_size;
+  }
 }
 
 TEST_P(SpeculationTest, RejectedTokensKeepNoPageAndAStepAllocatesNothing) {

@@ -41,13 +41,15 @@ class EngineTest : public testing::TestWithParam<std::uint32_t> {
 
   plan::Plan make_plan(int parallel = 1) const {
     const plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};
-    return std::get<plan::Plan>(plan::make_plan(model, machine, {.context = 256, .parallel = parallel}));
+    auto plan = std::get<plan::Plan>(plan::make_plan(model, machine, {.context = 256, .parallel = parallel}));
+    plan.cushion = 0;  // or another thread would read the room too
+    return plan;
   }
 
   Engine& load(const plan::Plan& plan, Speculation speculation = {}) {
     loaded.reset();
     const auto read_room = [this] {
-      return memory::Room{readings++ == refused_reading ? 0 : room.load(), "a neighbour"};
+      return memory::Room{readings++ == refused_reading || (is_refused && is_refused()) ? 0 : GiB, "a neighbour"};
     };
     return loaded.emplace(model, gguf::open({&path, 1}).parts, plan, ignore_progress, read_room,
                           std::move(speculation));
@@ -74,7 +76,7 @@ class EngineTest : public testing::TestWithParam<std::uint32_t> {
   const std::filesystem::path path =
       std::filesystem::temp_directory_path() / ("snug-" + std::to_string(std::random_device()()) + ".gguf");
   graph::Graph model;
-  std::atomic<Bytes> room = GiB;
+  std::function<bool()> is_refused;
   int readings = 0;
   int refused_reading = -1;
   std::optional<Engine> loaded;
