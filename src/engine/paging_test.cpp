@@ -52,8 +52,8 @@ class PagingTest : public testing::TestWithParam<std::uint32_t> {
     devices->resize_cache(0, 64);
     int position = 0;
     for (const int rows : {8, 5, 1, 1, 1, 1, 1, 1}) {
-      std::vector<Token> tokens;
-      for (int i = 0; i < rows; ++i) tokens.push_back(4099 - (position + i) * 211);
+      std::vector<Token> tokens(rows);
+      for (int i = 0; i < rows; ++i) tokens[i] = 4099 - (position + i) * 211;
       const graph::Run run{.first_position = position, .rows = rows};
       const int last = rows - 1;
       devices->run({tokens, {&run, 1}, {&last, position > 0 ? 1U : 0U}});
