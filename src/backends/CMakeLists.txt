@@ -1,4 +1,16 @@
-snug_part(backends USES snug_graph snug_memory Threads::Threads EXCLUDE "/(avx2|avx512|avx512_emulated|neon)\\.cpp$")
+if(ggml_FOUND)
+  set(left_out "^gpu/without_ggml")
+else()
+  set(left_out "^gpu/ggml/")
+endif()
+snug_part(backends USES snug_graph snug_memory Threads::Threads EXCLUDE "${left_out}|/(avx2|avx512|avx512_emulated|neon)\\.cpp$")
+
+if(ggml_FOUND)
+  file(GLOB ggml_sources CONFIGURE_DEPENDS gpu/ggml/*.cpp)
+  # Only these files see ggml, so that a change of it rebuilds no others. The card does the work, not they.
+  set_source_files_properties(${ggml_sources} PROPERTIES COMPILE_OPTIONS "-isystem;${ggml_headers};$<$<CONFIG:Release>:-O1>")
+  set_source_files_properties(gpu/ggml/library.cpp PROPERTIES COMPILE_DEFINITIONS "${ggml_definitions}")
+endif()
 
 # Only these files are built for more than the baseline processor, and they run only where it has been checked.
 function(snug_kernels target name)

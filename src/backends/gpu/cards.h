@@ -17,6 +17,9 @@ namespace snug::gpu {
 // Whether this build has ggml. It makes no call to a driver.
 bool built_in();
 
+// False where `find_cards` is sure to find none. It is quick, and makes no call to a driver either.
+bool may_have_cards();
+
 struct Card {
   std::string id;    // ggml's, such as "CUDA0" or "Vulkan1"
   std::string name;  // the maker's

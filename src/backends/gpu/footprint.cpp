@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 
 #include "backends/gpu/scratch_layout.h"
 
@@ -10,6 +11,7 @@ namespace {
 
 constexpr Bytes most_borrowed_bytes = 64 * MiB;
 constexpr Bytes half_bytes = 2;
+constexpr int tile_rows = 128;  // kernels are fastest on whole tiles
 
 // Drivers hand out all but small buffers in pages of 2 MiB.
 Bytes charged(Bytes size) { return size > MiB ? round_up(size, 2 * MiB) : size; }
@@ -29,21 +31,6 @@ Buffers pack(std::span<const Bytes> sizes, Bytes limit) {
     buffers.largest = std::max(buffers.largest, size);
   }
   return buffers;
-}
-
-std::vector<graph::WeightId> matrices_of(const graph::Operation& operation) {
-  std::vector<graph::WeightId> matrices;
-  if (const auto* matmul = std::get_if<graph::Matmul>(&operation)) {
-    for (const graph::Linear& linear : matmul->linears) matrices.push_back(linear.matrix);
-  } else if (const auto* gated = std::get_if<graph::GatedMatmul>(&operation)) {
-    if (gated->gate) matrices.push_back(gated->gate->matrix);
-    matrices.push_back(gated->up.matrix);
-  } else if (const auto* experts = std::get_if<graph::ExpertGatedMatmul>(&operation)) {
-    matrices = {experts->gate, experts->up};
-  } else if (const auto* down = std::get_if<graph::ExpertMatmul>(&operation)) {
-    matrices = {down->matrix};
-  }
-  return matrices;
 }
 
 InputLayout lay_out_inputs(graph::BatchLimits limits, Bytes alignment) {
@@ -75,6 +62,21 @@ int capacity_for(int cells, int most) {
   return std::min(static_cast<int>(rounded) * cell_step, round_up(std::max(most, 1), cell_step));
 }
 
+std::vector<graph::WeightId> matrices_of(const graph::Node& node) {
+  std::vector<graph::WeightId> matrices;
+  if (const auto* matmul = std::get_if<graph::Matmul>(&node.operation)) {
+    for (const graph::Linear& linear : matmul->linears) matrices.push_back(linear.matrix);
+  } else if (const auto* gated = std::get_if<graph::GatedMatmul>(&node.operation)) {
+    if (gated->gate) matrices.push_back(gated->gate->matrix);
+    matrices.push_back(gated->up.matrix);
+  } else if (const auto* experts = std::get_if<graph::ExpertGatedMatmul>(&node.operation)) {
+    matrices = {experts->gate, experts->up};
+  } else if (const auto* down = std::get_if<graph::ExpertMatmul>(&node.operation)) {
+    matrices = {down->matrix};
+  }
+  return matrices;
+}
+
 Bytes tensor_bytes(gguf::Type type, int columns, Bytes rows, Bytes alignment) {
   constexpr int kernel_columns = 512;
   const int padding = gguf::info(type).block_weights > 1 ? round_up(columns, kernel_columns) - columns : 0;
@@ -89,7 +91,6 @@ std::vector<Slice> cut(const graph::Graph& model, graph::WeightId id, Bytes limi
   };
   int length = weight.rows;
   if (size_of(length) > limit) {
-    constexpr int tile_rows = 128;  // kernels are fastest on whole tiles
     const Bytes room = limit - std::min(limit, size_of(0) + alignment);
     const int most =
         std::max(1, static_cast<int>(room / (gguf::byte_size(type, weight.columns) * weight.experts.size())));
@@ -100,6 +101,14 @@ std::vector<Slice> cut(const graph::Graph& model, graph::WeightId id, Bytes limi
   for (int first = 0; first < weight.rows; first += length) {
     const int rows = std::min(length, weight.rows - first);
     slices.push_back({id, first, rows, size_of(rows)});
+  }
+  return slices;
+}
+
+std::vector<Slice> cut(const graph::Graph& model, const graph::Stage& stage, Bytes limit, Bytes alignment) {
+  std::vector<Slice> slices;
+  for (const graph::WeightId weight : stage.weights) {
+    std::ranges::copy(cut(model, weight, limit, alignment), std::back_inserter(slices));
   }
   return slices;
 }
@@ -123,17 +132,10 @@ Footprint::Footprint(const graph::Graph& model, const Traits& traits, const Shap
                            [&](const graph::Node& node) { return work_bytes(model, node); });
 }
 
-Bytes Footprint::tensor_limit() const { return std::min(traits_.max_tensor, traits_.max_allocation); }
-
 Footprint::StageSizes Footprint::size_stage(const graph::Graph& model, const graph::Stage& stage) const {
   StageSizes result;
   std::vector<Bytes> sizes;
-  for (const graph::WeightId weight : stage.weights) {
-    for (const Slice& slice : cut(model, weight, tensor_limit(), traits_.alignment)) {
-      result.slices.push_back(slice);
-      sizes.push_back(slice.size);
-    }
-  }
+  for (const Slice& slice : cut(model, stage, tensor_limit(), traits_.alignment)) sizes.push_back(slice.size);
   const Buffers buffers = pack(sizes, traits_.max_allocation);
   result.weight_bytes = buffers.total;
   result.largest_buffer = buffers.largest;
@@ -153,14 +155,13 @@ Bytes Footprint::work_bytes(const graph::Graph& model, const graph::Node& node) 
   };
   if (std::holds_alternative<graph::Route>(node.operation)) return room_for(1) + room_for(model[node.inputs[0]].width);
 
-  const std::vector<graph::WeightId> matrices = matrices_of(node.operation);
+  const std::vector<graph::WeightId> matrices = matrices_of(node);
   Bytes product = 0;
   for (const graph::WeightId matrix : matrices) {
+    // Room for the longest slice of any cut, since a matrix that the card refuses is cut further.
+    const int rows = model[matrix].rows;
     const Bytes experts_used = node.inputs.size() > 1 ? model[node.inputs[1]].width : 1;
-    for (const Bytes limit : {tensor_limit(), shape_.borrows ? borrowed_.matrix : tensor_limit()}) {
-      const std::vector<Slice> slices = cut(model, matrix, limit, traits_.alignment);
-      if (slices.size() > 1) product = std::max(product, room_for(experts_used * slices[0].rows));
-    }
+    product = std::max(product, room_for(experts_used * std::min(rows, round_up(divide_up(rows, 2), tile_rows))));
   }
   const bool gated = matrices.size() == 2 && node.outputs.size() == 1;
   return (gated ? room_for(output.width) : 0) + product;

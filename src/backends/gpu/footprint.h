@@ -1,6 +1,7 @@
 // Every size and offset of a model on a card. Pure: it needs neither ggml nor a card.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <span>
@@ -42,11 +43,14 @@ struct Slice {
   Bytes size = 0;
 };
 
+std::vector<graph::WeightId> matrices_of(const graph::Node& node);
+
 // What a tensor takes in a buffer. CUDA's kernels read a little past the last row of a quantised one.
 Bytes tensor_bytes(gguf::Type type, int columns, Bytes rows, Bytes alignment);
 
 // Slices of equal length, but for the last, and of at most `limit` bytes unless one row is larger.
 std::vector<Slice> cut(const graph::Graph& model, graph::WeightId weight, Bytes limit, Bytes alignment);
+std::vector<Slice> cut(const graph::Graph& model, const graph::Stage& stage, Bytes limit, Bytes alignment);
 
 // How many of the first sizes go into one buffer: at least one.
 std::size_t count_fitting(std::span<const Bytes> sizes, Bytes limit);
@@ -84,7 +88,7 @@ class Footprint {
   const Traits& traits() const { return traits_; }
   const Shape& shape() const { return shape_; }
 
-  std::span<const Slice> slices(std::size_t stage) const { return stages_[stage].slices; }
+  Bytes tensor_limit() const { return std::min(traits_.max_tensor, traits_.max_allocation); }
   std::array<Bytes, 2> kv_tensor_bytes(std::size_t stage, int capacity) const;  // the keys' and the values'
 
   // A node's work holds a second result (the `up` of a gated matmul, or a router's sums and then its probabilities),
@@ -97,7 +101,6 @@ class Footprint {
 
  private:
   struct StageSizes {
-    std::vector<Slice> slices;
     Bytes weight_bytes = 0;
     Bytes largest_buffer = 0;
     int key_columns = 0;
@@ -106,7 +109,6 @@ class Footprint {
 
   StageSizes size_stage(const graph::Graph& model, const graph::Stage& stage) const;
   Bytes work_bytes(const graph::Graph& model, const graph::Node& node) const;
-  Bytes tensor_limit() const;
 
   Traits traits_;
   Shape shape_;

@@ -10,6 +10,8 @@ namespace {
 
 bool built_in() { return false; }
 
+bool may_have_cards() { return false; }
+
 std::vector<Card> find_cards() { return {}; }
 
 Speeds measure(const Card& /*card*/) { fail_without_ggml(); }

@@ -1,0 +1,277 @@
+#include "backends/gpu/ggml/lowering.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "backends/gpu/scratch_layout.h"
+
+namespace snug::gpu {
+
+// Most operations are appended at once, since the layout lets the next node overwrite their inputs. One that works in
+// place waits for its reader, which brings a head's norm, its rotation and its store in the cache together.
+class Lowering::Builder {
+ public:
+  Builder(const Lowering& lowering, PassShape shape, Operands& operands, Program& program, Place values, Place inputs)
+      : model_(*lowering.model_),
+        footprint_(*lowering.footprint_),
+        shape_(shape),
+        operands_(operands),
+        program_(program),
+        context_(program.context()),
+        values_(values) {
+    const InputLayout& at = footprint_.inputs();
+    rope_divisors_ = program.make(GGML_TYPE_F32, {graph::max_head_size / 2, 1, 1}, inputs + at.rope_divisors);
+    positions_ = program.make(GGML_TYPE_I32, {shape.tokens, 1, 1}, inputs + at.positions);
+    cells_ = program.make(GGML_TYPE_I64, {shape.tokens, 1, 1}, inputs + at.cells);
+    output_rows_ = program.make(GGML_TYPE_I32, {std::max(shape.outputs, 1), 1, 1}, inputs + at.output_rows);
+    mask_ = program.make(GGML_TYPE_F16, {shape.cells, shape.tokens, 1}, inputs + at.mask);
+  }
+
+  void add_node(std::size_t index) {
+    node_ = &model_.nodes[index];
+    rows_ = shape_.rows(model_[node_->outputs[0]]);
+    work_ = values_ + footprint_.values().work[index].offset;
+    if (rows_ > 0) std::visit(*this, node_->operation);
+  }
+
+  Export finish(graph::ValueId id) {
+    ggml_tensor* tensor = program_.append(tensors_.at(id));
+    g_.set_output(tensor);
+    return {id, tensor->type == GGML_TYPE_I32 ? static_cast<int>(tensor->nb[1] / 4) : model_[id].width};
+  }
+
+  void operator()(const graph::Norm& norm) {
+    const int size = model_[norm.scale].columns;
+    const int runs = width(0) / size;
+    ggml_tensor* x = input(0, runs == 1 ? Dimensions{size, rows_, 1} : Dimensions{size, runs, rows_});
+    x = put((norm.centred ? g_.norm : g_.rms_norm)(context_, x, norm.epsilon), output());
+    x = put(g_.mul(context_, x, vector(norm.scale)), output());
+    if (norm.bias) x = put(g_.add(context_, x, vector(*norm.bias)), output());
+    define_in_place(x);
+  }
+
+  void operator()(const graph::Add& /*add*/) {
+    // A chain of sums is fused only through their first arguments.
+    define(0, put(g_.add(context_, input(1), input(0)), output()));
+  }
+
+  void operator()(const graph::Matmul& matmul) {
+    ggml_tensor* x = input(0);
+    for (std::size_t i = 0; i < matmul.linears.size(); ++i) define(i, project(matmul.linears[i], x, output(i), work_));
+  }
+
+  void operator()(const graph::GatedMatmul& gated) {
+    const bool silu = gated.activation == graph::Activation::silu;
+    ggml_tensor* x = input(0);
+    if (gated.gate) {
+      define(0, gate(*gated.gate, gated.up, silu, x, nullptr));
+    } else {
+      define(0, put((silu ? g_.silu : g_.gelu)(context_, project(gated.up, x, output(), work_)), output()));
+    }
+  }
+
+  void operator()(const graph::Rope& rope) {
+    const graph::RopeAngles& angles = rope_angles();
+    const int mode = rope.pairs == graph::RopePairs::halves ? GGML_ROPE_TYPE_NEOX : 0;
+    ggml_tensor* heads = input(0, {rope.head_size, width(0) / rope.head_size, rows_});
+    // A base of 1 leaves each pair's frequency, however it is scaled, to its divisor.
+    define_in_place(put(g_.rope_ext(context_, heads, positions_, rope_divisors_, width(1), mode, angles.short_context,
+                                    /*freq_base=*/1, /*freq_scale=*/1, /*ext_factor=*/0, angles.magnitude,
+                                    /*beta_fast=*/32, /*beta_slow=*/1),
+                        output()));
+  }
+
+  void operator()(const graph::Attention& attention) {
+    ggml_tensor* queries = program_.append(input(0, {attention.key_size, attention.heads, rows_}));
+    const CacheTensors cache = operands_.cache(*node_, program_);
+    const std::array sizes = {attention.key_size, attention.value_size};
+    CacheTensors seen{};
+    for (std::size_t i = 0; i < cache.size(); ++i) {
+      ggml_tensor* fresh = tensors_.at(node_->inputs[i + 1]);
+      fresh = g_.view_2d(context_, fresh, width(i + 1), rows_, sizeof(float) * width(i + 1), 0);
+      program_.append(g_.set_rows(context_, cache[i], fresh, cells_));
+      seen[i] = by_head(g_.view_3d(context_, cache[i], sizes[i], attention.kv_heads, shape_.cells,
+                                   g_.row_size(cache[i]->type, sizes[i]), cache[i]->nb[1], 0));
+    }
+    ggml_tensor* result = g_.flash_attn_ext(context_, by_head(queries), seen[0], seen[1], mask_, attention.scale, 0, 0);
+    g_.flash_attn_ext_set_prec(result, GGML_PREC_F32);
+    define(0, put(result, output()));
+  }
+
+  void operator()(const graph::SelectOutputs& /*select*/) {
+    define(0, put(g_.get_rows(context_, input(0), output_rows_), output()));
+  }
+
+  void operator()(const graph::Route& /*route*/) {
+    constexpr float least_sum = 1e-4F;  // never reached, but the fused kernel expects the step
+    const int experts = width(0);
+    const int used = model_[node_->outputs[0]].width;
+    const Place after_sums = work_ + round_up(sizeof(float) * rows_, footprint_.traits().alignment);
+    ggml_tensor* chances = put(g_.soft_max(context_, input(0)), after_sums);
+    ggml_tensor* order = put(g_.argsort(context_, chances, GGML_SORT_ORDER_DESC), output(0));
+    ggml_tensor* chosen = g_.view_2d(context_, order, used, rows_, order->nb[1], 0);
+    ggml_tensor* shares = g_.get_rows(context_, g_.reshape_3d(context_, chances, 1, experts, rows_), chosen);
+    shares = g_.reshape_3d(context_, put(shares, output(1)), used, rows_, 1);
+    ggml_tensor* sums = g_.clamp(context_, put(g_.sum_rows(context_, shares), work_), least_sum, INFINITY);
+    define(1, g_.reshape_3d(context_, put(g_.div(context_, shares, sums), output(1)), 1, used, rows_));
+    define(0, chosen);
+  }
+
+  void operator()(const graph::ExpertGatedMatmul& experts) {
+    define(0, gate({experts.gate}, {experts.up}, true, input(0, {width(0), 1, rows_}), chosen_experts()));
+  }
+
+  void operator()(const graph::ExpertMatmul& experts) {
+    ggml_tensor* parts = input(0, {width(0) / width(1), width(1), rows_});
+    define(0, project({experts.matrix}, parts, output(), work_, chosen_experts()));
+  }
+
+  void operator()(const graph::MixExperts& /*mix*/) {
+    const int used = width(1);
+    const int size = width(0) / used;
+    ggml_tensor* parts = g_.mul(context_, input(0, {size, used, rows_}), input(1, {1, used, rows_}));
+    program_.append(put(parts, place_of(node_->inputs[0])));
+    // The views come first, so that the sums are neighbours.
+    std::vector<ggml_tensor*> terms(static_cast<std::size_t>(used));
+    for (int i = 0; i < used; ++i) {
+      terms[i] = program_.append(g_.view_2d(context_, parts, size, rows_, parts->nb[2], parts->nb[1] * i));
+    }
+    ggml_tensor* sum = used == 1 ? put(g_.cont(context_, terms[0]), output()) : terms[0];
+    for (int i = 1; i < used; ++i) sum = put(g_.add(context_, sum, terms[i]), output());
+    define(0, sum);
+  }
+
+  // The input stage stays on the host.
+  void operator()(const graph::Embed& /*embed*/) { SNUG_ASSERT(false); }
+  void operator()(const graph::RopeAngles& /*angles*/) { SNUG_ASSERT(false); }
+
+ private:
+  Place place_of(graph::ValueId id) const { return values_ + footprint_.values()[id].offset; }
+  Place output(std::size_t index = 0) const { return place_of(node_->outputs[index]); }
+  int width(std::size_t input) const { return model_[node_->inputs[input]].width; }
+
+  ggml_tensor* input(std::size_t index, Dimensions size, ggml_type type = GGML_TYPE_F32) {
+    ggml_tensor*& tensor = tensors_[node_->inputs[index]];
+    if (tensor == nullptr) tensor = program_.make(type, size, place_of(node_->inputs[index]));
+    if (std::equal(size.begin(), size.end(), tensor->ne)) return tensor;
+    return g_.reshape_3d(context_, tensor, size[0], size[1], size[2]);
+  }
+
+  ggml_tensor* input(std::size_t index) {
+    return input(index, {width(index), shape_.rows(model_[node_->inputs[index]]), 1});
+  }
+
+  ggml_tensor* chosen_experts() { return input(1, {width(1), rows_, 1}, GGML_TYPE_I32); }
+
+  void define(std::size_t index, ggml_tensor* result) { tensors_[node_->outputs[index]] = program_.append(result); }
+
+  void define_in_place(ggml_tensor* result) {
+    tensors_[node_->outputs[0]] = result;
+    if (output().offset != place_of(node_->inputs[0]).offset) program_.append(result);
+  }
+
+  ggml_tensor* vector(graph::WeightId id) { return operands_.weight({.weight = id, .rows = 1}, program_); }
+  ggml_tensor* by_head(ggml_tensor* by_token) const { return g_.permute(context_, by_token, 0, 2, 1, 3); }
+
+  const graph::RopeAngles& rope_angles() const {
+    const auto source = std::ranges::find_if(
+        model_.nodes, [&](const graph::Node& node) { return node.outputs[0] == node_->inputs[1]; });
+    return std::get<graph::RopeAngles>(source->operation);
+  }
+
+  // A product's rows must be contiguous, so that of a slice is made in `spare` and copied from there.
+  ggml_tensor* project(const graph::Linear& linear, ggml_tensor* x, Place place, Place spare,
+                       ggml_tensor* experts = nullptr) {
+    const std::vector<Slice> slices = operands_.slices(linear.matrix);
+    ggml_tensor* result = nullptr;
+    for (const Slice& slice : slices) {
+      ggml_tensor* matrix = operands_.weight(slice, program_);
+      ggml_tensor* product =
+          experts == nullptr ? g_.mul_mat(context_, matrix, x) : g_.mul_mat_id(context_, matrix, x, experts);
+      if (slices.size() == 1) {
+        result = program_.append(put(product, place));
+        break;
+      }
+      const std::int64_t* size = product->ne;
+      if (result == nullptr)
+        result = program_.make(GGML_TYPE_F32, {model_[linear.matrix].rows, size[1], size[2]}, place);
+      ggml_tensor* part = g_.view_3d(context_, result, size[0], size[1], size[2], result->nb[1], result->nb[2],
+                                     sizeof(float) * slice.first_row);
+      program_.append(g_.cpy(context_, put(product, spare), part));
+    }
+    return linear.bias ? program_.append(put(g_.add(context_, result, vector(*linear.bias)), place)) : result;
+  }
+
+  ggml_tensor* gate(const graph::Linear& gate, const graph::Linear& up, bool silu, ggml_tensor* x,
+                    ggml_tensor* experts) {
+    const Place spare = work_ + footprint_.values()[node_->outputs[0]].size;
+    ggml_tensor* gates = project(gate, x, output(), spare, experts);
+    ggml_tensor* ups = project(up, x, work_, spare, experts);
+    return put((silu ? g_.swiglu_split : g_.geglu_split)(context_, gates, ups), output());
+  }
+
+  const Ggml& g_ = ggml();
+  const graph::Graph& model_;
+  const Footprint& footprint_;
+  PassShape shape_;
+  Operands& operands_;
+  Program& program_;
+  ggml_context* context_;
+  Place values_;
+  ggml_tensor* rope_divisors_;
+  ggml_tensor* positions_;
+  ggml_tensor* cells_;
+  ggml_tensor* output_rows_;
+  ggml_tensor* mask_;
+  std::map<graph::ValueId, ggml_tensor*> tensors_;
+
+  const graph::Node* node_ = nullptr;
+  int rows_ = 0;
+  Place work_;
+};
+
+Lowering::Lowering(const graph::Graph& model, const Footprint& footprint)
+    : model_(&model), footprint_(&footprint), last_readers_(last_readers(model)) {}
+
+Lowered Lowering::lower(std::size_t first, std::size_t end, PassShape shape, Operands& operands, Place values,
+                        Place inputs) const {
+  constexpr std::size_t tensors_per_node = 20;
+  constexpr std::size_t tensors_per_slice = 4;
+  const std::span<const graph::Node> nodes = std::span(model_->nodes).subspan(first, end - first);
+  std::size_t most = tensors_per_node;
+  for (const graph::Node& node : nodes) {
+    most += tensors_per_node;
+    for (const graph::WeightId matrix : matrices_of(node)) most += tensors_per_slice * operands.slices(matrix).size();
+    if (std::holds_alternative<graph::MixExperts>(node.operation)) most += 2 * (*model_)[node.inputs[1]].width;
+  }
+
+  Lowered lowered{.program = Program(most)};
+  Builder builder(*this, shape, operands, lowered.program, values, inputs);
+  for (std::size_t node = first; node < end; ++node) builder.add_node(node);
+  for (const graph::Node& node : nodes) {
+    for (const graph::ValueId id : node.outputs) {
+      if (shape.rows((*model_)[id]) > 0 && last_readers_[static_cast<std::size_t>(id)] >= end) {
+        lowered.exports.push_back(builder.finish(id));
+      }
+    }
+  }
+  return lowered;
+}
+
+std::vector<graph::ValueId> Lowering::imports(std::size_t first, std::size_t end, PassShape shape) const {
+  std::vector<graph::ValueId> result;
+  std::vector<bool> on_card(model_->values.size());
+  for (const graph::Node& node : std::span(model_->nodes).subspan(first, end - first)) {
+    if (shape.rows((*model_)[node.outputs[0]]) == 0) continue;
+    const bool rotates = std::holds_alternative<graph::Rope>(node.operation);  // by angles that it works out itself
+    for (const graph::ValueId id : std::span(node.inputs).first(rotates ? 1 : node.inputs.size())) {
+      if (!on_card[static_cast<std::size_t>(id)]) result.push_back(id);
+      on_card[static_cast<std::size_t>(id)] = true;
+    }
+    for (const graph::ValueId id : node.outputs) on_card[static_cast<std::size_t>(id)] = true;
+  }
+  return result;
+}
+
+}  // namespace snug::gpu

@@ -1,0 +1,40 @@
+// What a card needs to know of a batch: positions, cells, output rows and the mask. InputLayout says where they lie.
+#pragma once
+
+#include <vector>
+
+#include "backends/gpu/footprint.h"
+#include "backends/gpu/ggml/lowering.h"
+#include "backends/gpu/ggml/transfers.h"
+
+namespace snug::gpu {
+
+PassShape shape_of(const graph::Batch& batch, const backends::PageTable& pages);
+
+class PassInputs {
+ public:
+  PassInputs(Device& device, const Footprint& footprint, int capacity);
+
+  Place start() const { return buffer_->start(); }
+
+  // Sends nothing if the card has this batch already, from an earlier run of the same pass.
+  void send(const graph::Batch& batch, const backends::PageTable& pages, std::span<const float> rope_divisors,
+            Transfers& transfers);
+
+  // Valid inputs of any shape, for a pass whose results do not matter.
+  void send_blank(PassShape shape, Transfers& transfers);
+
+ private:
+  void send_mask(const graph::Batch& batch, const backends::PageTable& pages, Transfers& transfers);
+
+  InputLayout layout_;
+  std::unique_ptr<Buffer> buffer_;
+  std::vector<int> sent_;  // all that the inputs on the card were made from
+  std::vector<int> next_;
+  std::vector<int> first_positions_;  // by page
+};
+
+// With a base of 1, ggml divides a position by these to get its angles. Empty for a model that rotates nothing.
+std::vector<float> rope_divisors(const graph::Graph& model, int context, const backends::HostData& host);
+
+}  // namespace snug::gpu

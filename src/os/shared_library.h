@@ -1,0 +1,26 @@
+// Libraries that are loaded while the program runs, so that it starts without them.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace snug::os {
+
+// It stays loaded until the process ends.
+class SharedLibrary {
+ public:
+  // None if it, or a library that it needs, is missing.
+  static std::optional<SharedLibrary> load(const std::string& path);
+
+  void* find(const std::string& symbol) const;  // null if it has none
+
+ private:
+  explicit SharedLibrary(void* handle) : handle_(handle) {}
+
+  void* handle_;
+};
+
+// False only if the system shows no device through which any driver could reach a graphics card.
+bool may_have_graphics_card();
+
+}  // namespace snug::os
