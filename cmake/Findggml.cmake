@@ -8,7 +8,7 @@ find_path(ggml_headers ggml-backend.h NO_CACHE)
 set(ggml_names)
 set(ggml_entries)
 if(ggml_headers)
-  cmake_path(GET ggml_headers PARENT_PATH ggml_prefix)
+  cmake_path(SET ggml_prefix NORMALIZE ${ggml_headers}/..)
   set(ggml_folders PATHS ${ggml_prefix} PATH_SUFFIXES lib lib64 lib/${CMAKE_LIBRARY_ARCHITECTURE} bin lib/ggml
                    NO_DEFAULT_PATH NO_CACHE)
   find_file(ggml_base ${CMAKE_SHARED_LIBRARY_PREFIX}ggml-base${CMAKE_SHARED_LIBRARY_SUFFIX} ${ggml_folders})

@@ -3,7 +3,8 @@ if(ggml_FOUND)
 else()
   set(left_out "^gpu/ggml/")
 endif()
-snug_part(backends USES snug_graph snug_memory Threads::Threads EXCLUDE "${left_out}|/(avx2|avx512|avx512_emulated|neon)\\.cpp$")
+snug_part(backends USES snug_graph snug_memory Threads::Threads
+          EXCLUDE "${left_out}|^gpu/.*_test|/(avx2|avx512|avx512_emulated|neon)\\.cpp$")
 
 if(ggml_FOUND)
   file(GLOB ggml_sources CONFIGURE_DEPENDS gpu/ggml/*.cpp)
