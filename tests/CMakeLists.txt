@@ -10,5 +10,6 @@ add_test(NAME gpu COMMAND gpu_test)
 if(ggml_FOUND)
   target_sources(gpu_test PRIVATE ${gpu}/ggml/backend_test.cpp)
   target_include_directories(gpu_test SYSTEM PRIVATE ${ggml_headers})
-  set_tests_properties(gpu PROPERTIES ENVIRONMENT MESA_SHADER_CACHE_DIR=${PROJECT_SOURCE_DIR}/.cache)
+  set_tests_properties(gpu PROPERTIES ENVIRONMENT
+                       "GGML_VK_VISIBLE_DEVICES=0;MESA_SHADER_CACHE_DIR=${PROJECT_SOURCE_DIR}/.cache")
 endif()

@@ -17,14 +17,20 @@ BUILD = ROOT / os.environ.get("SNUG_BUILD_DIR", "build")
 CACHE = ROOT / ".cache"
 REAL_MODEL = "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 HANG_SECONDS = 900
+HIDING_CARDS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "VK_ICD_FILENAMES": os.devnull}
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+    parser.addoption("--real-cards", action="store_true", help="use this machine's GPUs instead of lavapipe")
     parser.addoption("--skipped-to", type=Path, help="append the skipped tests, with their reasons, to this file")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "cards" in item.fixturenames:
+            item.add_marker(pytest.mark.gpu)
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
@@ -39,14 +45,21 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 class Snug:
-    """Runs the program with a home, and so a store and a cache, of its own, and none of the developer's settings."""
+    """Runs the program with a home, and so a store and a cache, of its own, and none of the developer's settings.
+
+    It uses no GPU unless it is given the variables of `Cards.env`.
+    """
 
     def __init__(self, home: Path):
         self.path = BUILD / "snug"
         self.home = home
-        personal = ("SNUG_", "OLLAMA_", "XDG_", "HF_TOKEN", "HF_HOME")
+        personal = ("SNUG_", "OLLAMA_", "XDG_", "GGML_", "HF_TOKEN", "HF_HOME")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(personal)}
-        self.env["HOME"] = str(home)
+        self.env |= {"HOME": str(home), **HIDING_CARDS}
+
+    def environment(self, changes: Mapping[str, object] | None = None) -> dict[str, str]:
+        """None removes a variable."""
+        return {name: str(value) for name, value in (self.env | dict(changes or {})).items() if value is not None}
 
     def __call__(
         self,
@@ -60,7 +73,7 @@ class Snug:
         done = subprocess.run(
             [str(word) for word in (*under, self.path, *args)],
             input=stdin.encode() if isinstance(stdin, str) else stdin,
-            env=self.env | {name: str(value) for name, value in (env or {}).items()},
+            env=self.environment(env),
             capture_output=True,
             timeout=HANG_SECONDS,
         )
@@ -76,6 +89,40 @@ class Snug:
 @pytest.fixture
 def snug(tmp_path_factory) -> Snug:
     return Snug(tmp_path_factory.mktemp("home"))
+
+
+class Cards:
+    """Two devices on lavapipe, or this machine's real cards."""
+
+    def __init__(self, home: Path, real: bool):
+        self.real = real
+        self.ids = [card["id"] for card in Snug(home).json("machine", env=self.env())["gpus"]]
+
+    def env(self, faults: str = "") -> dict[str, str | None]:
+        """The variables that show them to snug. `faults` are as in docs/gpu.md. Their speeds are not measured."""
+        env = {name: os.environ.get(name) for name in HIDING_CARDS}
+        if not self.real:
+            env = dict(HIDING_CARDS) | {
+                "VK_ICD_FILENAMES": os.pathsep.join(map(str, Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))),
+                "GGML_VK_VISIBLE_DEVICES": "0,0",
+                "MESA_SHADER_CACHE_DIR": os.environ.get("MESA_SHADER_CACHE_DIR", str(CACHE)),
+            }
+        return env | {"SNUG_TEST_GPU_FAULT": f"bandwidth=1000GB;{faults}"}
+
+    def first(self, count: int) -> str:
+        """A value for --devices."""
+        if len(self.ids) < count:
+            pytest.skip(f"it needs {count} cards, and there are {len(self.ids)}")
+        return ",".join(self.ids[:count])
+
+
+@pytest.fixture(scope="session")
+def cards(request, tmp_path_factory) -> Cards:
+    found = Cards(tmp_path_factory.mktemp("home"), request.config.getoption("--real-cards"))
+    assert found.ids or not found.real, "--real-cards was given, and snug finds no card"
+    if not found.ids:
+        pytest.skip("no device: it needs a build with ggml's Vulkan backend, and lavapipe")
+    return found
 
 
 @pytest.fixture(scope="session")

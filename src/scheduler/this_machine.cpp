@@ -39,7 +39,7 @@ plan::Host read_host() {
 
 // Where a driver has no room, the system would kill the probe or a neighbour, for cards that no plan could use.
 bool worth_probing(const plan::Host& host, const plan::Wishes& wishes) {
-  if (!gpu::built_in() || wishes.gpu_layers == 0) return false;
+  if (!gpu::may_have_cards() || wishes.gpu_layers == 0) return false;
   return wishes.devices ? !wishes.devices->empty() : host.available >= gpu::Traits().host_allowance;
 }
 

@@ -63,10 +63,8 @@ void apply_setting(const std::string& setting, plan::Wishes& wishes) {
   }
 }
 
-plan::Plan make_plan(const graph::Graph& model, const plan::Wishes& wishes) {
-  plan::Machine machine = scheduler::read_machine();
-  if (!wishes.devices) machine.gpus.clear();
-  auto outcome = plan::make_plan(model, machine, wishes);
+plan::Plan make_plan(const graph::Graph& model, const gguf::ModelFile& file, const plan::Wishes& wishes) {
+  auto outcome = scheduler::plan_for_this_machine(model, scheduler::files_of(file), wishes).outcome;
   if (const auto* refusal = std::get_if<plan::Refusal>(&outcome)) fail("{}", refusal->reason);
   return std::get<plan::Plan>(std::move(outcome));
 }
@@ -87,8 +85,9 @@ void run(const std::vector<std::string>& args) {
   gguf::ModelFile file = gguf::open({&path, 1});
   const graph::Graph model = models::build_graph(file.header);
   plan::Wishes wishes{.context = std::stoi(args[1]), .threads = std::stoi(args[2]), .min_speed = 0};
+  wishes.devices.emplace();
   for (const std::string& setting : std::span(args).subspan(6)) apply_setting(setting, wishes);
-  plan::Plan plan = make_plan(model, wishes);
+  plan::Plan plan = make_plan(model, file, wishes);
   plan.batch_tokens = std::min(plan.batch_tokens, std::stoi(args[3]));
   engine::Engine engine(model, std::move(file.parts), plan);
 

@@ -32,6 +32,7 @@ constexpr std::array numbers = {
     Number{"crash-run", &Faults::crash_run},
     Number{"lose-run", &Faults::lose_run},
     Number{"exit-run", &Faults::exit_run},
+    Number{"abort-probe", &Faults::abort_probe},
 };
 
 std::string_view take_until(std::string_view& text, char separator) {

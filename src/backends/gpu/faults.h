@@ -31,6 +31,7 @@ struct Faults {
   std::optional<Bytes> crash_run;
   std::optional<Bytes> lose_run;
   std::optional<Bytes> exit_run;
+  std::optional<Bytes> abort_probe;  // 1: while the cards are listed; 2: while this one is timed
 
   std::string once_path;
   std::string log_path;

@@ -49,8 +49,13 @@ TEST(Slices, CoverAMatrixWithinAnyLimitAndTheirProductsFitTheWork) {
 }
 
 TEST(Footprint, KeepsBuffersUnderTheLimitAndScratchSmall) {
-  const graph::Graph model = make_model(
-      {.layers = 32, .width = 4096, .hidden = 14336, .heads = 32, .kv_heads = 8, .vocabulary = 128256, .context = 8192});
+  const graph::Graph model = make_model({.layers = 32,
+                                         .width = 4096,
+                                         .hidden = 14336,
+                                         .heads = 32,
+                                         .kv_heads = 8,
+                                         .vocabulary = 128256,
+                                         .context = 8192});
   const Footprint footprint(model, {.max_allocation = 128 * MiB}, {.limits = {512, 1}});
   for (std::size_t stage = 1; stage < model.stages.size(); ++stage) {
     EXPECT_LE(footprint.largest_allocation(stage, 65536), 128 * MiB);

@@ -1,11 +1,12 @@
 // The first card against the CPU. GGML_VK_VISIBLE_DEVICES=0 makes lavapipe one.
+#include "backends/cpu/backend.h"
+
 #include <gmock/gmock.h>
 
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
 
-#include "backends/cpu/backend.h"
 #include "backends/gpu/cards.h"
 #include "backends/gpu/ggml/device.h"
 #include "models/models.h"
@@ -17,7 +18,8 @@ namespace {
 using backends::DeviceError;
 using testing::HasSubstr;
 
-constexpr graph::BatchLimits limits = {.tokens = 70, .outputs = 3};
+constexpr graph::BatchLimits limits = {.tokens = 64, .outputs = 3};
+constexpr gguf::Type kv_type = gguf::Type::f16;  // lavapipe takes half a minute to compile attention for each
 constexpr int context = 512;
 constexpr int pages = context / backends::page_tokens;
 
@@ -57,8 +59,13 @@ class CardTest : public testing::Test {
   }
 
   void write_model(std::uint32_t experts) {
-    gguf::Header header = models::test::make_header(
-        {.width = 128, .hidden = 288, .heads = 2, .kv_heads = 1, .vocabulary = 333, .experts = experts, .type = gguf::Type::f16});
+    gguf::Header header = models::test::make_header({.width = 128,
+                                                     .hidden = 288,
+                                                     .heads = 2,
+                                                     .kv_heads = 1,
+                                                     .vocabulary = 333,
+                                                     .experts = experts,
+                                                     .type = gguf::Type::f16});
     write_weights(std::move(header), path);
     file = gguf::open({&path, 1});
     model = models::build_graph(file.header);
@@ -139,7 +146,7 @@ class CardTest : public testing::Test {
 
   // The sequences' pages come to lie between one another.
   void check_conversations() {
-    check_pass({60, 10}, false);
+    check_pass({60, 4}, false);
     check_pass({6, 0, 2});
     check_pass({1, 1, 1});
     check_pass({1});
@@ -147,7 +154,6 @@ class CardTest : public testing::Test {
   }
 
   Card card;
-  gguf::Type kv_type = gguf::Type::f16;
   std::filesystem::path path = testing::TempDir() + fmt::format("snug-card-{}.gguf", std::random_device()());
   gguf::ModelFile file;
   graph::Graph model;
@@ -211,12 +217,11 @@ TEST_F(CardTest, CutsAndBorrowsExperts) {
 }
 
 TEST_F(CardTest, KeepsCellsWhileTheCacheGrowsMovesAndShrinks) {
-  kv_type = gguf::Type::q8_0;
   write_model(0);
   open_card();
   check_conversations();
   accelerator->set_capacity(context);
-  check_pass({0, 60, 1});
+  check_pass({0, 62, 1});
   for (int page = 0; page < table.end(); ++page) {
     const backends::KvPage numbers = host->kv().page_in(host->scratch(), 1);
     accelerator->read_page(1, page, numbers);

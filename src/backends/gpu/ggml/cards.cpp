@@ -36,6 +36,7 @@ Traits read_traits(ggml_backend_dev_t device) {
 
 void apply_faults(Card& card) {
   const Faults faults = read_faults(card.id);
+  if (faults.strikes(faults.abort_probe, 1)) ggml().abort(__FILE__, __LINE__, "a test's crash");
   if (faults.free) card.memory = card.free = *faults.free;
   if (faults.shared) card.shares_host_memory = *faults.shared != 0;
   if (faults.allowance) card.traits.allowance = card.traits.host_allowance = *faults.allowance;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <iostream>
 #include <string>
 #include <utility>
@@ -16,6 +17,7 @@ namespace snug::gpu {
 namespace {
 
 FatalHandler fatal_handler;
+std::terminate_handler earlier_terminate = nullptr;
 thread_local const Activity* current = nullptr;
 
 // CUDA logs the cause, and then aborts with no more than "CUDA error". A plain array outlives the thread's destructors.
@@ -44,6 +46,18 @@ void on_abort(const char* message) {
   report(cause, is_about_memory(cause));
 }
 
+// Vulkan throws from destructors too.
+[[noreturn]] void on_terminate() {
+  try {
+    if (std::current_exception()) throw;
+  } catch (const std::exception& error) {
+    if (current != nullptr) report(error.what(), is_about_memory(error.what()));
+  } catch (...) {
+  }
+  earlier_terminate();
+  std::abort();
+}
+
 void on_process_exit() {
   if (current != nullptr) report("the device was lost", true);
 }
@@ -55,6 +69,7 @@ void on_fatal_error(const FatalHandler& handler) { fatal_handler = handler; }
 void catch_messages() {
   ggml().log_set(on_log, nullptr);
   ggml().set_abort_callback(on_abort);
+  earlier_terminate = std::set_terminate(on_terminate);
 }
 
 void catch_exits() { std::atexit(on_process_exit); }

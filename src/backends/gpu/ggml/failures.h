@@ -8,7 +8,7 @@
 
 namespace snug::gpu {
 
-// Takes over ggml's log and its aborts.
+// Takes over ggml's log, its aborts and the exceptions that nothing can catch.
 void catch_messages();
 
 // Call it once the drivers are loaded, so that it comes before their own handlers.

@@ -89,9 +89,11 @@ class Trial {
 }  // namespace
 
 Speeds measure(const Card& card) {
-  if (const std::optional<Bytes> bandwidth = read_faults(card.id).bandwidth) {
+  const Faults faults = read_faults(card.id);
+  if (faults.strikes(faults.abort_probe, 2)) ggml().abort(__FILE__, __LINE__, "a test's crash");
+  if (faults.bandwidth) {
     // In the proportions of a desktop's card.
-    const auto speed = static_cast<double>(*bandwidth);
+    const auto speed = static_cast<double>(*faults.bandwidth);
     return {.bytes_per_second = speed, .link_bytes_per_second = speed / 32, .multiply_adds_per_second = speed * 32};
   }
   Device device(card.id, {});
