@@ -24,7 +24,7 @@ constexpr int context = 512;
 constexpr int pages = context / backends::page_tokens;
 
 // Of the logits' spread. Both sides round activations, each in its own way.
-constexpr double tolerance = 0.03;
+constexpr double tolerance = 0.02;
 
 // Each matrix keeps the size of what it multiplies. Larger weights would let rounding decide where attention looks.
 void write_weights(gguf::Header header, const std::filesystem::path& path) {
@@ -99,6 +99,26 @@ class CardTest : public testing::Test {
     }
   }
 
+  Token any_token() { return static_cast<Token>(random() % model.vocabulary); }
+
+  // Returns a row for which a router came so near a tie that rounding might pick another expert, if there is one.
+  std::optional<int> run_alone(const graph::Batch& batch) {
+    for (std::size_t index = 0; index < model.nodes.size(); ++index) {
+      const graph::Node& node = model.nodes[index];
+      alone->run(index, batch, table);
+      if (!std::holds_alternative<graph::Route>(node.operation)) continue;
+      const graph::Value& value = model[node.inputs[0]];
+      const bool all = value.rows == graph::Rows::tokens;
+      for (int row = 0; row < (all ? std::ssize(batch.tokens) : std::ssize(batch.output_rows)); ++row) {
+        const float* first = alone->rows_of(node.inputs[0]) + value.width * row;
+        std::vector<float> logits(first, first + value.width);
+        std::ranges::sort(logits, std::greater());
+        if (logits[1] - logits[2] < 0.03F) return all ? row : batch.output_rows[row];
+      }
+    }
+    return std::nullopt;
+  }
+
   void run_split(const graph::Batch& batch) {
     for (std::size_t first = 0, end = 1; first < where.size(); first = end++) {
       if (where[first] == Where::card) {
@@ -125,12 +145,12 @@ class CardTest : public testing::Test {
     for (int sequence = 0; sequence < std::ssize(counts); ++sequence) {
       if (counts[sequence] == 0) continue;
       runs.push_back({sequence, lengths.at(sequence), static_cast<int>(tokens.size()), counts[sequence]});
-      for (int i = 0; i < counts[sequence]; ++i) tokens.push_back(static_cast<Token>(random() % model.vocabulary));
+      for (int i = 0; i < counts[sequence]; ++i) tokens.push_back(any_token());
       if (outputs) output_rows.push_back(static_cast<int>(tokens.size()) - 1);
       table.resize(sequence, divide_up(lengths.at(sequence) += counts[sequence], backends::page_tokens));
     }
     const graph::Batch batch = {tokens, runs, output_rows};
-    for (std::size_t node = 0; node < model.nodes.size(); ++node) alone->run(node, batch, table);
+    while (const std::optional<int> tied = run_alone(batch)) tokens[*tied] = any_token();
     run_split(batch);
     for (int output = 0; output < std::ssize(output_rows); ++output) {
       double error = 0;
@@ -139,7 +159,6 @@ class CardTest : public testing::Test {
         error += std::pow(host->logits(output)[token] - alone->logits(output)[token], 2);
         spread += std::pow(alone->logits(output)[token], 2);
       }
-      if (std::getenv("SHOW")) fmt::print("error {}\n", std::sqrt(error / spread));
       EXPECT_LT(std::sqrt(error / spread), tolerance) << "output " << output << " of " << tokens.size() << " tokens";
     }
   }
