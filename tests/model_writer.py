@@ -9,7 +9,7 @@ import itertools
 import math
 import string
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +52,7 @@ class Model:
     family: str = "llama"
     weight_type: str = "F32"
     output_type: str | None = None  # of the matrix that gives the logits, where it differs
+    mix: str | None = None  # Q3_K_L or Q4_K_M, in which some matrices have more bits than `weight_type`
     layers: int = 2
     width: int = 256
     ffn: int = 512
@@ -70,21 +71,38 @@ class Model:
     seed: int = 0
 
 
+def quantised(model: Model, mix: str) -> Model:
+    """With the types that published files of this mix have."""
+    weight_type = {"Q3_K_L": "Q3_K", "Q4_K_M": "Q4_K"}.get(mix, mix)
+    return replace(model, weight_type=weight_type, output_type=None if mix == "F16" else "Q6_K", mix=mix)
+
+
 def _llama_3(**shape: object) -> Model:
-    return Model(
-        weight_type="Q4_0",
-        output_type="Q6_K",
-        kv_heads=8,
-        vocabulary=128256,
-        context=131072,
-        settings={".rope.freq_base": 500000.0},
-        **shape,
-    )
+    model = Model(kv_heads=8, vocabulary=128256, context=131072, settings={".rope.freq_base": 500000.0}, **shape)
+    return quantised(model, "Q4_0")
 
 
 LLAMA_1B = _llama_3(layers=16, width=2048, ffn=8192, heads=32, head_size=64, tied=True)
+LLAMA_8B = _llama_3(layers=32, width=4096, ffn=14336, heads=32, head_size=128)
 LLAMA_70B = _llama_3(layers=80, width=8192, ffn=28672, heads=64, head_size=128)
 LLAMA_405B = _llama_3(layers=126, width=16384, ffn=53248, heads=128, head_size=128)
+
+LLAMA_2_7B = Model(layers=32, width=4096, ffn=11008, heads=32, kv_heads=32, head_size=128, vocabulary=32000)
+CODELLAMA_34B = replace(LLAMA_2_7B, layers=48, width=8192, ffn=22016, heads=64, kv_heads=8, context=16384)
+PHI_3_MINI = Model("phi3", layers=32, width=3072, ffn=8192, heads=32, kv_heads=32, head_size=96, vocabulary=32064)
+QWEN3_30B_A3B = Model(
+    "qwen3moe",
+    layers=48,
+    width=2048,
+    ffn=768,
+    heads=32,
+    kv_heads=4,
+    head_size=128,
+    vocabulary=151936,
+    context=40960,
+    experts=128,
+    experts_used=8,
+)
 
 
 class Tensor(NamedTuple):
@@ -107,8 +125,20 @@ def _norm(model: Model, name: str, size: int) -> Iterator[Tensor]:
         yield Tensor(f"{name}.bias", (size,), "F32", 0.2)
 
 
+def _matrix_type(model: Model, name: str) -> str:
+    _, layer, role = name.removesuffix("_exps").split(".")
+    if model.mix == "Q3_K_L" and role in ("attn_v", "attn_output", "ffn_down"):
+        return "Q5_K"
+    if model.mix == "Q4_K_M" and role in ("attn_v", "ffn_down"):
+        # The first and the last eighth of the layers, and every third between them.
+        middle = range(model.layers // 8, model.layers * 7 // 8)
+        if int(layer) not in middle or int(layer) in middle[2::3]:
+            return "Q6_K"
+    return model.weight_type
+
+
 def _linear(model: Model, name: str, *shape: int, gain: float = 1, bias: bool = False) -> Iterator[Tensor]:
-    yield Tensor(f"{name}.weight", shape, model.weight_type, gain / math.sqrt(shape[-1]))
+    yield Tensor(f"{name}.weight", shape, _matrix_type(model, name), gain / math.sqrt(shape[-1]))
     if bias or model.family == "gpt2":
         yield Tensor(f"{name}.bias", shape[:1], "F32", 0.3)
 

@@ -66,8 +66,11 @@ def test_the_reference_has_exactly_the_flags_that_exist(snug):
         ("plan m --ctx 8k", "--ctx"),
         ("plan m --memory lots", "--memory"),
         ("plan m --gpu-memory lots", "--gpu-memory"),
-        ("plan m --kv-type q8_0", "only f16"),
-        ("plan m --devices cuda0", "only cpu"),
+        ("plan m --gpu-memory 1G,", "empty item"),
+        ("plan m --gpu-layers -2", "--gpu-layers"),
+        ("plan m --kv-type q5_0", "f16, q8_0 and q4_0"),
+        ("plan m --devices 0,,1", "--devices"),
+        ("plan m --draft-tokens 256", "--draft-tokens"),
         ("bench m --repeat 0", "--repeat"),
         ("bench m --ctx 100 --depth 90 --prompt 0 --gen 11", "101"),
     ],
@@ -92,6 +95,12 @@ def test_empty_variables_and_those_of_other_commands_are_ignored(snug, parrot):
 def test_device_flags_that_a_cpu_meets_change_nothing(snug, parrot):
     flags = "--kv-type F16 --devices cpu --gpu-memory 8G --gpu-layers 99"
     assert [device["kind"] for device in snug.json("plan", parrot, *flags.split())["devices"]] == ["cpu"]
+
+
+def test_run_and_plan_speculate_unless_told_not_to(snug, parrot):
+    assert snug.json("plan", parrot)["draft_tokens"] == 15
+    assert snug.json("plan", parrot, env={"SNUG_DRAFT_TOKENS": 0})["draft_tokens"] == 0
+    assert re.search(r"--draft-tokens N .*\[0\]", snug("bench", "--help").stdout)
 
 
 # run

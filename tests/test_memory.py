@@ -6,14 +6,14 @@ import re
 import pytest
 
 from cgroups import evict, memory_group
-from conftest import ROOT
-from model_writer import LLAMA_1B, LLAMA_70B, LLAMA_405B, Model, write_model
+from model_writer import LLAMA_1B, Model, write_model
 
 MIB, GIB = 2**20, 2**30
 DOES_NOT_FIT = 3
 SIZE = r"\d[\d.,]* [KMGT]iB"
 # Quick to run, yet its weights (75 MiB) and its KV cache (64 MiB at 4096) each outweigh the 32 MiB of slack.
 SMALL = Model(weight_type="Q8_0", layers=8, width=512, ffn=1024, heads=8, kv_heads=8, vocabulary=50000)
+AS_BENCH = "--devices", "cpu", "--draft-tokens", 0
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +32,26 @@ def model(request):
 
 
 def planned_total(snug, model, context):
-    (cpu,) = snug.json("plan", model, "--ctx", context)["devices"]
+    (cpu,) = snug.json("plan", model, "--ctx", context, *AS_BENCH)["devices"]
     return cpu["total"]
 
 
 def fill(model, context):
-    return "bench", model, "--ctx", context, "--depth", context - 16, "--prompt", 8, "--gen", 8, "--repeat", 1
+    return (
+        "bench",
+        model,
+        "--ctx",
+        context,
+        "--depth",
+        context - 16,
+        "--prompt",
+        8,
+        "--gen",
+        8,
+        "--repeat",
+        1,
+        *AS_BENCH,
+    )
 
 
 @pytest.mark.measures_memory
@@ -89,13 +103,15 @@ def test_under_any_cap_it_runs_or_refuses_and_is_never_killed(small_model, snug)
 
 
 @pytest.mark.measures_memory
-def test_under_a_cap_the_default_context_shrinks_to_fit(small_model, snug):
+def test_under_a_cap_the_default_context_shrinks_and_the_weights_give_way(small_model, snug):
     with memory_group() as group:
-        group.limit(planned_total(snug, small_model, SMALL.context) - 8 * MIB)
-        context = snug.json("plan", small_model, under=group.launcher)["context"]
-        assert 512 <= context < SMALL.context
+        group.limit(planned_total(snug, small_model, SMALL.context) - 84 * MIB)
+        plan = snug.json("plan", small_model, *AS_BENCH, under=group.launcher)
+        assert 512 <= plan["context"] < SMALL.context
+        cpu, disk = plan["devices"]
+        assert disk["weights"] > disk["start"]["weights"] and cpu["weights"] < cpu["start"]["weights"]
         evict(small_model)
-        snug("bench", small_model, "--depth", context - 256, "--prompt", 8, "--gen", 8, under=group.launcher)
+        snug(*fill(small_model, plan["context"] - 256), under=group.launcher)
         assert group.kills() == 0
 
 
@@ -113,29 +129,9 @@ def test_a_containers_page_cache_counts_as_room(small_model, snug, tmp_path):
 
 
 def test_the_memory_flag_is_a_limit_and_is_named(small_model, snug):
-    done = snug("run", small_model, "hello", "--memory", "48MiB", status=DOES_NOT_FIT)
+    done = snug("run", small_model, "hello", "--memory", "32MiB", status=DOES_NOT_FIT)
     assert done.stdout == ""
     assert "--memory" in done.stderr and len(re.findall(SIZE, done.stderr)) >= 2
-
-
-@pytest.mark.parametrize(
-    ("shape", "machine", "room"),
-    [(LLAMA_405B, "desktop-32g", 28 * GIB), (LLAMA_70B, "laptop-8g", 6 * GIB)],
-    ids=["405b", "70b"],
-)
-def test_a_model_too_large_is_refused_with_figures(shape, machine, room, snug, tmp_path):
-    path = write_model(tmp_path / "large.gguf", shape, sparse=True)
-    command = "plan", path, "--machine", ROOT / f"tests/machines/{machine}.json"
-    refusal = snug.json(*command, status=DOES_NOT_FIT)
-    assert refusal["fits"] is False
-    assert 0.98 * path.stat().st_size < refusal["needed"] < 1.1 * path.stat().st_size
-    assert 0.9 * room < refusal["available"] <= room, "swap must not count"
-    assert len(re.findall(SIZE, refusal["reason"])) >= 2
-    assert refusal["suggestions"]
-
-    done = snug(*command, status=DOES_NOT_FIT)
-    for sentence in (refusal["reason"], *refusal["suggestions"]):
-        assert sentence in done.stdout + done.stderr
 
 
 def test_a_suggested_context_fits(llama_1b, snug, tmp_path):
@@ -146,6 +142,6 @@ def test_a_suggested_context_fits(llama_1b, snug, tmp_path):
     refusal = snug.json(*command, LLAMA_1B.context, status=DOES_NOT_FIT)
     context = int(re.search(r"--ctx (\d+)", " ".join(refusal["suggestions"]))[1])
     plan = snug.json(*command, context)
-    (cpu,) = plan["devices"]
+    cpu = plan["devices"][0]
     assert plan["context"] == context
     assert 0.6 * cpu["budget"] < cpu["total"] <= cpu["budget"] <= 1.5 * GIB

@@ -94,5 +94,14 @@ TEST(PlanView, TheBarIsToScaleAndHidesNoShare) {
   EXPECT_THAT(view, HasSubstr("limited by \\u001b\n  █████▓▓▓▒···········\n"));
 }
 
+TEST(MachineView, ShowsEachCardUnderTheIdThatChoosesIt) {
+  plan::Machine machine{.disk = {2e9},
+                        .gpus = {{"big", 8 * GiB, 6 * GiB, 500e9, 4 * GiB}, {.name = "\x1b", .id = "CUDA1"}}};
+  const std::string view = machine_view(machine);
+  EXPECT_THAT(
+      view, HasSubstr("Disk       2.0 GB/s\n\nGPU0       big\nMemory     8.00 GiB, 6.00 GiB free\nBuffers    up to 4"));
+  EXPECT_THAT(view, HasSubstr("CUDA1      \\u001b\n"));
+}
+
 }  // namespace
 }  // namespace snug::cli

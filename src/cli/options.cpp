@@ -90,7 +90,7 @@ Value devices(std::optional<std::vector<std::string>>& field) {
   return {"LIST", "auto", [&field](std::string_view text) {
             field = split_list(text);
             std::erase_if(*field, [](auto& name) { return lower_case(name) == "cpu" || lower_case(name) == "none"; });
-            if (lower_case(trimmed(text)) == "auto") field.reset();
+            if (const std::string word = lower_case(trimmed(text)); word == "auto" || word == "all") field.reset();
           }};
 }
 

@@ -21,6 +21,9 @@ inline constexpr double card_stage_seconds = 50e-6;  // to launch a stage's kern
 inline constexpr double crossing_seconds = 40e-6;    // to hand a token from one device to another
 inline constexpr double unknown_link_bytes_per_second = 8e9;
 inline constexpr double unknown_multiply_adds_per_byte = 25;  // of the card's bandwidth
+
+// Sending the host's matrices through a card is worth its risk only for so many tokens, and so much faster a card.
 inline constexpr int least_borrowing_tokens = 32;
+inline constexpr double least_borrowing_lead = 2;
 
 }  // namespace snug::plan::calibration

@@ -69,6 +69,8 @@ void Filling::put(std::size_t stage, int card, bool with_attention, Arrangement&
   problem_->sizes.take_off_host(stage, arrangement.host);
 }
 
+bool Filling::can_run_any(int card) const { return std::ranges::any_of(costs_[card], &Cost::runs); }
+
 Arrangement Filling::again(const Arrangement& other) const {
   Arrangement arrangement(*problem_);
   for (const std::size_t stage : other.taken) {
@@ -79,12 +81,21 @@ Arrangement Filling::again(const Arrangement& other) const {
 
 void Filling::fill(const Arrangement& base, std::span<const int> cards, std::span<const Bytes> rooms,
                    const Look& look) const {
+  const auto movable = [&](std::size_t stage) {
+    return base.card_of[stage] == on_host && std::ranges::all_of(cards, [&](int card) { return can_run(card, stage); });
+  };
+  std::vector<std::vector<const Unit*>> orders(orders_.size());
+  for (std::size_t order = 0; order < orders.size(); ++order) {
+    for (const Unit& unit : orders_[order]) {
+      if (std::ranges::all_of(unit, movable)) orders[order].push_back(&unit);
+    }
+  }
   const auto fill_from = [&](const Arrangement& start) {
     look(start);
-    for (const std::vector<Unit>& order : orders_) fill_in_order(start, order, cards, rooms, look);
+    for (const std::vector<const Unit*>& order : orders) fill_in_order(start, order, cards, rooms, look);
   };
   const std::size_t head = base.card_of.size() - 1;
-  for (const int card : cards) {
+  for (const int card : cards.first(std::min(cards.size(), few_cards))) {
     if (base.card_of[head] != on_host || !can_run(card, head)) continue;
     if (base.held[card] + costs_[card][head].bytes > rooms[card]) continue;
     Arrangement with_head = base;
@@ -94,26 +105,26 @@ void Filling::fill(const Arrangement& base, std::span<const int> cards, std::spa
   fill_from(base);
 }
 
-void Filling::fill_in_order(Arrangement arrangement, std::span<const Unit> order, std::span<const int> cards,
+void Filling::fill_in_order(Arrangement arrangement, std::span<const Unit* const> order, std::span<const int> cards,
                             std::span<const Bytes> rooms, const Look& look) const {
   const int most_layers = problem_->wishes.gpu_layers.value_or(problem_->model.layers);
-  const auto wanted = [&](std::size_t stage) {
-    return arrangement.card_of[stage] == on_host &&
-           std::ranges::all_of(cards, [&](int card) { return can_run(card, stage); });
-  };
+  if (cards.empty()) return;
   auto card = cards.begin();
-  for (const Unit& unit : order) {
+  for (const Unit* next : order) {
+    const Unit& unit = *next;
     const bool attends = problem_->model.stages[unit[0]].kind == StageKind::layer;
     if (attends ? arrangement.layers >= most_layers : arrangement.card_of[unit[0] - 1] == on_host) continue;
-    if (!std::ranges::all_of(unit, wanted)) continue;
 
     const auto fits = [&](int candidate) {
       Bytes bytes = arrangement.held[candidate];
       for (const std::size_t stage : unit) bytes += costs_[candidate][stage].bytes;
       return bytes <= rooms[candidate];
     };
-    card = std::find_if(card, cards.end(), fits);
-    if (card == cards.end()) return;
+    while (!fits(*card)) {
+      // The mix without an idle card is tried by itself.
+      const bool idle = arrangement.held[*card] == 0 && cards.size() <= few_cards;
+      if (idle || ++card == cards.end()) return;
+    }
     // Experts that come later are sure to meet their attention only on the first card.
     for (const std::size_t stage : unit) put(stage, *card, attends || card == cards.begin(), arrangement);
     look(arrangement);

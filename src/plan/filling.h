@@ -14,6 +14,9 @@ namespace snug::plan {
 
 inline constexpr int on_host = -1;
 
+// So many of the fastest cards are tried in every mix, and with the head on each.
+inline constexpr std::size_t few_cards = 4;
+
 struct Arrangement {
   explicit Arrangement(const Problem& problem);  // everything is on the host
 
@@ -33,6 +36,8 @@ class Filling {
   Filling(const Problem& problem, int capacity, int context);
 
   bool can_run(int card, std::size_t stage) const { return costs_[card][stage].runs; }
+
+  bool can_run_any(int card) const;
 
   // The same stages on the same cards, at this capacity and context.
   Arrangement again(const Arrangement& other) const;
@@ -54,7 +59,7 @@ class Filling {
   using Unit = std::vector<std::size_t>;
 
   void put(std::size_t stage, int card, bool with_attention, Arrangement& arrangement) const;
-  void fill_in_order(Arrangement arrangement, std::span<const Unit> order, std::span<const int> cards,
+  void fill_in_order(Arrangement arrangement, std::span<const Unit* const> order, std::span<const int> cards,
                      std::span<const Bytes> rooms, const Look& look) const;
 
   const Problem* problem_;

@@ -19,7 +19,7 @@ class Fit {
       : problem_(problem),
         budget_(budget),
         full_(placement),
-        host_(problem, budget.bytes, placement.cards, placement.extent),
+        host_(problem, budget.bytes, !placement.cards.empty(), placement.extent),
         start_(placement.arrangement) {
     const bool lender_in_use = std::ranges::count(full_.cards, problem.lender) > 0;
     borrows_ = lender_in_use && full_.arrangement.host.multiplied() > 0;
@@ -107,7 +107,7 @@ class Fit {
   }
 
   Bytes matrices_room(const Load& load, int tokens) const {
-    return left_of(host_.ledger_limit(full_.lent),
+    return left_of(host_.ledger_limit(full_.for_cards()),
                    host_.fixed_weights() + host_.scratch(level_, ring_slots_) + host_.kv(load, tokens));
   }
 
@@ -156,15 +156,15 @@ class Fit {
     const Load& load = full_.arrangement.host;
     DevicePlan device{.name = "cpu",
                       .kind = DeviceKind::cpu,
-                      .budget = budget_.bytes,
+                      .budget = budget_.bytes - full_.lent,
                       .limited_by = budget_.limited_by,
                       .weights = host_.fixed_weights() + load.weights() - on_disk(load, plan_.kv_tokens),
                       .kv = host_.kv(load, plan_.kv_tokens),
                       .scratch = host_.scratch(level_, ring_slots_)};
     device.start.weights = host_.fixed_weights() + start_.host.weights() - on_disk(start_.host, 0);
     device.peak = device.total();
-    const bool fills_budget = device.peak == host_.ledger_limit(full_.lent);
-    device.overhead = (fills_budget ? budget_.bytes - full_.lent : host_.budget_for(device.peak, 0)) - device.peak;
+    const bool fills_budget = device.peak == host_.ledger_limit(full_.for_cards());
+    device.overhead = (fills_budget ? device.budget : host_.budget_for(device.peak, full_.drivers)) - device.peak;
     device.largest_allocation = std::max({device.weights, load.kv_page, device.scratch});
     count_layers(on_host, device);
     plan_.devices.push_back(device);
@@ -208,7 +208,6 @@ class Fit {
     if (device.shares_host_memory) {
       device.budget = full_.limits[index] + device.overhead;
       device.limited_by = "its part of the host's memory";
-      plan_.devices.front().budget -= device.budget;
     }
     if (borrows_ && index == problem_.lender) {
       plan_.borrowing = {static_cast<int>(plan_.devices.size()), problem_.borrowing_tokens};

@@ -20,17 +20,16 @@ constexpr Bytes pool_share = 4;
 
 }  // namespace
 
-HostRoom::HostRoom(const Problem& problem, Bytes budget, std::span<const int> cards, Extent extent)
+HostRoom::HostRoom(const Problem& problem, Bytes budget, bool feeds_cards, Extent extent)
     : problem_(&problem),
       budget_(budget),
       extent_(extent),
-      feeds_cards_(!cards.empty()),
+      feeds_cards_(feeds_cards),
       resident_level_(
           problem.level_for(feeds_cards_ || problem.sizes.experts() > 1 ? wide_batch : dense_batch, extent)) {
   const Sizes& sizes = problem.sizes;
   process_bytes_ = process_bytes + thread_bytes * problem.threads + helper_bytes +
                    header_copies * (problem.model.header_bytes + sizes.draft().header);
-  for (const int card : cards) process_bytes_ += problem.cards[card].gpu.traits.host_allowance;
 
   fixed_weights_ = sizes.on_host(0, feeds_cards_).fixed_weight_bytes() + sizes.draft().weights;
   fixed_scratch_ = sampler_bytes(problem.model) + sizes.draft().scratch +
@@ -40,13 +39,13 @@ HostRoom::HostRoom(const Problem& problem, Bytes budget, std::span<const int> ca
   paging_comfort_ = comfort(problem.level_for(paging_batch, extent), paging_ring_slots);
 }
 
-Bytes HostRoom::ledger_limit(Bytes lent) const {
-  const Bytes room = left_of(budget_, process_bytes_ + lent);
+Bytes HostRoom::ledger_limit(Bytes for_cards) const {
+  const Bytes room = left_of(budget_, process_bytes_ + for_cards);
   return room - divide_up(room, bytes_per_table_byte + 1);
 }
 
-Bytes HostRoom::budget_for(Bytes ledger, Bytes lent) const {
-  return ledger + divide_up(ledger, bytes_per_table_byte) + process_bytes_ + lent;
+Bytes HostRoom::budget_for(Bytes ledger, Bytes for_cards) const {
+  return ledger + divide_up(ledger, bytes_per_table_byte) + process_bytes_ + for_cards;
 }
 
 Bytes HostRoom::scratch(int level, int ring_slots) const {
@@ -60,11 +59,11 @@ Bytes HostRoom::kv(const Load& load, int tokens) const {
   return checked_multiply(load.kv_page + problem_->sizes.draft().kv_page, divide_up(tokens, backends::page_tokens));
 }
 
-HostShare HostRoom::divide(const Load& load, Bytes lent) const {
-  const Bytes least_budget = budget_for(least_ledger(load), lent);
+HostShare HostRoom::divide(const Load& load, Bytes for_cards) const {
+  const Bytes least_budget = budget_for(least_ledger(load), for_cards);
   if (least_budget > budget_) return {.shortfall = least_budget - budget_};
 
-  const Bytes room = ledger_limit(lent) - fixed_weights_ - least_scratch_;
+  const Bytes room = ledger_limit(for_cards) - fixed_weights_ - least_scratch_;
   const Bytes when_full = room - kv(load, extent_.context);
   const Bytes for_others = kv(load, extent_.kv_tokens) - kv(load, extent_.context);
   if (when_full >= load.multiplied() + resident_comfort_) {
@@ -76,7 +75,7 @@ HostShare HostRoom::divide(const Load& load, Bytes lent) const {
 
   // Comfort takes at most what more memory brings, so that more memory is never slower.
   HostShare share{.comfort = std::min(room / comfort_share, paging_comfort_)};
-  const Bytes at_start = room - kv(load, std::min(extent_.context, everyday_context));
+  const Bytes at_start = room - kv(load, std::min(extent_.context, least_default_context));
   share.starts_paged = at_start < load.multiplied();
   if (!share.starts_paged) {
     share.comfort = std::min(std::max(share.comfort, resident_comfort_), at_start - load.multiplied());

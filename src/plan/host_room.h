@@ -1,8 +1,6 @@
 // Divides the host's budget between what a run must have, what makes prompts and reads faster, and the matrices.
 #pragma once
 
-#include <span>
-
 #include "plan/problem.h"
 
 namespace snug::plan {
@@ -21,15 +19,14 @@ struct HostShare {
 // `problem` must outlive it.
 class HostRoom {
  public:
-  // `cards` are those in use.
-  HostRoom(const Problem& problem, Bytes budget, std::span<const int> cards, Extent extent);
+  HostRoom(const Problem& problem, Bytes budget, bool feeds_cards, Extent extent);
 
-  // `lent` is what cards take of the host's memory.
-  HostShare divide(const Load& load, Bytes lent) const;
+  // `for_cards` is what drivers, and cards that share it, take of the host's memory.
+  HostShare divide(const Load& load, Bytes for_cards) const;
 
   // The most that the ledger may hold, and the budget under which it may hold `ledger`.
-  Bytes ledger_limit(Bytes lent) const;
-  Bytes budget_for(Bytes ledger, Bytes lent) const;
+  Bytes ledger_limit(Bytes for_cards) const;
+  Bytes budget_for(Bytes ledger, Bytes for_cards) const;
 
   Bytes fixed_weights() const { return fixed_weights_; }
   Bytes scratch(int level, int ring_slots) const;

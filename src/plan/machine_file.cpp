@@ -230,7 +230,7 @@ std::string format_machine(const Machine& machine) {
     card["bandwidth"] = std::llround(gpu.bytes_per_second);
     if (gpu.link_bytes_per_second >= 1) card["link_bandwidth"] = std::llround(gpu.link_bytes_per_second);
     if (gpu.multiply_adds_per_second > 0) card["multiply_adds"] = gpu.multiply_adds_per_second;
-    if (gpu.largest_buffer() < gpu.memory) card["max_allocation"] = gpu.largest_buffer();
+    if (gpu.largest_buffer() < Bytes{1} << 62) card["max_allocation"] = gpu.largest_buffer();
     if (gpu.shares_host_memory) card["shares_host_memory"] = true;
   }
   // A cgroup's name, in limited_by, may be any bytes.

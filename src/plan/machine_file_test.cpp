@@ -18,7 +18,8 @@ const std::string workstation = R"({
   "host": {"memory": "32GiB", "available": "16.5GiB", "swap": "8 GB", "bandwidth": "40GB/s", "cores": 12,
            "limited_by": "a test"},
   "disk": {"bandwidth": 2e9},
-  "gpus": [{"name": "card", "memory": "8G", "free": 1000, "bandwidth": "512 GB/s", "max_allocation": "4GiB"},
+  "gpus": [{"name": "card", "memory": "8G", "free": 1000, "bandwidth": "512 GB/s", "max_allocation": "4GiB",
+            "id": "CUDA0", "link_bandwidth": "12GB/s", "multiply_adds": 3e13},
            {"memory": "30GiB", "bandwidth": "100GB/s", "shares_host_memory": true}]
 })";
 
@@ -33,6 +34,9 @@ void expect_workstation(const Machine& machine) {
   };
   EXPECT_EQ(members(machine.gpus[0]), members({"card", 8 * GiB, 1000, 512e9, 4 * GiB, false}));
   EXPECT_EQ(members(machine.gpus[1]), members({"GPU 1", 30 * GiB, 30 * GiB, 100e9, std::nullopt, true}));
+  const Gpu& card = machine.gpus[0];
+  EXPECT_EQ(std::tie(card.id, card.link_bytes_per_second, card.multiply_adds_per_second),
+            std::tuple("CUDA0", 12e9, 3e13));
 }
 
 std::string with(std::string_view from, std::string_view to, std::string text = workstation) {
@@ -97,6 +101,7 @@ TEST(MachineFile, ErrorsNameTheirCause) {
       {with("1000", "1e30"), "gpus[0].free must be a size"},
       {with(": 12", ": 0"), "host.cores must be a whole number"},
       {with(": 12", ": 4294967297"), "host.cores must be a whole number"},
+      {with("3e13", "0"), "gpus[0].multiply_adds must be a number above zero"},
       {with("true", "\"yes\""), "gpus[1].shares_host_memory must be true or false"},
       {with("card", "\\u001b[2J"), "gpus[0].name must be one plain line"},
       {std::string(100'000, '['), "nests more than 8"},

@@ -15,9 +15,12 @@ struct Placement {
   Arrangement arrangement;
   std::vector<Bytes> limits;  // for each of the problem's cards, the most that its ledger may hold
   Bytes lent = 0;             // by the host, to cards that share its memory
+  bool tight = false;         // the cards keep room for a small batch only
+  Bytes drivers = 0;          // their share of the host's memory
   HostShare share;
   double seconds = 0;  // for a token
 
+  Bytes for_cards() const { return drivers + lent; }
   bool fits() const { return share.shortfall == 0; }
 };
 

@@ -13,8 +13,8 @@ namespace {
 
 using backends::page_tokens;
 
-// Unasked, snug offers no shorter context than this: it would hardly hold a question and its answer.
-constexpr int least_default_context = 256;
+// Up to here, a longer context is worth slower prompts.
+constexpr int everyday_context = 2048;
 
 // The share of a short context's speed at the start that a long one must keep.
 constexpr double kept_start_speed = 0.97;
@@ -42,7 +42,8 @@ bool starts_as_fast(const Plan& plan, const Plan& brief) {
   const bool cards = std::ranges::count(brief.devices, DeviceKind::gpu, &DevicePlan::kind) > 0;
   return plan.start_tokens_per_second >= kept_start_speed * brief.start_tokens_per_second &&
          plan.batch_tokens >= std::min(brief.batch_tokens, cards ? wide_batch : paging_batch) &&
-         plan.ring_slots >= std::min(brief.ring_slots, resident_ring_slots);
+         plan.ring_slots >= std::min(brief.ring_slots, resident_ring_slots) &&
+         (plan.borrowing.device != 0 || brief.borrowing.device == 0);
 }
 
 // The longest that is above --min-speed when full, and starts as fast as an everyday context does.

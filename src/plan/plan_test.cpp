@@ -1,29 +1,15 @@
-#include "plan/plan.h"
-
-#include <gmock/gmock.h>
-
+// Plans for the host and its disk.
 #include "base/error.h"
-#include "models/models.h"
-#include "models/test_model.h"
+#include "plan/test_plans.h"
 
-namespace snug::plan {
+namespace snug::plan::test {
 namespace {
 
+using testing::AllOf;
 using testing::Contains;
+using testing::Ge;
 using testing::HasSubstr;
-
-// Llama 3.1 8B in Q8_0, whose cache takes 128 KiB a token.
-const graph::Graph& eight_billion() {
-  static const graph::Graph model =
-      models::build_graph(models::test::make_header({32, 4096, 14336, 32, 8, 128256, 131072}));
-  return model;
-}
-
-Machine with(Bytes available) { return {.host = {64 * GiB, available, 64 * GiB, "the container", 40e9, 8}}; }
-
-Plan planned(Bytes available, const Wishes& wishes) {
-  return std::get<Plan>(make_plan(eight_billion(), with(available), wishes));
-}
+using testing::Lt;
 
 Refusal refused(Bytes available, const Wishes& wishes) {
   return std::get<Refusal>(make_plan(eight_billion(), with(available), wishes));
@@ -37,82 +23,162 @@ int number_after(const std::vector<std::string>& suggestions, const std::string&
 }
 
 TEST(Plan, TheDefaultContextIsTheLongestThatFitsAndIsFastEnough) {
-  EXPECT_EQ(planned(60 * GiB, {}).context, 131072);
-  EXPECT_EQ(planned(60 * GiB, {}).devices[0].kv, 16 * GiB);
+  EXPECT_EQ(planned(with(60 * GiB), {}).context, 131072);
+  EXPECT_EQ(planned(with(60 * GiB), {}).devices[0].kv, 16 * GiB);
+  EXPECT_GT(planned(with(10 * GiB), {}).devices[0].kv, 9 * GiB);
 
-  const DevicePlan tight = planned(10 * GiB, {}).devices[0];
-  EXPECT_LT(tight.budget - tight.total(), 9 * MiB);  // a page is 8
+  for (const auto& [available, speed] : {std::pair(60 * GiB, 3.0), {10 * GiB, 1}}) {
+    const Plan fast = planned(with(available), {.min_speed = speed});
+    EXPECT_GE(fast.tokens_per_second, speed);
+    EXPECT_LT(planned(with(available), {.context = fast.context + 64, .min_speed = 0}).tokens_per_second, speed);
+  }
+  EXPECT_THAT(planned(with(60 * GiB), {.min_speed = 1000}).warnings, Contains(HasSubstr("under --min-speed")));
+}
 
-  const Plan fast = planned(60 * GiB, {.min_speed = 3});
-  EXPECT_GE(fast.tokens_per_second, 3);
-  EXPECT_LT(planned(60 * GiB, {.context = fast.context + 1}).tokens_per_second, 3);
-  EXPECT_THAT(planned(60 * GiB, {.min_speed = 1000}).warnings, Contains(HasSubstr("under --min-speed")));
+TEST(Plan, ALongDefaultContextStartsAsFastAsAShortOne) {
+  for (Bytes available = 2 * GiB; available < 12 * GiB; available += 250 * MiB) {
+    const Plan brief = planned(with(available), {.context = 2048});
+    const Plan plan = planned(with(available), {});
+    EXPECT_GT(plan.context, 8192);
+    EXPECT_GE(plan.start_tokens_per_second, 0.97 * brief.start_tokens_per_second);
+    EXPECT_GE(plan.batch_tokens, brief.batch_tokens);
+  }
 }
 
 TEST(Plan, NamesWhoSetTheLimit) {
-  EXPECT_EQ(planned(20 * GiB, {.memory = 12 * GiB}).devices[0].limited_by, "--memory");
-  EXPECT_EQ(planned(20 * GiB, {.memory = 30 * GiB}).devices[0].limited_by, "the container");
-  EXPECT_THAT(refused(6 * GiB, {}).reason, HasSubstr("limited by the container"));  // in spite of the swap
+  EXPECT_EQ(planned(with(20 * GiB), {.memory = 12 * GiB}).devices[0].limited_by, "--memory");
+  EXPECT_EQ(planned(with(20 * GiB), {.memory = 30 * GiB}).devices[0].limited_by, "the container");
+  EXPECT_THAT(refused(6 * GiB, {.min_speed = 1}).reason, HasSubstr("limited by the container"));  // in spite of swap
+}
+
+TEST(Plan, TheCushionIsTheMarginUnderTheMachinesLimit) {
+  for (const auto& [available, cushion] :
+       {std::pair(256 * MiB, 32 * MiB), {GiB, 64 * MiB}, {5000 * MiB, 100 * MiB}, {60 * GiB, 512 * MiB}}) {
+    const Plan plan = planned(with(available), {.context = 64, .min_speed = 0});
+    EXPECT_EQ(plan.cushion, cushion);
+    EXPECT_EQ(plan.devices[0].budget, available - cushion);
+  }
+  EXPECT_EQ(planned(with(60 * GiB), {.memory = 1000 * MiB}).devices[0].budget, 980 * MiB);
 }
 
 TEST(Plan, SequencesShareAPoolThatHoldsAtLeastOneContext) {
-  EXPECT_EQ(planned(60 * GiB, {.context = 8192, .parallel = 4}).kv_tokens, 4 * 8192);
-  EXPECT_THAT(planned(10 * GiB, {.context = 8192, .parallel = 4}).kv_tokens,
-              testing::AllOf(testing::Ge(8192), testing::Lt(2 * 8192)));
+  EXPECT_EQ(planned(with(60 * GiB), {.context = 8192, .parallel = 4}).kv_tokens, 4 * 8192);
+  const Plan tight = planned(with(10 * GiB), {.context = 8192, .parallel = 4});
+  EXPECT_THAT(tight.kv_tokens, AllOf(Ge(8192), Lt(3 * 8192)));
+  EXPECT_FALSE(tight.pages);
+  EXPECT_EQ(planned(with(4 * GiB), {.context = 1024, .parallel = 4}).kv_tokens, 4 * 1024);
 }
 
-TEST(Plan, WhatARefusalSuggestsFits) {
-  const Wishes wishes{.context = 65536, .memory = 10 * GiB};
-  const Refusal refusal = refused(60 * GiB, wishes);
-  EXPECT_GT(refusal.needed, 15 * GiB);
-  const int context = number_after(refusal.suggestions, "--ctx ");
-  EXPECT_EQ(planned(60 * GiB, {.context = context, .memory = wishes.memory}).context, context);
-  EXPECT_GT(refused(60 * GiB, {.context = context + 64, .memory = wishes.memory}).needed, refusal.available);
-  EXPECT_EQ(
-      planned(60 * GiB, {.context = 65536, .memory = number_after(refusal.suggestions, "--memory ") * MiB}).context,
-      65536);
+TEST(Plan, PagingTakesLargeBatchesAndALongRing) {
+  const Plan resident = planned(with(20 * GiB), {.context = 2048});
+  EXPECT_EQ(std::tuple(resident.batch_tokens, resident.ring_slots, resident.devices.size()), std::tuple(256, 8, 1U));
 
-  EXPECT_THAT(refused(5500 * MiB, {}).suggestions, Contains(HasSubstr("the same model in Q4_K_M")));
-  EXPECT_THAT(refused(2 * GiB, {}).suggestions, Contains(HasSubstr("this one has 8.0 billion")));
+  const Plan paged = planned(with(4 * GiB), {.context = 2048});
+  EXPECT_EQ(std::tie(paged.batch_tokens, paged.ring_slots, paged.pages), std::tuple(1024, 32, true));
+  EXPECT_EQ(paged.devices[0].weights + on_disk(paged), resident.devices[0].weights);
+  const auto streamed = static_cast<double>(on_disk(paged) - 532 * MiB);  // without the table
+  EXPECT_NEAR(paged.tokens_per_second * streamed / 2e9, 0.85, 0.15);
+
+  Machine unknown_disk = with(4 * GiB);
+  unknown_disk.disk = {};
+  EXPECT_LT(planned(unknown_disk, {.context = 2048, .min_speed = 0}).tokens_per_second, paged.tokens_per_second);
+}
+
+TEST(Plan, LeavingOutTheTableCostsNothing) {
+  const Plan whole = planned(with(20 * GiB), {.context = 2048});
+  const Plan plan = planned(with(20 * GiB), {.context = 2048, .memory = whole.devices[0].total(), .min_speed = 1000});
+  EXPECT_GT(on_disk(plan), 0);
+  EXPECT_EQ(std::tie(plan.tokens_per_second, plan.batch_tokens), std::tie(whole.tokens_per_second, whole.batch_tokens));
+}
+
+TEST(Plan, ATableThatTheHeadMultipliesIsReadWhole) {
+  gguf::Header header = models::test::make_header({2, 1024, 1024, 8, 8, 256000});
+  std::erase_if(header.tensors, [](const gguf::Tensor& tensor) { return tensor.name == "output.weight"; });
+  const graph::Graph tied = models::build_graph(header);
+  const Plan plan = planned(with(GiB), {.memory = 200 * MiB}, tied);
+  EXPECT_TRUE(plan.pages);
+  EXPECT_LT(plan.tokens_per_second * static_cast<double>(on_disk(plan)), 2e9);
+}
+
+TEST(Plan, ExpertsFromDiskCostOnlyTheirMisses) {
+  const Plan plan = planned(with(4 * GiB), {.context = 2048}, mixture());
+  const double uniform_misses = static_cast<double>(on_disk(plan)) / 16;  // 2 of 32 experts
+  EXPECT_THAT(plan.tokens_per_second * uniform_misses / 2e9, AllOf(Ge(0.9), Lt(2)));
+}
+
+TEST(Plan, TheSmallestPlanKeepsNoMatrixAndGivesUpSpeculation) {
+  Wishes wishes{.context = 64, .memory = 1, .min_speed = 0, .draft_tokens = 15};
+  const Refusal refusal = refused(60 * GiB, wishes);
+  EXPECT_LT(refusal.needed, 64 * MiB);
+  wishes.memory = refusal.needed + 4 * MiB;  // and the margin
+  const Plan plan = planned(with(60 * GiB), wishes);
+  EXPECT_EQ(std::tie(plan.batch_tokens, plan.ring_slots, plan.draft_tokens), std::tuple(16, 2, 0));
+  EXPECT_LT(plan.devices[0].weights, 2 * MiB);
+  --*wishes.memory;
+  EXPECT_EQ(refused(60 * GiB, wishes).needed, refusal.needed);
+  wishes.memory = 256 * MiB;
+  EXPECT_EQ(planned(with(60 * GiB), wishes).draft_tokens, 15);
+}
+
+TEST(Plan, ADraftModelIsCountedWholeOrLeftOut) {
+  const graph::Graph draft = models::build_graph(models::test::make_header({8, 1024, 4096, 16, 4, 128256, 131072}));
+  Wishes wishes{.context = 1024, .draft_tokens = 7};
+  const DevicePlan without = planned(with(20 * GiB), wishes).devices[0];
+  wishes.draft = &draft;
+  const Plan plan = planned(with(20 * GiB), wishes);
+  const Bytes matrices =
+      planned(with(20 * GiB), {}, draft).devices[0].weights - cpu::Footprint(draft, {}).fixed_weight_bytes();
+  EXPECT_EQ(plan.devices[0].peak - without.peak, matrices + fixed_host_bytes(draft, draft_plan(plan, draft)));
+
+  const Plan tight = planned(with(500 * MiB), wishes);
+  EXPECT_EQ(tight.draft_batch_tokens, 0);
+  EXPECT_THAT(tight.warnings, Contains(HasSubstr("draft model is left out")));
+}
+
+TEST(Plan, WhatARefusalSuggestsIsAccepted) {
+  // Over the budget, and too slow.
+  for (const Wishes& wishes :
+       {Wishes{.context = 131072, .memory = 10 * GiB}, {.context = 65536, .memory = 13 * GiB, .min_speed = 1}}) {
+    const Refusal refusal = refused(60 * GiB, wishes);
+    EXPECT_GT(refusal.needed, 15 * GiB);
+    Wishes shorter = wishes;
+    shorter.context = number_after(refusal.suggestions, "--ctx ");
+    EXPECT_EQ(planned(with(60 * GiB), shorter).context, shorter.context);
+    *shorter.context += 64;
+    EXPECT_GT(refused(60 * GiB, shorter).needed, refusal.available);
+
+    Wishes larger = wishes;
+    larger.memory = number_after(refusal.suggestions, "--memory ") * MiB;
+    EXPECT_EQ(planned(with(60 * GiB), larger).context, wishes.context);
+    *larger.memory -= 64 * MiB;
+    EXPECT_GT(refused(60 * GiB, larger).needed, refusal.available);
+
+    Wishes coarser = wishes;
+    coarser.kv_type = gguf::Type::q8_0;
+    EXPECT_THAT(refusal.suggestions, Contains(HasSubstr("--kv-type q8_0")));
+    EXPECT_EQ(planned(with(60 * GiB), coarser).context, wishes.context);
+    EXPECT_EQ(refusal.suggestions.back().ends_with("--min-speed 0."), wishes.min_speed == 1);
+  }
+  EXPECT_THAT(refused(5500 * MiB, {.min_speed = 2}).suggestions, Contains(HasSubstr("the same model in Q4_K_M")));
+  EXPECT_THAT(refused(2 * GiB, {.min_speed = 2}).suggestions, Contains(HasSubstr("this one has 8.0 billion")));
   EXPECT_EQ(refused(0, {}).available, 0);
 }
 
 TEST(Plan, RefusesWishesThatMakeNoSense) {
-  for (const Wishes& wishes :
-       {Wishes{.context = 0}, {.context = max_context + 1}, {.parallel = 0}, {.threads = -1}, {.min_speed = -1}}) {
-    EXPECT_THAT([&] { make_plan(eight_billion(), with(60 * GiB), wishes); },
-                testing::Throws<Error>(testing::Property(&Error::failure, Failure::usage)));
+  const auto wrong_usage = testing::Throws<Error>(testing::Property(&Error::failure, Failure::usage));
+  for (const Wishes& wishes : {Wishes{.context = 0},
+                               {.context = max_context + 1},
+                               {.parallel = 0},
+                               {.threads = -1},
+                               {.min_speed = -1},
+                               {.draft_tokens = -1},
+                               {.gpu_layers = -1}}) {
+    EXPECT_THAT([&] { make_plan(eight_billion(), with(60 * GiB), wishes); }, wrong_usage);
   }
+  const graph::Graph narrow_heads = models::build_graph(models::test::make_header({}));
+  EXPECT_THAT([&] { make_plan(narrow_heads, with(GiB), {.kv_type = gguf::Type::q8_0}); }, wrong_usage);
   EXPECT_GT(refused(60 * GiB, {.context = max_context, .parallel = max_parallel}).needed, 2048 * GiB);
 }
 
-TEST(Plan, NeverExceedsTheBudgetAndMoreMemoryNeverHurts) {
-  std::mt19937 random(11);
-  for (int round = 0; round < 40; ++round) {
-    const auto pick = [&](unsigned most) { return static_cast<std::uint32_t>(1 + random() % most); };
-    const graph::Graph model =
-        models::build_graph(models::test::make_header({pick(12), 256 * pick(4), 256 * pick(12), 8, 1U << (pick(4) - 1),
-                                                       1 + pick(60000), pick(40000), pick(2) == 1 ? 0U : 8U}));
-    Wishes wishes{.parallel = static_cast<int>(pick(8))};
-    if (pick(2) == 1) wishes.context = static_cast<int>(pick(20000));
-    int context = 0;
-    for (Bytes available = 16 * MiB; available < 4 * GiB; available += available / (1 + pick(6))) {
-      const auto outcome = make_plan(model, with(available), wishes);
-      if (const auto* refusal = std::get_if<Refusal>(&outcome)) {
-        ASSERT_GT(refusal->needed, refusal->available);
-        ASSERT_EQ(context, 0);
-        continue;
-      }
-      const Plan& plan = std::get<Plan>(outcome);
-      ASSERT_LE(plan.devices[0].total(), plan.devices[0].budget);
-      ASSERT_LT(plan.devices[0].budget, available);
-      ASSERT_GE(plan.kv_tokens, plan.context);
-      ASSERT_GE(plan.context, context);
-      context = plan.context;
-      ASSERT_EQ(context, wishes.context.value_or(std::min(context, model.trained_context)));
-    }
-  }
-}
-
 }  // namespace
-}  // namespace snug::plan
+}  // namespace snug::plan::test

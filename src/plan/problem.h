@@ -9,8 +9,8 @@
 
 namespace snug::plan {
 
-// A chat's start: what is done for a longer context must not slow this much of it down.
-inline constexpr int everyday_context = 2048;
+// Unasked, snug offers no shorter context than this: it would hardly hold a question and its answer.
+inline constexpr int least_default_context = 256;
 
 // A larger batch is no faster on the CPU.
 inline constexpr int dense_batch = 256;

@@ -93,9 +93,9 @@ std::string more_memory(const Problem& problem, Bytes enough, int context) {
 
 Refusal refuse(const Problem& problem, const Budget& budget, int context) {
   const Placement best = place(problem, budget.bytes, extent_of(context), false);
-  const HostRoom host(problem, budget.bytes, best.cards, best.extent);
+  const HostRoom host(problem, budget.bytes, !best.cards.empty(), best.extent);
   const Load& load = best.arrangement.host;
-  const Bytes resident = host.budget_for(host.least_ledger(load) + load.weights(), best.lent);
+  const Bytes resident = host.budget_for(host.least_ledger(load) + load.weights(), best.for_cards());
   Bytes on_cards = 0;
   for (const int card : best.cards) on_cards += best.arrangement.held[card];
   const std::string beside = on_cards == 0 ? "" : fmt::format(", beside {} on GPUs", format_bytes(on_cards));
@@ -120,7 +120,7 @@ Refusal refuse(const Problem& problem, const Budget& budget, int context) {
   const auto suggest = [&](std::optional<std::string> sentence) {
     if (sentence) refusal.suggestions.push_back(*std::move(sentence));
   };
-  const Bytes overhead = host.budget_for(0, 0);
+  const Bytes overhead = host.budget_for(0, best.drivers);
   suggest(shorter_context(problem, budget.bytes, context));
   suggest(smaller_cache(problem, budget.bytes, context));
   suggest(one_sequence(problem, budget.bytes, context));
@@ -128,7 +128,7 @@ Refusal refuse(const Problem& problem, const Budget& budget, int context) {
       problem.sizes, budget.bytes + on_cards, overhead,
       resident - overhead - load.weights() + left_of(host.kv(problem.sizes.whole(), context), host.kv(load, context))));
   // No card is needed for this much, and its comfort leaves the weights alone.
-  const HostRoom alone(problem, 0, {}, best.extent);
+  const HostRoom alone(problem, 0, false, best.extent);
   const Load& whole = problem.sizes.whole();
   const Bytes enough =
       alone.least_ledger(whole) + whole.weights() + alone.comfort(alone.resident_level(), resident_ring_slots);

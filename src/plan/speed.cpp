@@ -67,11 +67,11 @@ std::optional<int> Speed::borrowing_tokens(const Gpu& gpu) const {
   const double link = gpu.link_bytes_per_second > 0 ? gpu.link_bytes_per_second : unknown_link_bytes_per_second;
   const double multiply_adds = gpu.multiply_adds_per_second > 0 ? gpu.multiply_adds_per_second
                                                                 : gpu.bytes_per_second * unknown_multiply_adds_per_byte;
+  if (multiply_adds < least_borrowing_lead * host_multiply_adds_per_second_) return std::nullopt;
   // For each weight. The host reads and writes it once, to put it back into the file's order.
   const double sending = sizes_->bytes_per_weight() * (1 / link + 2 / host_bytes_per_second_);
   const double saved_by_token = 1 / host_multiply_adds_per_second_ - 1 / multiply_adds;
-  if (!(saved_by_token * max_context > sending)) return std::nullopt;
-  return std::max(static_cast<int>(std::ceil(sending / saved_by_token)), least_borrowing_tokens);
+  return static_cast<int>(std::clamp<double>(std::ceil(sending / saved_by_token), least_borrowing_tokens, max_context));
 }
 
 }  // namespace snug::plan
