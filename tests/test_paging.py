@@ -150,6 +150,14 @@ def test_the_real_model_gives_the_same_answer_in_less_memory_than_its_file(real_
         assert group.kills() == 0
 
 
+def test_a_huge_input_under_a_cap_is_refused_and_not_killed(real_model, snug):
+    with memory_group() as group:
+        group.limit(80 * MIB)
+        done = snug("run", real_model, stdin="many words " * 1_400_000, under=group.launcher, status=3)
+        assert "the input is longer than" in done.stderr
+        assert group.kills() == 0
+
+
 def overwrite_the_end(path):
     with path.open("r+b") as file:
         file.seek(-4096, os.SEEK_END)

@@ -20,7 +20,7 @@ std::string timing(std::size_t tokens, std::chrono::duration<double> time) {
 
 // Counting a huge text's tokens takes seconds and many times its size in memory, so its length alone refuses it.
 void refuse_if_huge(std::string_view text, const text::Tokenizer& tokenizer, int context) {
-  if (text.size() <= MiB) return;
+  if (text.size() <= 64 * KiB) return;
   std::size_t longest = 1;
   for (Token token = 0; std::cmp_less(token, tokenizer.size()); ++token) {
     longest = std::max({longest, tokenizer.piece(token).size(), tokenizer.spelling(token).size()});

@@ -6,15 +6,22 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "os/memory.h"
 #include "os/terminal.h"
 
 namespace snug::cli {
 
 std::string read_standard_input() {
+  constexpr Bytes copies = 8;  // on its way through the template, while strings grow
+  const os::HostMemory memory = os::read_host_memory();
   std::string text;
   std::array<char, 16 * KiB> buffer{};
   while (const std::size_t count = os::read_input(buffer)) {
     if (text.size() + count > max_input) fail("the input is longer than the limit of {}", format_bytes(max_input));
+    if ((text.size() + count) * copies > memory.available) {
+      fail(Failure::memory, "the input is longer than {}, which is too much for the {} available, limited by {}",
+           format_bytes(text.size()), format_bytes(memory.available), memory.limited_by);
+    }
     text.append(buffer.data(), count);
   }
   return text;

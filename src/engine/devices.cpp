@@ -54,7 +54,8 @@ void Devices::become_elastic() {
 bool Devices::tend() {
   if (watch_ && !watch_->calm()) return true;
   placement_.settle();
-  host_.pager().fill(most_taken_back_at_once, cushion_);
+  host_.pager().fill(std::min(most_taken_back_at_once, watch_ ? watch_->spare() : ~Bytes{0}),
+                     watch_ ? watch_->cushion() : cushion_);
   return false;
 }
 

@@ -39,6 +39,7 @@ class PagingTest : public testing::TestWithParam<std::uint32_t> {
   void load(Bytes limit, int slots = 4, Bytes cushion = 0) {
     devices.reset();
     ledger.emplace(limit, [this] {
+      ++readings;
       return memory::Room{machine - std::min<Bytes>(machine, ledger->used()), "a test"};
     });
     const plan::Plan plan{.context = 128, .kv_tokens = 128, .batch_tokens = 8, .ring_slots = slots, .cushion = cushion};
@@ -76,6 +77,7 @@ class PagingTest : public testing::TestWithParam<std::uint32_t> {
   graph::Graph model;
   std::vector<os::InputFile> files;
   std::atomic<Bytes> machine = GiB;
+  std::atomic<int> readings = 0;
   cpu::ThreadPool pool{2};
   std::optional<memory::Ledger> ledger;
   std::optional<Devices> devices;
@@ -121,6 +123,28 @@ TEST_P(PagingTest, WeightsGiveWayToANeighbourWhileBusyOrIdleAndComeBack) {
   EXPECT_TRUE(eventually([&] { return !devices->tend(); }));
   EXPECT_EQ(ledger->used(Tag::weights), whole - fixed);
   EXPECT_TRUE(answer() == expected);
+}
+
+TEST_P(PagingTest, ALargeCushionShrinksWithTheLimit) {
+  machine = 16 * GiB;
+  load(GiB, 4, 320 * MiB);
+  const auto wait_for_two_readings = [&] {
+    const int before = readings;
+    ASSERT_TRUE(eventually([&] { return readings >= before + 2; }));
+  };
+  wait_for_two_readings();
+  machine = whole + 100 * MiB;
+  wait_for_two_readings();
+  EXPECT_EQ(ledger->used(), whole);
+}
+
+TEST_P(PagingTest, ASteadyPagedRunDoesNotReadTheMachine) {
+  load(fixed + (whole - fixed) / 2);
+  answer();
+  const int before = readings;
+  devices->tend();
+  answer();
+  EXPECT_EQ(readings, before);
 }
 
 TEST_P(PagingTest, AFileThatChangesIsAnErrorOnlyWhenItIsRead) {

@@ -97,6 +97,7 @@ os::InputFile open_part(const std::string& path, std::uint32_t index, std::uint3
   try {
     return os::InputFile(path);
   } catch (const Error& error) {
+    if (std::error_code ignored; std::filesystem::exists(path, ignored)) throw;
     fail("part {} of the model's {} is missing: {}", index + 1, count, error.what());
   }
 }

@@ -38,7 +38,7 @@ void Buffer::truncate(Bytes size) {
 }
 
 Room read_host_room() {
-  os::HostMemory host = os::read_host_memory();
+  os::HostMemory host = os::read_host_memory_often();
   return {host.available, std::move(host.limited_by)};
 }
 

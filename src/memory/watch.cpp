@@ -9,13 +9,17 @@ namespace snug::memory {
 
 using std::chrono::milliseconds;
 
+Cushion Cushion::scaled(double share) const {
+  return {std::max(std::min(bytes, 64 * MiB), static_cast<Bytes>(static_cast<double>(bytes) * share))};
+}
+
 milliseconds Cushion::pause(Bytes room) const {
   constexpr Bytes filled_in_a_millisecond = 4 * MiB;
   return milliseconds(std::clamp<Bytes>(to_take(room) / filled_in_a_millisecond, 10, 250));
 }
 
 Watch::Watch(const Ledger& ledger, Cushion cushion, std::function<void(Bytes)> give_up)
-    : ledger_(&ledger), cushion_(cushion), give_up_(std::move(give_up)) {
+    : ledger_(&ledger), cushion_(cushion), give_up_(std::move(give_up)), cushion_now_(cushion.bytes) {
   try {
     if (cushion.bytes > 0) thread_ = std::thread([this] { serve(); });
   } catch (const std::system_error& error) {
@@ -35,11 +39,16 @@ Watch::~Watch() {
 milliseconds Watch::look() {
   try {
     const Bytes room = ledger_->room().bytes;
-    if (const Bytes owed = cushion_.to_give_up(room); owed > 0) {
+    const Bytes reach = room + ledger_->used();
+    most_reach_ = std::max(most_reach_, reach);
+    const Cushion now = cushion_.scaled(static_cast<double>(reach) / static_cast<double>(most_reach_));
+    cushion_now_ = now.bytes;
+    spare_ = now.to_take(room);
+    if (const Bytes owed = now.to_give_up(room); owed > 0) {
       calm_from_ = Clock::now() + calm_time;
       give_up_(owed);
     }
-    return cushion_.pause(room);
+    return now.pause(room);
   } catch (const std::exception&) {
     // A reading can fail for lack of memory. One that fails for good is reported by the next allocation.
     return cushion_.pause(0);

@@ -21,6 +21,9 @@ struct Cushion {
   Bytes to_give_up(Bytes room) const { return room < bytes / 4 * 3 ? 2 * bytes - room : 0; }
   Bytes to_take(Bytes room) const { return room - std::min(room, bytes); }
 
+  // For a run that has only this share left of the memory it was planned for.
+  Cushion scaled(double share) const;
+
   // Shorter than a neighbour needs to reach the cushion, if it fills memory as fast as one thread can.
   std::chrono::milliseconds pause(Bytes room) const;
 };
@@ -38,6 +41,10 @@ class Watch {
 
   bool calm() const { return Clock::now() >= calm_from_.load(); }
 
+  // As of the latest reading.
+  Cushion cushion() const { return {cushion_now_}; }
+  Bytes spare() const { return spare_; }
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -47,6 +54,9 @@ class Watch {
   const Ledger* ledger_;
   Cushion cushion_;
   std::function<void(Bytes)> give_up_;
+  Bytes most_reach_ = 1;  // the most that the room and the ledger have added up to
+  std::atomic<Bytes> cushion_now_;
+  std::atomic<Bytes> spare_ = ~Bytes{0};
   std::atomic<Clock::time_point> calm_from_{Clock::time_point::min()};
   bool stopping_ = false;
   std::mutex mutex_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,6 +18,14 @@ namespace {
 
 // Without O_NONBLOCK, opening a FIFO would wait for a writer. Regular files ignore the flag.
 constexpr int open_flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+
+// A model may have hundreds of parts, and each takes two descriptors.
+void allow_most_files() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 // None, where the file system refuses O_DIRECT or the path has come to name another file.
 Descriptor open_direct(const std::filesystem::path& path, const struct stat& expected) {
@@ -72,6 +81,7 @@ struct InputFile::State {
 };
 
 InputFile::InputFile(const std::filesystem::path& path) : state_(std::make_unique<State>()) {
+  allow_most_files();
   state_->path = path;
   state_->plain = Descriptor(::open(path.c_str(), open_flags));
   struct stat status {};
@@ -105,8 +115,9 @@ void InputFile::check_unchanged() const {
     const std::string cause = error_text();
     fail("cannot read {}: {}", path().string(), cause);
   }
-  if (state_->has_name && status.st_nlink == 0) fail("{} was removed or replaced while in use", path().string());
-  if (version_of(status) != state_->version) fail("{} was changed while in use", path().string());
+  if (state_->has_name && status.st_nlink == 0)
+    fail("{} was removed or replaced while in use: start snug again", path().string());
+  if (version_of(status) != state_->version) fail("{} was changed while in use: start snug again", path().string());
 }
 
 void InputFile::read(Bytes offset, std::span<std::byte> into) const {

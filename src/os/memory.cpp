@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
 
 #include "base/error.h"
@@ -99,17 +100,30 @@ void apply_strict_overcommit(const SystemFiles& files, std::string_view meminfo,
   lower(memory, minus(room, for_root + for_user), "the kernel's commit limit (vm.overcommit_memory is 2)");
 }
 
-}  // namespace
-
-HostMemory read_host_memory(const SystemFiles& files) {
+HostMemory read_within(const std::vector<Cgroup>& groups, const SystemFiles& files) {
   const std::string meminfo = files.read("/proc/meminfo");
   HostMemory memory = machine_memory(files, meminfo);
-  for (const Cgroup& group : enclosing_cgroups(files, "memory")) {
+  for (const Cgroup& group : groups) {
     (group.version == 1 ? apply_cgroup_v1 : apply_cgroup_v2)(files, group, memory);
   }
   apply_resource_limits(files, memory);
   apply_strict_overcommit(files, meminfo, memory);
   return memory;
+}
+
+}  // namespace
+
+HostMemory read_host_memory(const SystemFiles& files) { return read_within(enclosing_cgroups(files, "memory"), files); }
+
+// Finding the groups takes the list of all mounts, which is long on a host of containers.
+HostMemory read_host_memory_often() {
+  thread_local std::vector<Cgroup> groups;
+  thread_local std::chrono::steady_clock::time_point stale_from;
+  if (const auto now = std::chrono::steady_clock::now(); now >= stale_from) {
+    groups = enclosing_cgroups({}, "memory");
+    stale_from = now + std::chrono::seconds(1);
+  }
+  return read_within(groups, {});
 }
 
 // getrusage would not do: its peak carries over from the parent.

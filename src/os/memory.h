@@ -15,8 +15,10 @@ struct HostMemory {
   std::string limited_by;  // who set `available`, in words that follow "limited by"
 };
 
-// A fresh reading, cheap enough to take before each growth.
 HostMemory read_host_memory(const SystemFiles& files = {});
+
+// The same, and cheap enough to take many times a second: a move to another cgroup may show only a second later.
+HostMemory read_host_memory_often();
 
 Bytes peak_resident_bytes();
 

@@ -30,10 +30,14 @@ class Backend::Step {
   }
 
   void operator()(const graph::Embed& embed) const {
-    const auto held = backend_.pager_.hold();
-    backend_.pool_->for_each(rows_, 4, [&](int row) {
-      backend_.pager_.read_row(embed.table, embed.by_position ? position(row) : batch_.tokens[row], output(0, row));
-    });
+    constexpr int rows_at_once = 64;  // they may come from the disk, and no memory can be given up meanwhile
+    for (int first = 0; first < rows_; first += rows_at_once) {
+      const auto held = backend_.pager_.hold();
+      backend_.pool_->for_each(std::min(rows_at_once, rows_ - first), 4, [&](int offset) {
+        const int row = first + offset;
+        backend_.pager_.read_row(embed.table, embed.by_position ? position(row) : batch_.tokens[row], output(0, row));
+      });
+    }
   }
 
   void operator()(const graph::Norm& norm) const {

@@ -60,7 +60,7 @@ void Pager::fill(Bytes most, memory::Cushion cushion, const Progress& progress) 
     return std::min(ledger_->unused(), cushion.to_take(ledger_->room().bytes));
   };
   Bytes total = std::min({most, missing_bytes(), ledger_->unused()});
-  if (total == 0) return;
+  if (const auto held = hold(); total == 0 || total < residence_.next_bytes()) return;
   total = std::min(total, allowance());
   std::vector<int> added;
   for (Bytes done = 0; done < total;) {
@@ -87,6 +87,12 @@ void Pager::load(std::span<const int> slices) {
   std::ranges::sort(pending_, {}, &Wanted::slice);
   while (next_wave()) {
   }
+}
+
+std::unique_lock<std::mutex> Pager::hold() {
+  std::unique_lock held(mutex_);
+  if (owed_ > 0) residence_.shrink(owed_.exchange(0));
+  return held;
 }
 
 void Pager::give_up(Bytes size) {

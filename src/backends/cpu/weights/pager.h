@@ -38,7 +38,7 @@ class Pager {
   void ask_back(Bytes size);
 
   // While it lasts, nothing in memory moves.
-  [[nodiscard]] std::unique_lock<std::mutex> hold() { return std::unique_lock(mutex_); }
+  [[nodiscard]] std::unique_lock<std::mutex> hold();
 
   // Under `hold`.
   void read_row(graph::WeightId table, int row, std::span<float> numbers) const;

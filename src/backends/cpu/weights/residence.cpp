@@ -49,6 +49,11 @@ void Residence::set_needs(std::vector<Need> needs) {
   }
 }
 
+Bytes Residence::next_bytes() const {
+  const auto next = std::ranges::find_if(order_, [&](int slice) { return frame_of_[slice] < 0; });
+  return next == order_.end() ? 0 : bytes(*next);
+}
+
 void Residence::grow(Bytes most, std::vector<int>& added) {
   added.clear();
   Bytes size = 0;

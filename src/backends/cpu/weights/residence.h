@@ -31,6 +31,7 @@ class Residence {
 
   Bytes resident_bytes() const { return resident_bytes_; }
   Bytes missing_bytes() const { return wanted_bytes_ - resident_bytes_; }
+  Bytes next_bytes() const;  // of the slice that would come in next
 
   // Makes frames of at most this many bytes in all, and lists their slices, whose panels the caller must then write.
   void grow(Bytes most, std::vector<int>& added);
