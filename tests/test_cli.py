@@ -39,6 +39,8 @@ def test_version_and_help(snug):
     assert re.fullmatch(r"snug \d+\.\d+\.\d+\n", snug("--version").stdout)
     assert re.findall(r"^  ([a-z]+) ", snug("--help").stdout, re.M) == COMMANDS
     assert re.search(r"--temp X .*\[0\.8\]", snug("run", "--help").stdout)
+    assert snug("help").stdout == snug("--help").stdout
+    assert "snug run [OPTIONS] MODEL [PROMPT...]" in snug("help", "run").stdout
 
 
 def test_the_reference_has_exactly_the_flags_that_exist(snug):
@@ -51,7 +53,8 @@ def test_the_reference_has_exactly_the_flags_that_exist(snug):
     ("args", "named"),
     [
         ("", "command"),
-        ("frobnicate", "frobnicate"),
+        ("frobnicate", '"frobnicate" is not a command: they are run, plan'),
+        ("help frobnicate", "frobnicate"),
         ("run", "MODEL"),
         ("plan m extra", "extra"),
         ("run m hi --colour", "--colour"),
@@ -289,6 +292,19 @@ def test_a_refusal(command, snug, tiny_model):
     assert done.stdout == "" and all(text in done.stderr for text in [refusal["reason"], *refusal["suggestions"]])
 
 
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--memory 8", "read as 8 bytes"),
+        ("--gpu-memory 8", "8 bytes: is a unit missing?"),
+        ("--min-speed 1e6", "the context is only 256 tokens"),
+        ("--draft {} --draft-tokens 0", "the draft model is not used"),
+    ],
+)
+def test_a_flag_with_a_surprising_effect_is_explained(flags, said, snug, tiny_model):
+    assert said in snug("plan", tiny_model, *(word.format(tiny_model) for word in flags.split()), status=None).stderr
+
+
 def test_what_machine_prints_can_be_planned_for(snug, tiny_model):
     machine = snug.json("machine")
     machine["host"] |= {"available": "300MiB", "cores": 7}
@@ -328,6 +344,7 @@ def test_bench(prompt, gen, depth, parallel, snug, tiny_model):
 def test_bench_for_people(snug, tiny_model):
     shown = snug("bench", tiny_model, "--prompt", 0, "--gen", 4).stdout
     assert re.search(r"Generation .* tokens/s, over 4 tokens", shown) and "Prompt" not in shown
+    assert "±" in shown and "±" not in snug("bench", tiny_model, "--prompt", 0, "--gen", 4, "--repeat", 1).stdout
 
 
 # tokenize and pull

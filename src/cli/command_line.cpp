@@ -28,6 +28,24 @@ constexpr std::array<CommandInfo, 6> commands = {{
     {Command::pull, "pull", "Download or convert a model into the store"},
 }};
 
+// The library would print how many words a list may have.
+class Formatter : public CLI::Formatter {
+ public:
+  std::string make_option_usage(const CLI::Option* option) const override {
+    return option->get_expected_max() > 1 ? fmt::format("[{}...]", option->get_name())
+                                          : CLI::Formatter::make_option_usage(option);
+  }
+};
+
+void check_command(std::string_view word) {
+  std::string known;
+  for (const CommandInfo& info : commands) {
+    if (word == info.name) return;
+    known.append(known.empty() ? "" : ", ").append(info.name);
+  }
+  fail(Failure::usage, "\"{}\" is not a command: they are {}", word, known);
+}
+
 struct Flag {
   const Setting* setting;
   const CLI::App* command;
@@ -97,6 +115,7 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
   app.set_version_flag("--version", "snug " SNUG_VERSION, "Print the version");
   app.require_subcommand(0, 1);
   app.footer("Start with: snug run hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0");
+  app.formatter(std::make_shared<Formatter>());
   app.get_formatter()->column_width(26);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.get_formatter()->label("Positionals", "Arguments");
@@ -112,6 +131,12 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
     }
   }
 
+  if (argc > 1 && std::string_view(argv[1]) == "help") {
+    if (argc == 2) return app.help();
+    check_command(argv[2]);
+    return app.get_subcommand(argv[2])->help("snug");
+  }
+  if (argc > 1 && argv[1][0] != '-') check_command(argv[1]);
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {

@@ -110,7 +110,7 @@ Value upper_bound(std::optional<int>& field) {
 
 std::vector<Setting> memory_settings(plan::Wishes& wishes) {
   return {
-      {"ctx", "Tokens of context for a sequence, guaranteed or refused; otherwise the most that fit",
+      {"ctx", "Tokens of context for a sequence, guaranteed or refused; otherwise the most that stay above --min-speed",
        number(wishes.context, 1, max_count)},
       {"parallel", "Sequences at once", number(wishes.parallel, 1, plan::max_parallel)},
       {"memory", "Use at most this much RAM: 8G, 7.5GB or bytes", size(wishes.memory)},

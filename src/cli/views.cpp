@@ -124,10 +124,10 @@ std::string card_view(const plan::Machine& machine, std::size_t index) {
   return text + fmt::format("Link       {}\n", format_bandwidth(gpu.link_bytes_per_second));
 }
 
-std::string test_view(std::string_view name, int tokens, Speed speed) {
+std::string test_view(std::string_view name, int tokens, Speed speed, int runs) {
   if (tokens == 0) return "";
-  return fmt::format("{:<12}{} ± {} tokens/s, over {}\n", name, format_speed(speed.mean), format_speed(speed.deviation),
-                     counted(tokens, "token"));
+  return fmt::format("{:<12}{}{} tokens/s, over {}\n", name, format_speed(speed.mean),
+                     runs > 1 ? " ± " + format_speed(speed.deviation) : "", counted(tokens, "token"));
 }
 
 }  // namespace
@@ -165,8 +165,8 @@ std::string bench_view(const BenchOptions& tests, const BenchResult& result) {
   const plan::Plan& plan = result.plan;
   return fmt::format("Setup       {}, {}, depth {}, {}\n{}{}Memory      {} at the peak, of {} planned\n",
                      counted(plan.threads, "thread"), counted(plan.parallel, "sequence"), tests.depth,
-                     counted(tests.repeat, "run"), test_view("Prompt", tests.prompt, result.prompt),
-                     test_view("Generation", tests.gen, result.gen), format_bytes(result.peak_bytes),
+                     counted(tests.repeat, "run"), test_view("Prompt", tests.prompt, result.prompt, tests.repeat),
+                     test_view("Generation", tests.gen, result.gen, tests.repeat), format_bytes(result.peak_bytes),
                      format_bytes(plan.devices.front().total()));
 }
 

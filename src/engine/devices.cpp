@@ -15,7 +15,7 @@ cpu::BackendOptions host_options(const graph::Graph& model, const plan::Plan& pl
   return {
       .shape = {.limits = plan::batch_limits(plan), .kv_type = plan.kv_type, .feeds_cards = uses_cards(model, plan)},
       .stages = host_stages(model, plan),
-      .context = plan.context,
+      .context = plan::rope_context(plan),
       .ring_slots = plan.ring_slots};
 }
 

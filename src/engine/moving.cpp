@@ -67,7 +67,7 @@ Placement::Placement(const graph::Graph& model, std::span<const os::InputFile> f
     const gpu::Shape shape = plan::card_shape(plan, device);
     Card& card = *(cards_[device] = std::make_unique<Card>(model, part, shape, host_ledger));
     need_room(card, card.footprint.scratch_bytes(capacity_));
-    card.accelerator = open(model, files, {part.id, part.traits, shape, plan.context}, card.ledger);
+    card.accelerator = open(model, files, {part.id, part.traits, shape, plan::rope_context(plan)}, card.ledger);
     card.accelerator->set_capacity(capacity_);
     card.capacity = capacity_;
   }

@@ -34,6 +34,7 @@ class Fit {
 
   Plan plan() && {
     plan_ = {.context = full_.extent.context,
+             .rope_context = problem_.wishes.context.value_or(problem_.model.trained_context),
              .parallel = problem_.wishes.parallel,
              .kv_tokens = full_.extent.kv_tokens,
              .batch_tokens = problem_.sizes.level(level_).batch_tokens,
@@ -96,7 +97,12 @@ class Fit {
       const auto fits = [&](int slots) { return host_.comfort(level, slots) <= bytes; };
       return largest_passing(least_ring_slots, most_slots, fits).value_or(least_ring_slots);
     };
-    const int first_slots = share.starts_paged ? slots_within(0, share.comfort / ring_share) : least_ring_slots;
+    int first_slots = share.pages ? slots_within(0, share.comfort / ring_share) : least_ring_slots;
+    if (!share.starts_paged) {
+      const bool roomy =
+          host_.comfort(problem_.level_for(dense_batch, full_.extent), resident_ring_slots) <= share.comfort;
+      first_slots = roomy ? resident_ring_slots : std::min(first_slots, resident_ring_slots);
+    }
 
     // On a card, the largest batch takes room from the layers that it holds at the start.
     const bool largest =

@@ -37,6 +37,7 @@ HostRoom::HostRoom(const Problem& problem, Bytes budget, bool feeds_cards, Exten
   least_scratch_ = scratch(0, least_ring_slots);
   resident_comfort_ = comfort(resident_level_, resident_ring_slots);
   paging_comfort_ = comfort(problem.level_for(paging_batch, extent), paging_ring_slots);
+  least_paging_comfort_ = comfort(problem.level_for(dense_batch, extent), resident_ring_slots);
 }
 
 Bytes HostRoom::ledger_limit(Bytes for_cards) const {
@@ -78,8 +79,11 @@ HostShare HostRoom::divide(const Load& load, Bytes for_cards) const {
   const Bytes at_start = room - kv(load, std::min(extent_.context, least_default_context));
   share.starts_paged = at_start < load.multiplied();
   if (!share.starts_paged) {
-    share.comfort = std::min(std::max(share.comfort, resident_comfort_), at_start - load.multiplied());
+    // A long prompt would read what the cache displaces again for each small batch.
+    const Bytes least = when_full < load.multiplied() ? std::min(share.comfort, least_paging_comfort_) : 0;
+    share.comfort = std::clamp(at_start - load.multiplied(), least, std::max(share.comfort, resident_comfort_));
   }
+  share.crowded = when_full < share.comfort;
   share.comfort = std::min(share.comfort, when_full);
   share.resident = when_full - share.comfort;
   share.pages = share.resident < load.multiplied();

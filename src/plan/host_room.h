@@ -14,6 +14,7 @@ struct HostShare {
   Bytes resident = 0;   // for matrices, with one sequence full. It never falls as the budget grows.
   bool pages = false;   // with one sequence full
   bool starts_paged = false;
+  bool crowded = false;  // the KV cache leaves less comfort than a shorter one would
 };
 
 // `problem` must outlive it.
@@ -51,6 +52,7 @@ class HostRoom {
   Bytes least_scratch_ = 0;
   Bytes resident_comfort_ = 0;
   Bytes paging_comfort_ = 0;
+  Bytes least_paging_comfort_ = 0;
 };
 
 }  // namespace snug::plan

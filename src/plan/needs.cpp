@@ -16,6 +16,7 @@ gpu::Shape card_shape(const Plan& plan, int device) {
 
 Plan draft_plan(const Plan& plan, const graph::Graph& draft) {
   return {.context = plan.context,
+          .rope_context = plan.rope_context,
           .parallel = plan.parallel,
           .kv_tokens = plan.kv_tokens,
           .batch_tokens = plan.draft_batch_tokens,

@@ -37,12 +37,12 @@ void check(const graph::Graph& model, const Wishes& wishes) {
   cpu::check_kv_type(model, wishes.kv_type);
 }
 
-bool starts_as_fast(const Plan& plan, const Plan& brief) {
+bool starts_as_fast(const Problem& problem, const Budget& budget, const Plan& plan, const Plan& brief) {
+  if (place(problem, budget.bytes, extent_of(plan.context)).share.crowded) return false;
+  if (std::ranges::count(brief.devices, DeviceKind::gpu, &DevicePlan::kind) == 0) return true;
   // Beyond a wide batch, a card gets only what happens to be left over.
-  const bool cards = std::ranges::count(brief.devices, DeviceKind::gpu, &DevicePlan::kind) > 0;
   return plan.start_tokens_per_second >= kept_start_speed * brief.start_tokens_per_second &&
-         plan.batch_tokens >= std::min(brief.batch_tokens, cards ? wide_batch : paging_batch) &&
-         plan.ring_slots >= std::min(brief.ring_slots, resident_ring_slots) &&
+         plan.batch_tokens >= std::min(brief.batch_tokens, wide_batch) &&
          (plan.borrowing.device != 0 || brief.borrowing.device == 0);
 }
 
@@ -51,12 +51,19 @@ int default_context(const Problem& problem, const Budget& budget) {
   const int trained = std::min(problem.model.trained_context, max_context);
   const auto longest = [&](int least, int most, const Plan* brief) {
     const auto context_of = [&](int pages) { return std::min(pages * page_tokens, most); };
-    const auto pages = largest_passing(divide_up(least, page_tokens), divide_up(most, page_tokens), [&](int count) {
-      const std::optional<Plan> plan = fit(problem, budget, context_of(count), false);
+    const auto passes = [&](int pages) {
+      const std::optional<Plan> plan = fit(problem, budget, context_of(pages), false);
       return plan && plan->tokens_per_second >= problem.wishes.min_speed &&
-             (brief == nullptr || starts_as_fast(*plan, *brief));
-    });
-    return pages ? context_of(*pages) : least;
+             (brief == nullptr || starts_as_fast(problem, budget, *plan, *brief));
+    };
+    // In steps from the top, since how layers pack on cards can fail a length and pass a longer one.
+    const int least_pages = divide_up(least, page_tokens);
+    for (int top = divide_up(most, page_tokens); top >= least_pages;) {
+      const int bottom = std::max(top * 3 / 4, least_pages);
+      if (const auto pages = largest_passing(bottom, top, passes)) return context_of(*pages);
+      top = bottom - 1;
+    }
+    return least;
   };
   const int context = longest(std::min(least_default_context, trained), std::min(everyday_context, trained), nullptr);
   const std::optional<Plan> brief = context == everyday_context ? fit(problem, budget, context, false) : std::nullopt;
@@ -82,10 +89,18 @@ std::vector<std::string> warnings_about(const Plan& plan, const Problem& problem
     warnings.push_back(fmt::format("the model was trained on {} tokens of context, and may answer badly past them",
                                    problem.model.trained_context));
   }
-  if (plan.tokens_per_second < problem.wishes.min_speed) {
-    warnings.push_back(
-        fmt::format("{:.3g} tokens a second are predicted with the context full, which is under --min-speed",
-                    plan.tokens_per_second));
+  const Wishes& wishes = problem.wishes;
+  if (plan.tokens_per_second < wishes.min_speed) {
+    const bool cut = !wishes.context && plan.context < problem.model.trained_context;
+    warnings.push_back(fmt::format(
+        "{:.3g} tokens a second are predicted with the context full, which is under --min-speed{}",
+        plan.tokens_per_second, cut ? fmt::format(", so the context is only {} tokens", plan.context) : ""));
+  }
+  if (wishes.draft != nullptr && wishes.draft_tokens == 0) {
+    warnings.emplace_back("the draft model is not used, because --draft-tokens is 0");
+  }
+  for (const Bytes cap : wishes.gpu_memory) {
+    if (cap > 0 && cap < MiB) warnings.push_back(fmt::format("--gpu-memory is {} bytes: is a unit missing?", cap));
   }
   for (const Card& card : problem.cards) {
     if (auto warning = stages_left_out(problem, card, plan)) {
@@ -116,7 +131,7 @@ std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& 
     plan->warnings = warnings_about(*plan, problem);
     return *std::move(plan);
   }
-  if (wishes.draft == nullptr) return refuse(problem, budget, context);
+  if (problem.sizes.draft().batch_tokens == 0) return refuse(problem, budget, context);
 
   Wishes alone = wishes;
   alone.draft = nullptr;

@@ -80,6 +80,7 @@ struct Borrowing {
 
 struct Plan {
   int context = 0;
+  int rope_context = 0;  // picks long RoPE's factors, so memory must not sway it; 0 stands for `context`
   int parallel = 1;
   int kv_tokens = 0;     // the pool that all sequences share: at least `context`
   int batch_tokens = 0;  // the most that one pass takes
@@ -97,6 +98,8 @@ struct Plan {
   std::vector<DevicePlan> devices;     // the CPU, the cards in use, and the disk if any weights stay there
   std::vector<std::string> warnings;
 };
+
+inline int rope_context(const Plan& plan) { return plan.rope_context > 0 ? plan.rope_context : plan.context; }
 
 int layers_on_cards(const Plan& plan);  // with the context full
 

@@ -45,6 +45,25 @@ TEST(Plan, ALongDefaultContextStartsAsFastAsAShortOne) {
   }
 }
 
+TEST(Plan, WhereTheModelJustFitsNeitherTheContextNorTheBatchCollapses) {
+  const graph::Graph small = models::build_graph(models::test::make_header({30, 576, 1536, 9, 3, 49152, 8192}));
+  for (const auto& [model, step] : {std::pair(&eight_billion(), 4 * MiB), {&small, MiB}}) {
+    const Bytes weights = planned(with(60 * GiB), {}, *model).devices[0].weights;
+    int context = 0;
+    for (Bytes memory = weights - 20 * step; memory < weights + 120 * step; memory += step) {
+      const Plan plan = planned(with(60 * GiB), {.memory = memory, .draft_tokens = 15}, *model);
+      ASSERT_GE(plan.context, context - 64) << memory;
+      context = plan.context;
+      ASSERT_GE(plan.batch_tokens, model == &small ? 64 : 256) << memory;
+    }
+  }
+}
+
+TEST(Plan, MemoryDoesNotChooseTheRopeFactors) {
+  EXPECT_EQ(rope_context(planned(with(2 * GiB), {})), 131072);
+  EXPECT_EQ(rope_context(planned(with(2 * GiB), {.context = 512})), 512);
+}
+
 TEST(Plan, NamesWhoSetTheLimit) {
   EXPECT_EQ(planned(with(20 * GiB), {.memory = 12 * GiB}).devices[0].limited_by, "--memory");
   EXPECT_EQ(planned(with(20 * GiB), {.memory = 30 * GiB}).devices[0].limited_by, "the container");
@@ -116,6 +135,7 @@ TEST(Plan, TheSmallestPlanKeepsNoMatrixAndGivesUpSpeculation) {
   EXPECT_LT(plan.devices[0].weights, 2 * MiB);
   --*wishes.memory;
   EXPECT_EQ(refused(60 * GiB, wishes).needed, refusal.needed);
+  EXPECT_THAT(refused(60 * GiB, wishes).reason, HasSubstr("too little"));
   wishes.memory = 256 * MiB;
   EXPECT_EQ(planned(with(60 * GiB), wishes).draft_tokens, 15);
 }

@@ -100,10 +100,13 @@ Refusal refuse(const Problem& problem, const Budget& budget, int context) {
   for (const int card : best.cards) on_cards += best.arrangement.held[card];
   const std::string beside = on_cards == 0 ? "" : fmt::format(", beside {} on GPUs", format_bytes(on_cards));
   const std::string kv = format_bytes(host.kv(load, context));
-  const std::string there =
-      fmt::format("{} is available, limited by {}", format_bytes(budget.bytes), budget.limited_by);
 
   Refusal refusal{.needed = best.fits() ? resident : budget.bytes + best.share.shortfall, .available = budget.bytes};
+  std::string there = format_bytes(budget.bytes) + " is available";
+  if (format_bytes(refusal.needed) == format_bytes(budget.bytes)) {
+    there += fmt::format(" ({} too little)", format_bytes(left_of(refusal.needed, budget.bytes)));
+  }
+  there += ", limited by " + budget.limited_by;
   if (best.fits()) {
     refusal.tokens_per_second = 1 / best.seconds;
     refusal.reason = fmt::format(
@@ -121,6 +124,9 @@ Refusal refuse(const Problem& problem, const Budget& budget, int context) {
     if (sentence) refusal.suggestions.push_back(*std::move(sentence));
   };
   const Bytes overhead = host.budget_for(0, best.drivers);
+  if (const Bytes memory = problem.wishes.memory.value_or(MiB); memory < MiB) {
+    suggest(fmt::format("Add a unit, such as G or M: the limit was read as {} bytes.", memory));
+  }
   suggest(shorter_context(problem, budget.bytes, context));
   suggest(smaller_cache(problem, budget.bytes, context));
   suggest(one_sequence(problem, budget.bytes, context));

@@ -92,7 +92,10 @@ struct Worker::State {
   }
 
   void replan() {
-    if (hooks.replan) load.plan = hooks.replan(recovery.ceilings());
+    if (!hooks.replan) return;
+    const int rope_context = load.plan.rope_context;  // or the answer would change
+    load.plan = hooks.replan(recovery.ceilings());
+    load.plan.rope_context = rope_context;
   }
 
   // Whatever took the memory still holds it at the moment of the loss, but often not for long.
