@@ -178,6 +178,11 @@ def test_software_is_no_card_unless_it_is_asked_for(snug, cards):
     assert not [card for card in found if "llvmpipe" in card["name"]]
 
 
-def test_it_runs_without_a_driver(snug, cards, tiny_model):
-    done = snug("run", tiny_model, "hello", "-n", 4, "--seed", 1, env={"GGML_VK_VISIBLE_DEVICES": "0"})
-    assert done.stdout == snug("run", tiny_model, "hello", "-n", 4, "--devices", "cpu", "--seed", 1).stdout
+def test_it_runs_without_a_driver_and_says_why_only_if_asked(snug, cards, tiny_model, tmp_path):
+    command = ["run", tiny_model, "hello", "-n", 4, "--seed", 1]
+    asking = {"GGML_VK_VISIBLE_DEVICES": "0"}  # the `snug` fixture hides the drivers
+    done = snug(*command, env=asking)
+    assert done.stdout == snug(*command, "--devices", "cpu").stdout
+    assert "ggml" not in done.stderr
+    snug("machine", env=asking | {"SNUG_GPU_LOG": tmp_path / "log"})
+    assert "ggml" in (tmp_path / "log").read_text()

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
+
 namespace snug::os {
 
-std::optional<SharedLibrary> SharedLibrary::load(const std::string& path) {
-  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) return std::nullopt;
-  return SharedLibrary(handle);
+SharedLibrary::SharedLibrary(const std::string& path) : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (handle_ == nullptr) fail("cannot load {}: {}", path, dlerror());
 }
 
 void* SharedLibrary::find(const std::string& symbol) const { return dlsym(handle_, symbol.c_str()); }

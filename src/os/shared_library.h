@@ -1,7 +1,6 @@
 // Libraries that are loaded while the program runs, so that it starts without them.
 #pragma once
 
-#include <optional>
 #include <string>
 
 namespace snug::os {
@@ -9,14 +8,12 @@ namespace snug::os {
 // It stays loaded until the process ends.
 class SharedLibrary {
  public:
-  // None if it, or a library that it needs, is missing.
-  static std::optional<SharedLibrary> load(const std::string& path);
+  // Throws if it, or a library that it needs, is missing.
+  explicit SharedLibrary(const std::string& path);
 
   void* find(const std::string& symbol) const;  // null if it has none
 
  private:
-  explicit SharedLibrary(void* handle) : handle_(handle) {}
-
   void* handle_;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <fstream>
 #include <iostream>
 #include <string>
 #include <utility>
@@ -23,6 +24,13 @@ thread_local const Activity* current = nullptr;
 // CUDA logs the cause, and then aborts with no more than "CUDA error". A plain array outlives the thread's destructors.
 thread_local std::array<char, 200> first_logged_error{};
 
+// It is never closed, since a driver may log while the process exits.
+std::ofstream& log_file() {
+  static const char* const path = std::getenv("SNUG_GPU_LOG");
+  static auto* const file = path == nullptr ? new std::ofstream() : new std::ofstream(path, std::ios::app);
+  return *file;
+}
+
 [[noreturn]] void report(const std::string& cause, bool about_memory) {
   const std::string device(current == nullptr ? "a card" : current->device());
   const backends::DeviceError error(device, current == nullptr ? 0 : current->held(), device + " failed: " + cause);
@@ -32,6 +40,7 @@ thread_local std::array<char, 200> first_logged_error{};
 }
 
 void on_log(ggml_log_level level, const char* text, void* /*context*/) {
+  write_to_log(text);
   if (level != GGML_LOG_LEVEL_ERROR || first_logged_error[0] != 0) return;
   const std::string_view line = trimmed(text);
   first_logged_error[line.copy(first_logged_error.data(), first_logged_error.size() - 1)] = 0;
@@ -66,6 +75,8 @@ void on_process_exit() {
 
 void on_fatal_error(const FatalHandler& handler) { fatal_handler = handler; }
 
+void write_to_log(std::string_view text) { log_file() << text << std::flush; }
+
 void catch_messages() {
   ggml().log_set(on_log, nullptr);
   ggml().set_abort_callback(on_abort);
@@ -75,7 +86,10 @@ void catch_messages() {
 void catch_exits() { std::atexit(on_process_exit); }
 
 Activity::Activity(std::string_view device, const Bytes* held)
-    : device_(device), held_(held), outer_(std::exchange(current, this)), error_stream_(std::cerr.rdbuf(nullptr)) {
+    : device_(device),
+      held_(held),
+      outer_(std::exchange(current, this)),
+      error_stream_(std::cerr.rdbuf(log_file().rdbuf())) {
   forget_logged_errors();
 }
 

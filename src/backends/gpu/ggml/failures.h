@@ -8,13 +8,16 @@
 
 namespace snug::gpu {
 
+// To the file that SNUG_GPU_LOG names, if it is set.
+void write_to_log(std::string_view text);
+
 // Takes over ggml's log, its aborts and the exceptions that nothing can catch.
 void catch_messages();
 
 // Call it once the drivers are loaded, so that it comes before their own handlers.
 void catch_exits();
 
-// While one lives, this thread's aborts and exits are put down to the card, and Vulkan's messages are dropped.
+// While one lives, this thread's aborts and exits are put down to the card, and Vulkan's messages go to the log.
 class Activity {
  public:
   explicit Activity(std::string_view device, const Bytes* held = nullptr);

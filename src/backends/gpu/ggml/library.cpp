@@ -19,44 +19,53 @@ struct BackendFile {
 
 Ggml functions;
 
-bool load_base() {
-  // Loading installs a handler that starts gdb, which prints to stdout.
-  const std::terminate_handler ours = std::get_terminate();
-  const auto library = os::SharedLibrary::load(SNUG_GGML_BASE);
-  std::set_terminate(ours);
-  if (!library) return false;
-
-  bool whole = true;
-#define SNUG_GGML_FIND(name)                                                             \
-  functions.name = reinterpret_cast<decltype(Ggml::name)>(library->find("ggml_" #name)); \
-  whole = whole && functions.name != nullptr;
-  SNUG_GGML_FUNCTIONS(SNUG_GGML_FIND)
-#undef SNUG_GGML_FIND
-  return whole;
+template <class Function>
+void find(const os::SharedLibrary& library, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(library.find(name));
+  if (function == nullptr) fail("{} has no {}", SNUG_GGML_BASE, name);
 }
 
-ggml_backend_reg_t load_backend(const BackendFile& file) {
-  const auto library = os::SharedLibrary::load(file.path);
-  if (!library) return nullptr;
+void load_base() {
+  // Loading installs a handler that starts gdb, which prints to stdout.
+  const std::terminate_handler ours = std::get_terminate();
+  const os::SharedLibrary library(SNUG_GGML_BASE);
+  std::set_terminate(ours);
+#define SNUG_GGML_FIND(name) find(library, "ggml_" #name, functions.name);
+  SNUG_GGML_FUNCTIONS(SNUG_GGML_FIND)
+#undef SNUG_GGML_FIND
+  catch_messages();
+}
+
+void load_backend(const BackendFile& file, std::vector<ggml_backend_dev_t>& devices) {
+  const Activity activity(file.name);
+  const os::SharedLibrary library(file.path);
   // Only a build that is made for loading at run time has the first.
-  void* entry = library->find("ggml_backend_init");
-  if (entry == nullptr) entry = library->find(fmt::format("ggml_backend_{}_reg", file.name));
-  return entry == nullptr ? nullptr : reinterpret_cast<ggml_backend_reg_t (*)()>(entry)();
+  void* entry = library.find("ggml_backend_init");
+  if (entry == nullptr) entry = library.find(fmt::format("ggml_backend_{}_reg", file.name));
+  ggml_backend_reg_t backend = entry == nullptr ? nullptr : reinterpret_cast<ggml_backend_reg_t (*)()>(entry)();
+  if (backend == nullptr) fail("{} finds no driver", file.path);
+  for (std::size_t i = 0; i < functions.backend_reg_dev_count(backend); ++i) {
+    devices.push_back(functions.backend_reg_dev_get(backend, i));
+  }
+}
+
+// What cannot be loaded is no error: it has no cards.
+template <class Load>
+bool succeeds(const Load& load) {
+  try {
+    load();
+    return true;
+  } catch (const std::exception& error) {
+    write_to_log(fmt::format("{}\n", error.what()));
+    return false;
+  }
 }
 
 std::vector<ggml_backend_dev_t> load() {
   std::vector<ggml_backend_dev_t> devices;
-  if (!may_have_cards() || !load_base()) return devices;
-  catch_messages();
+  if (!may_have_cards() || !succeeds(load_base)) return devices;
   for (const BackendFile& file : std::vector<BackendFile>{SNUG_GGML_BACKENDS}) {
-    try {
-      const Activity activity(file.name);
-      ggml_backend_reg_t backend = load_backend(file);
-      const std::size_t count = backend == nullptr ? 0 : functions.backend_reg_dev_count(backend);
-      for (std::size_t i = 0; i < count; ++i) devices.push_back(functions.backend_reg_dev_get(backend, i));
-    } catch (const std::exception&) {
-      continue;  // a driver that cannot start has no cards
-    }
+    succeeds([&] { load_backend(file, devices); });
   }
   catch_exits();
   return devices;
