@@ -45,10 +45,14 @@ def cases(args: argparse.Namespace, model: str, cards: list[dict[str, Any]]) -> 
     # llama.cpp is told how much of each card to leave alone.
     margin = max(0, min(card["free"] for card in cards) - room) // MIB
     split = Case("split", 1.0, [*named, "--gpu-memory", str(room)], ["--fit-target", str(margin)])
+    whole = Case("all on the cards", 0.95, named, ["-ngl", "999"])
     on_cards, layers = layers_on_cards(args, model, named)
     if on_cards < layers:
         return [Case("split, as it is too large", 1.0, named, ["--fit-target", "1024"])]
-    return [Case("all on the cards", 0.95, named, ["-ngl", "999"]), split]
+    if layers_on_cards(args, model, split.snug_flags)[0] == layers:
+        print(f"{model} is too small to be split", file=sys.stderr)
+        return [whole]
+    return [whole, split]
 
 
 def run_snug(args: argparse.Namespace, model: str, case: Case) -> Figures:
