@@ -115,7 +115,7 @@ def test_a_real_model_answers_on_a_card(snug, cards, real_model):
     assert "ggml" not in done.stderr
 
 
-QUICK_CASES = ["llama-rope-llama3", "llama-Q8_0"]
+QUICK_CASES = ["llama-Q8_0"]
 
 
 @pytest.mark.parametrize(

@@ -83,24 +83,24 @@ Bytes tensor_bytes(gguf::Type type, int columns, Bytes rows, Bytes alignment) {
   return round_up(gguf::byte_size(type, columns) * rows + gguf::byte_size(type, padding), alignment);
 }
 
-std::vector<Slice> cut(const graph::Graph& model, graph::WeightId id, Bytes limit, Bytes alignment) {
-  const graph::Weight& weight = model[id];
-  const gguf::Type type = weight.use == graph::Use::vector ? gguf::Type::f32 : weight.type;
+std::vector<Slice> cut(const graph::Graph& model, graph::WeightId weight, Bytes limit, Bytes alignment) {
+  const graph::Weight& whole = model[weight];
+  const gguf::Type type = whole.use == graph::Use::vector ? gguf::Type::f32 : whole.type;
   const auto size_of = [&](int rows) {
-    return tensor_bytes(type, weight.columns, weight.experts.size() * rows, alignment);
+    return tensor_bytes(type, whole.columns, whole.experts.size() * rows, alignment);
   };
-  int length = weight.rows;
+  int length = whole.rows;
   if (size_of(length) > limit) {
     const Bytes room = limit - std::min(limit, size_of(0) + alignment);
     const int most =
-        std::max(1, static_cast<int>(room / (gguf::byte_size(type, weight.columns) * weight.experts.size())));
+        std::max(1, static_cast<int>(room / (gguf::byte_size(type, whole.columns) * whole.experts.size())));
     const int step = std::min(tile_rows, static_cast<int>(std::bit_floor(static_cast<unsigned>(most))));
-    length = round_up(divide_up(weight.rows, divide_up(weight.rows, most / step * step)), step);
+    length = round_up(divide_up(whole.rows, divide_up(whole.rows, most / step * step)), step);
   }
   std::vector<Slice> slices;
-  for (int first = 0; first < weight.rows; first += length) {
-    const int rows = std::min(length, weight.rows - first);
-    slices.push_back({id, first, rows, size_of(rows)});
+  for (int first = 0; first < whole.rows; first += length) {
+    const int rows = std::min(length, whole.rows - first);
+    slices.push_back({weight, first, rows, size_of(rows)});
   }
   return slices;
 }
