@@ -166,10 +166,7 @@ class Backend : public backends::Accelerator {
   }
 
   // A device that is only software has no pools to fill, and would take seconds.
-  bool warms_up() const {
-    const std::string_view name = ggml().backend_dev_description(device_.handle());
-    return device_.faults().warm_up.value_or(name.starts_with("llvmpipe") ? 0 : 1) != 0;
-  }
+  bool warms_up() const { return device_.faults().warm_up.value_or(device_.is_lavapipe() ? 0 : 1) != 0; }
 
   // Makes the driver grow its pools now, at load, and sees whether the rest of the plan still fits beside them.
   void warm_up(std::size_t index) {

@@ -68,6 +68,7 @@ class Device {
   ggml_backend_dev_t handle() const { return handle_; }
   ggml_backend_t backend() const { return backend_; }
   const Faults& faults() const { return faults_; }
+  bool is_lavapipe() const;
   bool failed() const { return failed_; }
 
   // All that follows must be called through this.
@@ -104,6 +105,7 @@ class Device {
 
   std::unique_ptr<Buffer> try_allocate(Bytes size, ggml_backend_buffer_usage usage);
   bool refuses_for_test(Bytes size);
+  void start_backend();
 
   std::string id_;
   Faults faults_;
@@ -113,6 +115,7 @@ class Device {
   Bytes allocations_ = 0;
   Bytes runs_ = 0;
   bool refuses_all_ = false;
+  bool has_freed_ = false;  // a buffer, since the backend was started
   bool failed_ = false;  // then nothing is given back: the driver may not survive the call, and the process is ending
 };
 
