@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from accuracy_cases import CASES, MIXTRAL, POSITIONS, TOKENS, relative_errors
+from accuracy_cases import CASES, FAMILIES, MIXTRAL, POSITIONS, TOKENS, relative_errors
 from conftest import BUILD, HANG_SECONDS, ROOT
 from model_writer import BLOCKS, Model, write_model
 
@@ -123,7 +123,8 @@ QUICK_CASES = ["llama-Q8_0"]
 )
 def test_every_family_and_weight_type(name, compare, cards):
     model = CASES[name]
-    result = compare(model)
+    # A weight type needs only one large batch and one token, and each further size would be a shader to compile.
+    result = compare(model, positions=POSITIONS if name in FAMILIES else [63, 64])
     assert set(result.runs) == {Run(cards.ids[0], 1, 2 + model.layers * (2 if model.experts else 1))}
     assert result.error < tolerance(model)
 
@@ -135,7 +136,7 @@ def test_a_wrong_setting_on_the_card_fails_the_tolerance(compare, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("kv_type", "limit"), [("q8_0", 0.03), ("q4_0", 0.2)])
+@pytest.mark.parametrize(("kv_type", "limit"), [("q8_0", 0.02), ("q4_0", 0.1)])
 def test_a_quantised_cache(kv_type, limit, compare, cards):
     result = compare(Model(), kv_type=kv_type)
     assert set(result.runs) == {Run(cards.ids[0], 1, 4)}
