@@ -10,7 +10,7 @@
 namespace snug::plan {
 namespace {
 
-constexpr double least_gain = 1.02;
+constexpr double least_gain = 1.05;
 constexpr int least_context = 512;
 
 // The share of its first speed that a comfortable context keeps when full.
