@@ -104,6 +104,13 @@ def test_two_cards_hold_a_model_larger_than_the_free_ram(plan):
     assert of_kind(result, "cpu")[0]["total"] < 2 * GIB and not of_kind(result, "disk")
 
 
+def test_two_cards_of_one_make_count_as_equal_although_they_measure_apart(snug, file_of, tmp_path):
+    machine = tmp_path / "machine.json"
+    machine.write_text((MACHINES / "two-rtx3090.json").read_text().replace("936GB", "931GB", 1))
+    result = snug.json("plan", file_of("70b"), "--machine", machine, "--ctx", 21000)
+    assert sum(card_layers(result).values()) == 80
+
+
 @pytest.mark.parametrize(
     ("model", "machine", "context", "free", "layers"),
     [

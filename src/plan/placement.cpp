@@ -1,6 +1,7 @@
 #include "plan/placement.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 
 #include "backends/page_table.h"
@@ -90,7 +91,8 @@ class Search {
   // Among others, a smaller batch would win merely by letting the fastest card take one layer more.
   bool equally_fast(const std::vector<int>& team) const {
     return std::ranges::all_of(team, [&](int card) {
-      return problem_.cards[card].gpu.bytes_per_second == problem_.cards[team[0]].gpu.bytes_per_second;
+      const double ratio = problem_.cards[card].gpu.bytes_per_second / problem_.cards[team[0]].gpu.bytes_per_second;
+      return std::abs(ratio - 1) < 0.1;  // two of one make never measure the same
     });
   }
 
