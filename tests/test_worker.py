@@ -160,6 +160,18 @@ def test_room_lost_in_mid_answer_ends_in_a_refusal_and_no_kill(snug, tmp_path):
     assert group.folder.name in messages
 
 
+@pytest.mark.measures_memory
+def test_a_context_that_nobody_asked_for_is_shortened_to_finish_the_answer(snug, tmp_path):
+    model = write_model(tmp_path / "wide.gguf", WIDE_CACHE)  # 256 MiB of KV cache when full
+    expected = snug(*question(model)).stdout
+    with memory_group() as group, Answering(snug, *question(model), under=group.launcher) as run:
+        group.limit(128 * MIB)
+        os.kill(run.worker(), signal.SIGKILL)
+        status, answer, messages = run.finish()
+    assert (status, answer) == (0, expected), messages
+    assert messages.count("restarting") == 1
+
+
 @pytest.mark.parametrize("argument", ["--internal-worker", "--internal-probe"])
 def test_snugs_other_processes_cannot_be_started_by_hand(argument, snug):
     assert "only snug itself" in snug(argument, status=2).stderr

@@ -5,10 +5,13 @@
 
 #include "models/models.h"
 #include "os/memory.h"
+#include "plan/search.h"
 #include "scheduler/draft_tokens.h"
 
 namespace snug::cli {
 namespace {
+
+constexpr int least_context = 256;  // of a restart that has to shorten it
 
 std::string describe(const plan::Refusal& refusal) {
   std::string text = refusal.reason;
@@ -107,11 +110,12 @@ std::optional<scheduler::Event> LoadedModel::next_event() { return worker_->next
 
 // One that is written again would never run out.
 void LoadedModel::remember_new(const scheduler::Ceilings& ceilings) {
-  if (ceilings.host && ceilings.host != remembered_.host) scheduler::remember_host_ceiling(*ceilings.host);
+  if (ceilings.host && ceilings.host != remembered_.host)
+    scheduler::remember_host_ceiling(model_.files(), *ceilings.host);
   for (const plan::Gpu& card : cards_) {
     const auto found = ceilings.cards.find(card.id);
     if (found != ceilings.cards.end() && found->second != remembered_.cards[card.id]) {
-      scheduler::remember_ceiling(card, found->second);
+      scheduler::remember_ceiling(model_.files(), card, found->second);
     }
   }
   remembered_ = ceilings;
@@ -123,21 +127,29 @@ plan::Plan LoadedModel::replan(const scheduler::Ceilings& ceilings) {
   remember_new(ceilings);
   plan::Wishes wishes = model_.wishes();
   wishes.min_speed = 0;
-  const auto attempt = [&](std::optional<int> context) {
+  const auto attempt = [&](int context) {
     wishes.context = context;
     try {
-      return scheduler::plan_for_this_machine(graph(), model_.files(), wishes, ceilings).outcome;
+      return scheduler::plan_for_this_machine(graph(), model_.files(), wishes, ceilings);
     } catch (const Error& error) {
       if (error.failure() != Failure::usage) throw;
     }
     // The wishes were sound at first, so a card that they count on has gone.
     wishes.devices.emplace();
     wishes.gpu_memory.clear();
-    return scheduler::plan_for_this_machine(graph(), model_.files(), wishes, ceilings).outcome;
+    return scheduler::plan_for_this_machine(graph(), model_.files(), wishes, ceilings);
   };
-  auto outcome = attempt(context_);
-  if (auto* plan = std::get_if<plan::Plan>(&outcome)) return std::move(*plan);
-  plan::Plan smaller = plan_or_refuse(model_.wishes().context ? std::move(outcome) : attempt(std::nullopt), console_);
+  scheduler::Planned planned = attempt(context_);
+  if (auto* plan = std::get_if<plan::Plan>(&planned.outcome)) return std::move(*plan);
+  if (!model_.wishes().context) {
+    const auto longest = plan::largest_passing(least_context, context_, [&](int context) {
+      wishes.context = context;
+      return std::holds_alternative<plan::Plan>(plan::make_plan(graph(), planned.machine, wishes));
+    });
+    // A little under it, since the machine is read once more.
+    if (longest) planned = attempt(*longest - *longest / 32);
+  }
+  plan::Plan smaller = plan_or_refuse(std::move(planned.outcome), console_);
   context_ = smaller.context;
   return smaller;
 }

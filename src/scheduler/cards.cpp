@@ -35,7 +35,7 @@ int largest_capacity(const plan::Plan& plan, int device) {
 
 }  // namespace
 
-std::vector<plan::Gpu> Cards::read(const plan::Wishes& wishes, const Ceilings& ceilings) {
+std::vector<plan::Gpu> Cards::read(const ModelFiles& model, const plan::Wishes& wishes, const Ceilings& ceilings) {
   try {
     cards_ = probe_.find_cards();
   } catch (const Error& error) {
@@ -44,7 +44,7 @@ std::vector<plan::Gpu> Cards::read(const plan::Wishes& wishes, const Ceilings& c
   std::vector<plan::Gpu> gpus;
   for (const gpu::Card& card : cards_) {
     plan::Gpu& gpu = gpus.emplace_back(described(card));
-    gpu.ceiling = ceiling_of(gpu, ceilings);
+    gpu.ceiling = ceiling_of(model, gpu, ceilings);
   }
   const std::vector<plan::Card> wanted = allowed(gpus, wishes);
   for (std::size_t i = 0; i < gpus.size(); ++i) {
@@ -65,7 +65,7 @@ void Cards::find_speeds(const gpu::Card& card, plan::Gpu& gpu, bool wanted) {
     } catch (const Error& error) {
       return leave_out(gpu, error);
     }
-    record.remember_speeds(*speeds);
+    if (card.free >= card.memory / 2) record.remember_speeds(*speeds);  // or a neighbour may have spoilt them
   }
   gpu.bytes_per_second = (*speeds)[0];
   gpu.link_bytes_per_second = (*speeds)[1];

@@ -18,7 +18,7 @@ class Cards {
 
   // A card that fails keeps its place in the list, by which flags may name it, and gets a ceiling of 0.
   // One that the wishes or its ceiling rule out is not measured.
-  std::vector<plan::Gpu> read(const plan::Wishes& wishes, const Ceilings& ceilings);
+  std::vector<plan::Gpu> read(const ModelFiles& model, const plan::Wishes& wishes, const Ceilings& ceilings);
 
   // Notes in `gpus`, which `read` gave, the stages that the plan's cards cannot run. Returns whether any is news.
   bool check(const plan::Plan& plan, const ModelFiles& files, std::vector<plan::Gpu>& gpus);

@@ -19,7 +19,7 @@ int scripted_probe() {
   while (const auto message = parent.receive(os::Channel::forever)) {
     const Question question = decode_question(*message);
     std::string place = "finding";
-    Answer answer = std::vector<gpu::Card>{{"Card0", "first", 8 * GiB, 7 * GiB}, {"Card1", "second", 4 * GiB, 3 * GiB}};
+    Answer answer = std::vector<gpu::Card>{{"Card0", "first", 8 * GiB, 7 * GiB}, {"Card1", "second", 4 * GiB, 1 * GiB}};
     if (const auto* card = std::get_if<gpu::Card>(&question)) {
       place = card->id;
       answer = gpu::Speeds{3e11, 2e10, 1e13};
@@ -56,10 +56,11 @@ class CardsTest : public testing::Test {
     Probe::Patience patience;
     if (script == "hang at finding") patience.finding = std::chrono::milliseconds(200);
     cards.emplace([this](std::string_view text) { warnings.emplace_back(text); }, patience);
-    return cards->read(wishes, ceilings);
+    return cards->read(model, wishes, ceilings);
   }
 
   std::filesystem::path cache = testing::TempDir() + "snug-cards-" + std::to_string(::getpid());
+  ModelFiles model{{"model"}, {{1, 1000}}};
   plan::Wishes wishes;
   std::optional<Cards> cards;
   std::vector<std::string> warnings;
@@ -80,10 +81,12 @@ TEST_F(CardsTest, ACardThatFailsCostsNoOtherAndKeepsItsPlace) {
   EXPECT_EQ(gpus.at(1).bytes_per_second, 3e11);
 }
 
-TEST_F(CardsTest, SpeedsAreMeasuredOnce) {
+TEST_F(CardsTest, SpeedsAreMeasuredOnceUnlessANeighbourFillsTheCard) {
   read("");
   EXPECT_EQ(read("exit at Card0").at(0).multiply_adds_per_second, 1e13);
   EXPECT_TRUE(warnings.empty());
+  read("exit at Card1");
+  EXPECT_EQ(warnings.size(), 1U);
 }
 
 TEST_F(CardsTest, ACardThatIsRuledOutIsLeftAlone) {
@@ -96,11 +99,13 @@ TEST_F(CardsTest, ACardThatIsRuledOutIsLeftAlone) {
 
 TEST_F(CardsTest, TheLowerCeilingHoldsUntilItsTimeIsUp) {
   const std::vector<plan::Gpu> gpus = read("");
-  remember_ceiling(gpus[0], {5 * GiB, std::chrono::hours(1)});
-  remember_ceiling(gpus[1], {1 * GiB, std::chrono::seconds(0)});
+  remember_ceiling(model, gpus[0], {5 * GiB, std::chrono::hours(1)});
+  remember_ceiling(model, gpus[1], {1 * GiB, std::chrono::seconds(0)});
   EXPECT_EQ(read("").at(1).ceiling, std::nullopt);
   EXPECT_EQ(read("", {.cards = {{"Card0", {6 * GiB}}}}).at(0).ceiling, 5 * GiB);
   EXPECT_EQ(read("", {.cards = {{"Card0", {4 * GiB}}}}).at(0).ceiling, 4 * GiB);
+  model.versions[0].number = 2;
+  EXPECT_EQ(read("").at(0).ceiling, std::nullopt);
 }
 
 TEST_F(CardsTest, StagesAreCheckedAtTheLargestCapacityThatThePlanGivesACard) {

@@ -10,14 +10,19 @@
 namespace snug::scheduler {
 namespace {
 
-Record record_for(const plan::Gpu& card) {
-  return {"ceiling", fmt::format("{} {} {}", card.id, card.name, card.memory)};
+Record record_for(const ModelFiles& model, std::string device) {
+  for (const os::FileVersion& part : model.versions) device += fmt::format(" {} {}", part.number, part.size);
+  return {"ceiling", device};
+}
+
+Record record_for(const ModelFiles& model, const plan::Gpu& card) {
+  return record_for(model, fmt::format("{} {} {}", card.id, card.name, card.memory));
 }
 
 // A kill in a small container says nothing about a run outside it.
-Record host_record() {
+Record host_record(const ModelFiles& model) {
   const os::HostMemory memory = os::read_host_memory();
-  return {"ceiling", fmt::format("{} {}", memory.total, memory.limited_by)};
+  return record_for(model, fmt::format("{} {}", memory.total, memory.limited_by));
 }
 
 std::optional<Bytes> lower_of(const Record& record, std::optional<Bytes> bytes) {
@@ -27,19 +32,22 @@ std::optional<Bytes> lower_of(const Record& record, std::optional<Bytes> bytes) 
 
 }  // namespace
 
-void remember_ceiling(const plan::Gpu& card, Ceiling ceiling) {
-  record_for(card).remember(std::array{ceiling.bytes}, ceiling.lifetime);
+void remember_ceiling(const ModelFiles& model, const plan::Gpu& card, Ceiling ceiling) {
+  record_for(model, card).remember(std::array{ceiling.bytes}, ceiling.lifetime);
 }
 
-void remember_host_ceiling(Ceiling ceiling) { host_record().remember(std::array{ceiling.bytes}, ceiling.lifetime); }
+void remember_host_ceiling(const ModelFiles& model, Ceiling ceiling) {
+  host_record(model).remember(std::array{ceiling.bytes}, ceiling.lifetime);
+}
 
-std::optional<Bytes> ceiling_of(const plan::Gpu& card, const Ceilings& ceilings) {
+std::optional<Bytes> ceiling_of(const ModelFiles& model, const plan::Gpu& card, const Ceilings& ceilings) {
   const auto found = ceilings.cards.find(card.id);
-  return lower_of(record_for(card), found == ceilings.cards.end() ? std::nullopt : std::optional(found->second.bytes));
+  return lower_of(record_for(model, card),
+                  found == ceilings.cards.end() ? std::nullopt : std::optional(found->second.bytes));
 }
 
-std::optional<Bytes> host_ceiling(const Ceilings& ceilings) {
-  return lower_of(host_record(), ceilings.host ? std::optional(ceilings.host->bytes) : std::nullopt);
+std::optional<Bytes> host_ceiling(const ModelFiles& model, const Ceilings& ceilings) {
+  return lower_of(host_record(model), ceilings.host ? std::optional(ceilings.host->bytes) : std::nullopt);
 }
 
 }  // namespace snug::scheduler

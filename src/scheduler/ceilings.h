@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "plan/machine.h"
+#include "scheduler/model_files.h"
 
 namespace snug::scheduler {
 
@@ -26,12 +27,13 @@ struct Ceilings {
   bool operator==(const Ceilings&) const = default;
 };
 
-// For later runs. The host's holds for those under the same limit as this one.
-void remember_ceiling(const plan::Gpu& card, Ceiling ceiling);
-void remember_host_ceiling(Ceiling ceiling);
+// For later runs of the same model: what a small one held when it failed says nothing of what a large one may have.
+// The host's holds only under the same memory limit as this run's.
+void remember_ceiling(const ModelFiles& model, const plan::Gpu& card, Ceiling ceiling);
+void remember_host_ceiling(const ModelFiles& model, Ceiling ceiling);
 
 // The lower of the one in `ceilings` and the remembered one.
-std::optional<Bytes> ceiling_of(const plan::Gpu& card, const Ceilings& ceilings);
-std::optional<Bytes> host_ceiling(const Ceilings& ceilings);
+std::optional<Bytes> ceiling_of(const ModelFiles& model, const plan::Gpu& card, const Ceilings& ceilings);
+std::optional<Bytes> host_ceiling(const ModelFiles& model, const Ceilings& ceilings);
 
 }  // namespace snug::scheduler

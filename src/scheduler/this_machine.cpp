@@ -54,7 +54,7 @@ class Planner {
   Planner(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes, const Ceilings& ceilings,
           const Warn& warn)
       : model_(model), files_(files), wishes_(wishes), host_(read_host()), cards_(warn) {
-    if (worth_probing(host_, wishes)) gpus_ = cards_.read(wishes, ceilings);
+    if (worth_probing(host_, wishes)) gpus_ = cards_.read(files, wishes, ceilings);
     disk_speed_ = remembered_disk_speed(largest_part(files));
   }
 
@@ -92,7 +92,7 @@ class Planner {
 
 plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn) {
   plan::Machine machine{.host = read_host()};
-  if (worth_probing(machine.host, {})) machine.gpus = Cards(warn).read({}, {});
+  if (worth_probing(machine.host, {})) machine.gpus = Cards(warn).read({}, {}, {});
   std::erase_if(machine.gpus, [](const plan::Gpu& card) { return card.bytes_per_second == 0; });
   if (!folder.empty()) machine.disk.bytes_per_second = disk_speed_under(folder, machine.host.available);
   return machine;
@@ -102,7 +102,7 @@ Planned plan_for_this_machine(const graph::Graph& model, const ModelFiles& files
                               const Ceilings& ceilings, const Warn& warn) {
   Planner planner(model, files, wishes, ceilings, warn);
   const plan::Host& host = planner.host();
-  const std::optional<Bytes> ceiling = host_ceiling(ceilings);
+  const std::optional<Bytes> ceiling = host_ceiling(files, ceilings);
   if (!ceiling || *ceiling >= plan::budget_under(host.available)) return planner.plan_on(host);
 
   plan::Host lowered = host;
