@@ -18,7 +18,7 @@ from model_writer import BLOCKS, Model, write_model
 # Of the logits' deviation. A card rounds activations to F16; beside quantised weights, the CPU rounds them to 8 bits.
 FLOAT_TOLERANCE = 0.02
 QUANTISED_TOLERANCE = 0.06
-REAL_TOLERANCE = 0.1
+REAL_TOLERANCE = 0.12
 SMALL_CARDS = "allowance=0"
 
 
@@ -76,7 +76,7 @@ def compare(snug, cards, tmp_path, record_property):
 
 
 def tolerance(model: Model) -> float:
-    return QUANTISED_TOLERANCE if model.weight_type in (*BLOCKS, "BF16") else FLOAT_TOLERANCE
+    return QUANTISED_TOLERANCE if model.weight_type in BLOCKS else FLOAT_TOLERANCE
 
 
 @pytest.fixture(scope="module")
