@@ -14,7 +14,7 @@ from parrot import BOS, END_OF_TURN, GREEDY, prompt_tokens, tokens_in, write_par
 from terminal import worker_of
 
 FAILED, USAGE, DOES_NOT_FIT = 1, 2, 3
-COMMANDS = ["run", "plan", "bench", "tokenize", "machine", "pull"]
+COMMANDS = ["run", "plan", "bench", "tokenize", "machine", "pull", "list", "show", "cp", "rm"]
 MIB = 1 << 20
 
 
@@ -37,7 +37,7 @@ def start(snug, *args):
 
 def test_version_and_help(snug):
     assert re.fullmatch(r"snug \d+\.\d+\.\d+\n", snug("--version").stdout)
-    assert re.findall(r"^  ([a-z]+) ", snug("--help").stdout, re.M) == COMMANDS
+    assert re.findall(r"^  ([a-z]+)[ ,]", snug("--help").stdout, re.M) == COMMANDS
     assert re.search(r"--temp X .*\[0\.8\]", snug("run", "--help").stdout)
     assert snug("help").stdout == snug("--help").stdout
     assert "snug run [OPTIONS] MODEL [PROMPT...]" in snug("help", "run").stdout

@@ -478,3 +478,21 @@ def test_a_folder_is_converted_once_and_again_when_it_changes(store, folder, che
     store.snug("tokenize", f"{folder}:Q8_0")
     assert converted(store) != first
     assert not first.exists()
+
+
+def test_a_blob_that_a_pull_counts_on_survives_the_deletion_of_its_name(store, hub, tmp_path):
+    write_model(tmp_path / "big-Q8_0.gguf", parts=2)
+    first, second = sorted(tmp_path.glob("*.gguf"))
+    hub.files |= {part.name: part.read_bytes() for part in (first, second)}
+    store.pull(f"{NAME}:Q8_0")
+    store.snug("cp", f"{NAME}:Q8_0", "old")
+    store.snug("rm", f"{NAME}:Q8_0")
+    hub.files[second.name] = new = second.read_bytes()[:-1] + b"!"
+    on_file(hub, cut(1000, stall=True), times=1)
+    with store.start(f"{NAME}:Q8_0") as pull:
+        assert hub.stalled.wait(120)
+        store.snug("rm", "old")
+        assert store.published() == []
+        hub.release.set()
+        pull.stderr.read()
+    assert store.model("Q8_0") == [first.read_bytes(), new]

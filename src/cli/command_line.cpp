@@ -19,28 +19,32 @@ struct CommandInfo {
   const char* help;
 };
 
-constexpr std::array<CommandInfo, 6> commands = {{
+constexpr auto commands = std::to_array<CommandInfo>({
     {Command::run, "run", "Answer a prompt, or chat"},
     {Command::plan, "plan", "Show where a model's memory would go, without loading it"},
     {Command::bench, "bench", "Measure a model's speed and peak memory"},
     {Command::tokenize, "tokenize", "Print the token ids of the text on stdin"},
     {Command::machine, "machine", "Describe this machine"},
     {Command::pull, "pull", "Download or convert a model into the store"},
-}};
+    {Command::list, "list", "List the models in the store"},
+    {Command::show, "show", "Describe a model"},
+    {Command::copy, "cp", "Give a model in the store another name"},
+    {Command::remove, "rm", "Delete models from the store"},
+});
 
 // The library would print how many words a list may have.
 class Formatter : public CLI::Formatter {
  public:
   std::string make_option_usage(const CLI::Option* option) const override {
-    return option->get_expected_max() > 1 ? fmt::format("[{}...]", option->get_name())
-                                          : CLI::Formatter::make_option_usage(option);
+    if (option->get_expected_max() <= 1) return CLI::Formatter::make_option_usage(option);
+    return option->get_required() ? option->get_name() + "..." : "[" + option->get_name() + "...]";
   }
 };
 
 void check_command(std::string_view word) {
   std::string known;
   for (const CommandInfo& info : commands) {
-    if (word == info.name) return;
+    if (word == info.name || word == "ls") return;
     known.append(known.empty() ? "" : ", ").append(info.name);
   }
   fail(Failure::usage, "\"{}\" is not a command: they are {}", word, known);
@@ -66,13 +70,22 @@ CLI::Option* add_flag(CLI::App& command, const Setting& setting) {
 CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) {
   CLI::App* command = app.add_subcommand(info.name, info.help)->group("Commands");
   command->callback([&options, &info] { options.command = info.command; });
-  command->footer("Each flag has a variable: --json is SNUG_JSON, --min-speed is SNUG_MIN_SPEED.");
-  if (info.command != Command::machine) {
-    command
-        ->add_option("MODEL", options.model,
-                     "A GGUF file, a safetensors folder, a name in the store, or hf.co/OWNER/REPO[:QUANT]")
-        ->required()
-        ->option_text(" ");
+  if (info.command != Command::show) {
+    command->footer("Each flag has a variable: --json is SNUG_JSON, --min-speed is SNUG_MIN_SPEED.");
+  }
+  const auto require = [command](const char* name, auto& field, const char* help) {
+    command->add_option(name, field, help)->required()->option_text(" ");
+  };
+  if (info.command == Command::list) {
+    command->alias("ls")->add_option("PREFIX", options.model, "Only the names that start so")->option_text(" ");
+  } else if (info.command == Command::remove) {
+    require("NAME", options.names, "One or more names in the store");
+  } else if (info.command == Command::copy) {
+    require("SOURCE", options.model, "A name in the store");
+    require("DESTINATION", options.destination, "The new name");
+  } else if (info.command != Command::machine) {
+    require("MODEL", options.model,
+            "A GGUF file, a safetensors folder, a name in the store, or hf.co/OWNER/REPO[:QUANT]");
   }
   if (info.command == Command::run) {
     // The library would split "[a,b]" in a plain list, and refuse one after "--". So this list is always short of
@@ -99,7 +112,7 @@ void take(const Flag& flag) {
   const Setting& setting = *flag.setting;
   for (const std::string& text : flag.option->results()) take(setting, fmt::format("--{}", setting.name), text);
   const char* variable = std::getenv(setting.variable().c_str());
-  if (flag.option->count() == 0 && variable != nullptr && *variable != '\0') {
+  if (setting.has_variable && flag.option->count() == 0 && variable != nullptr && *variable != '\0') {
     take(setting, setting.variable(), variable);
   }
 }

@@ -1,5 +1,6 @@
 #include "cli/json_output.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <array>
@@ -53,6 +54,36 @@ Json describe_borrowing(const plan::Plan& plan) {
   return {{"id", plan.devices[plan.borrowing.device].id}, {"from_tokens", plan.borrowing.from_tokens}};
 }
 
+Json describe(const store::Details& details) {
+  return {{"family", details.family},
+          {"parameter_size", details.parameter_size},
+          {"quantization_level", details.quantization}};
+}
+
+Json describe(const store::Entry& entry) {
+  const std::tm modified = fmt::gmtime(std::chrono::system_clock::to_time_t(entry.modified));
+  return {{"name", entry.name},
+          {"digest", entry.digest},
+          {"size", entry.size},
+          {"modified_at", fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", modified)},
+          {"details", describe(entry.details)}};
+}
+
+Json describe(const store::Message& message) { return {{"role", message.role}, {"content", message.content}}; }
+
+Json describe(const std::vector<store::Parameter>& parameters) {
+  Json object = Json::object();
+  for (const auto& [name, value] : parameters) {
+    if (name == "stop") {
+      object[name].push_back(value);
+    } else {
+      const Json parsed = Json::parse(value, nullptr, false);
+      object[name] = parsed.is_number() || parsed.is_boolean() ? parsed : Json(value);
+    }
+  }
+  return object;
+}
+
 Json describe_each(const auto& items) {
   Json list = Json::array();
   for (const auto& item : items) list.push_back(describe(item));
@@ -100,6 +131,25 @@ std::string to_json(const BenchResult& result) {
                {"planned_bytes", result.plan.devices.front().total()},
                {"context", result.plan.context},
                {"threads", result.plan.threads}});
+}
+
+std::string to_json(const store::Listing& listing) { return line({{"models", describe_each(listing.entries)}}); }
+
+std::string to_json(const store::Description& model) {
+  const store::Definition& definition = model.definition;
+  Json files = Json::array();
+  for (const auto& file : model.files) files.push_back(std::filesystem::absolute(file).string());
+  return line({{"name", model.name},
+               {"files", files},
+               {"details", describe(model.details)},
+               {"context_length", model.context_length},
+               {"embedding_length", model.embedding_length},
+               {"template", definition.go_template.value_or("")},
+               {"jinja_template", model.jinja_template},
+               {"system", definition.system.value_or("")},
+               {"parameters", describe(definition.parameters)},
+               {"messages", describe_each(definition.messages)},
+               {"licenses", definition.licenses}});
 }
 
 // There may be millions, and a JSON value for each would take four times the memory.

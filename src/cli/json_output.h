@@ -7,6 +7,7 @@
 #include "base/token.h"
 #include "plan/alternatives.h"
 #include "plan/plan.h"
+#include "store/catalog.h"
 
 namespace snug::cli {
 
@@ -17,6 +18,8 @@ std::string to_json(const plan::Plan& plan, std::span<const plan::Alternative> a
 std::string to_json(const plan::Refusal& refusal);
 std::string to_json(const Answer& answer);
 std::string to_json(const BenchResult& result);
+std::string to_json(const store::Listing& listing);
+std::string to_json(const store::Description& model);
 std::string to_json(std::span<const Token> tokens);
 
 }  // namespace snug::cli

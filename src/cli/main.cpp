@@ -41,6 +41,14 @@ void dispatch(const Options& options, Console& console) {
       return machine_command(options, console);
     case Command::pull:
       return pull_command(options, console);
+    case Command::list:
+      return list_command(options, console);
+    case Command::show:
+      return show_command(options, console);
+    case Command::remove:
+      return remove_command(options, console);
+    case Command::copy:
+      return copy_command(options, console);
   }
 }
 

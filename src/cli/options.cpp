@@ -171,6 +171,23 @@ std::vector<Setting> sampling_settings(Options& options) {
   };
 }
 
+// They have no variables, since SNUG_SYSTEM is a system message.
+std::vector<Setting> part_settings(std::set<Part>& parts) {
+  const auto choice = [&parts](std::string_view name, std::string_view help, Part part) {
+    const auto take = [&parts, part](std::string_view text) {
+      bool wanted = false;
+      toggle(wanted).take(text);
+      parts.erase(part);
+      if (wanted) parts.insert(part);
+    };
+    return Setting{name, help, {"", "", take}, "", false};
+  };
+  return {
+      choice("modelfile", "A Modelfile that makes this model", Part::modelfile),
+      choice("parameters", "The parameters", Part::parameters), choice("system", "The system message", Part::system),
+      choice("template", "The chat template", Part::chat_template), choice("license", "The licence", Part::license)};
+}
+
 std::vector<Setting> bench_settings(BenchOptions& bench) {
   return {
       {"prompt", "Tokens in the prompt test; 0 skips it", number(bench.prompt, 0, max_count)},
@@ -191,13 +208,16 @@ std::string Setting::variable() const {
 std::vector<SettingGroup> declare_settings(Options& options) {
   using enum Command;
   return {
-      {"Options", {run, plan, bench, machine}, {{"json", "Print the result as JSON", toggle(options.json)}}},
       {"Options",
-       {run, plan, bench, tokenize, pull},
+       {run, plan, bench, machine, list, show},
+       {{"json", "Print the result as JSON", toggle(options.json)}}},
+      {"Options",
+       {run, plan, bench, tokenize, pull, list, show, remove, copy},
        {{"models", "The store's folder; otherwise OLLAMA_MODELS or ~/.ollama/models", path(options.models, "DIR")}}},
       {"Options",
        {plan},
        {{"machine", "Plan for the machine that this file describes", path(options.machine, "FILE")}}},
+      {"Print only", {show}, part_settings(options.parts)},
       {"Answer", {run}, answer_settings(options)},
       {"Sampling", {run}, sampling_settings(options)},
       {"Tests", {bench}, bench_settings(options.bench)},

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,10 @@
 
 namespace snug::cli {
 
-enum class Command { run, plan, bench, tokenize, machine, pull };
+enum class Command { run, plan, bench, tokenize, machine, pull, list, show, remove, copy };
+
+// What `show` prints.
+enum class Part { summary, modelfile, parameters, system, chat_template, license };
 
 struct BenchOptions {
   int prompt = 512;
@@ -26,6 +30,9 @@ struct Options {
   Command command = Command::run;
   std::string model;
   std::vector<std::string> prompt_words;
+  std::vector<std::string> names;  // to remove
+  std::string destination;         // of a copy
+  std::set<Part> parts;
 
   std::optional<std::filesystem::path> models;
   std::optional<std::filesystem::path> machine;
@@ -57,6 +64,7 @@ struct Setting {
   std::string_view help;
   Value value;
   std::string_view short_flag;
+  bool has_variable = true;
 
   std::string variable() const;
 };

@@ -67,17 +67,18 @@ Paths download(Hub& hub, const std::vector<HubFile>& files, const Layout& layout
 
   const Staging staging(layout, name, version, progress);
   Bytes missing = 0;
+  std::vector<std::size_t> wanted;
   for (std::size_t i = 0; i < files.size(); ++i) {
-    fs::path& path = staged[i].path;
-    path = layout.has_blob(staged[i].layer) ? blobs[i] : staging.partial(std::to_string(i));
+    const std::optional<fs::path> held = staging.hold(staged[i].layer);
+    const fs::path& path = staged[i].path = held.value_or(staging.partial(std::to_string(i)));
+    if (held) continue;
     // What cannot be verified is not resumed.
-    if (path != blobs[i] && (files[i].sha256.empty() || size_on_disk(path) > files[i].size)) fs::remove(path);
+    if (files[i].sha256.empty() || size_on_disk(path) > files[i].size) fs::remove(path);
     missing = checked_add(missing, files[i].size - size_on_disk(path));
+    wanted.push_back(i);
   }
   staging.require_room(missing);
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    if (staged[i].path != blobs[i]) staged[i].layer.sha256 = fetch_verified(hub, files[i], staged[i].path, progress);
-  }
+  for (const std::size_t i : wanted) staged[i].layer.sha256 = fetch_verified(hub, files[i], staged[i].path, progress);
   return staging.commit(staged, "");
 }
 

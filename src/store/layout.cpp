@@ -35,7 +35,10 @@ fs::path locate(const fs::path& manifests, const Name& name) {
 
 }  // namespace
 
-bool Layout::has_blob(const Layer& layer) const { return layer.size > 0 && size_on_disk(blob(layer)) == layer.size; }
+bool Layout::has_blob(const Layer& layer) const {
+  std::error_code error;
+  return fs::file_size(blob(layer), error) == layer.size && !error;
+}
 
 fs::path Layout::manifest_path(const Name& name) const {
   fs::path path = locate(manifests(), name);

@@ -1,10 +1,12 @@
 #include "store/manifest.h"
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "store/sha256.h"
 #include "store/text.h"
 
@@ -14,6 +16,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view digest_prefix = "sha256:";
+constexpr std::string_view layer_prefix = "application/vnd.ollama.image.";
+constexpr std::size_t max_layers = 1024;
 constexpr const char* source_key = "converted_from";
 
 Layer read_layer(const Json& json) {
@@ -50,12 +54,45 @@ std::string parameter_size(const gguf::Header& header) {
   return fmt::format("{:.0f}K", count / 1e3);
 }
 
+std::string text_in(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+std::string_view kind_of(const Layer& layer) {
+  return layer.media_type.starts_with(layer_prefix) ? std::string_view(layer.media_type).substr(layer_prefix.size())
+                                                    : "";
+}
+
+std::vector<Parameter> read_parameters(const Json& object) {
+  if (!object.is_object() && !object.is_null()) fail("the parameters are not a JSON object");
+  std::vector<Parameter> parameters;
+  for (const auto& member : object.items()) {
+    const auto add = [&](const Json& value) {
+      if (value.is_structured()) fail("the parameter {} is no number or text", printable(member.key()));
+      if (value.is_null()) return;
+      parameters.push_back({printable(member.key()), value.is_string() ? value.get<std::string>() : value.dump()});
+    };
+    if (member.value().is_array()) {
+      for (const Json& item : member.value()) add(item);
+    } else {
+      add(member.value());
+    }
+  }
+  return parameters;
+}
+
 }  // namespace
 
-std::vector<Layer> Manifest::model_layers() const {
-  std::vector<Layer> models = layers;
-  std::erase_if(models, [](const Layer& layer) { return layer.media_type != model_media_type; });
-  return models;
+std::vector<Layer> Manifest::blobs() const {
+  std::vector<Layer> all;
+  const auto add = [&](const Layer& layer) {
+    const auto same = [&](const Layer& other) { return other.sha256 == layer.sha256 && other.size == layer.size; };
+    if (!layer.sha256.empty() && std::ranges::none_of(all, same)) all.push_back(layer);
+  };
+  std::ranges::for_each(layers, add);
+  add(config);
+  return all;
 }
 
 Manifest parse_manifest(std::string_view json) {
@@ -63,6 +100,7 @@ Manifest parse_manifest(std::string_view json) {
     const Json document = Json::parse(json);
     if (document.at("schemaVersion") != 2) fail("its schemaVersion is not 2");
     Manifest manifest = {read_layer(document.at("config")), {}};
+    if (document.at("layers").size() > max_layers) fail("it has more than {} layers", max_layers);
     for (const Json& layer : document.at("layers")) manifest.layers.push_back(read_layer(layer));
     return manifest;
   } catch (const Json::exception& error) {
@@ -79,21 +117,56 @@ std::string to_json(const Manifest& manifest) {
   return document.dump() + "\n";
 }
 
+Details details_of(const gguf::Header& header) {
+  return {printable(header.metadata.text("general.architecture").value_or("unknown")), parameter_size(header),
+          std::string(file_type_name(header.metadata.integer("general.file_type").value_or(-1)))};
+}
+
 std::string config_json(const gguf::Header& header, std::string_view source) {
-  const std::string family = printable(header.metadata.text("general.architecture").value_or("unknown"));
+  const Details details = details_of(header);
   Json config = {{"model_format", "gguf"},
-                 {"model_family", family},
-                 {"model_families", Json::array({family})},
-                 {"model_type", parameter_size(header)},
-                 {"file_type", file_type_name(header.metadata.integer("general.file_type").value_or(-1))}};
+                 {"model_family", details.family},
+                 {"model_families", Json::array({details.family})},
+                 {"model_type", details.parameter_size},
+                 {"file_type", details.quantization}};
   if (!source.empty()) config[source_key] = source;
   return config.dump() + "\n";
 }
 
-std::string source_in_config(std::string_view json) {
+std::string source_in_config(std::string_view json) { return text_in(Json::parse(json, nullptr, false), source_key); }
+
+Details details_in_config(std::string_view json) {
   const Json config = Json::parse(json, nullptr, false);
-  const auto source = config.find(source_key);
-  return source != config.end() && source->is_string() ? source->get<std::string>() : "";
+  return {text_in(config, "model_family"), text_in(config, "model_type"), text_in(config, "file_type")};
+}
+
+Definition definition_in_config(std::string_view json) {
+  const Json config = Json::parse(json, nullptr, false);
+  return {.renderer = text_in(config, "renderer"),
+          .parser = text_in(config, "parser"),
+          .required_version = text_in(config, "requires")};
+}
+
+bool is_definition(const Layer& layer) {
+  constexpr auto kinds =
+      std::to_array<std::string_view>({"template", "prompt", "system", "license", "params", "messages"});
+  return std::ranges::count(kinds, kind_of(layer)) > 0;
+}
+
+void read_definition_layer(const Layer& layer, const std::string& text, Definition& definition) {
+  const std::string_view kind = kind_of(layer);
+  if (kind == "template" || kind == "prompt") definition.go_template = text;
+  if (kind == "system") definition.system = text;
+  if (kind == "license") definition.licenses.push_back(text);
+  try {
+    if (kind == "params") definition.parameters = read_parameters(Json::parse(text));
+    if (kind != "messages") return;
+    for (const Json& message : Json::parse(text)) {
+      definition.messages.push_back({lower_case(message.at("role").get<std::string>()), text_in(message, "content")});
+    }
+  } catch (const Json::exception& error) {
+    fail("{}", printable(error.what()));
+  }
 }
 
 }  // namespace snug::store

@@ -7,11 +7,13 @@
 
 #include "base/bytes.h"
 #include "gguf/reader.h"
+#include "store/definition.h"
 
 namespace snug::store {
 
 inline constexpr std::string_view model_media_type = "application/vnd.ollama.image.model";
 inline constexpr std::string_view adapter_media_type = "application/vnd.ollama.image.adapter";
+inline constexpr std::string_view projector_media_type = "application/vnd.ollama.image.projector";
 inline constexpr std::string_view config_media_type = "application/vnd.docker.container.image.v1+json";
 
 struct Layer {
@@ -26,8 +28,14 @@ struct Manifest {
   Layer config;
   std::vector<Layer> layers;
 
-  // The GGUF file, or its parts in order.
-  std::vector<Layer> model_layers() const;
+  // The layers and the config, each once.
+  std::vector<Layer> blobs() const;
+};
+
+struct Details {
+  std::string family;
+  std::string parameter_size;  // "134.52M"
+  std::string quantization;
 };
 
 // Throws if the text is not a manifest.
@@ -37,7 +45,15 @@ std::string to_json(const Manifest& manifest);
 // `source` is the fingerprint of the files that the model was converted from, or empty.
 std::string config_json(const gguf::Header& header, std::string_view source);
 
-// Empty if the config has none, or is damaged.
+Details details_of(const gguf::Header& header);
+
+// These leave empty what the config lacks, and all if it is damaged.
 std::string source_in_config(std::string_view json);
+Details details_in_config(std::string_view json);
+Definition definition_in_config(std::string_view json);
+
+// Whether the layer holds a part of the Definition. The reader throws if `text` is not such a part.
+bool is_definition(const Layer& layer);
+void read_definition_layer(const Layer& layer, const std::string& text, Definition& definition);
 
 }  // namespace snug::store

@@ -68,6 +68,8 @@ std::string Name::text() const {
   return result;
 }
 
+std::string Name::tagged() const { return tag == Name().tag ? text() + ":" + tag : text(); }
+
 std::optional<Name> parse_name(std::string_view text) {
   text = trimmed(text);
   take_scheme(text);

@@ -16,6 +16,7 @@ struct Name {
 
   // Without the parts that are defaults.
   std::string text() const;
+  std::string tagged() const;  // likewise, but always with the tag
 };
 
 // Nothing if `text` breaks the rules.

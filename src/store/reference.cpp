@@ -58,6 +58,10 @@ Reference resolve(std::string_view model) {
   if (const auto quantization = convert::parse_quantization(quant); quantization && holds_safetensors(path)) {
     return folder_at(path, quant, *quantization);
   }
+  return resolve_name(model);
+}
+
+Reference resolve_name(std::string_view model) {
   if (auto name = parse_hub_name(model)) return *name;
   if (auto name = parse_name(model)) return *name;
   return Unknown{};

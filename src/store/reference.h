@@ -23,6 +23,9 @@ using Reference = std::variant<Unknown, std::filesystem::path, SafetensorsFolder
 // A file or a safetensors folder comes before a name. Any other folder does not.
 Reference resolve(std::string_view model);
 
+// Looks at no file.
+Reference resolve_name(std::string_view model);
+
 // Says what is wrong with a MODEL that is not in the store and cannot be fetched.
 [[noreturn]] void fail_as_missing(std::string_view model, const std::filesystem::path& store);
 

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "gguf/reader.h"
 #include "os/output_file.h"
+#include "store/change.h"
 #include "store/files.h"
 #include "store/sha256.h"
 
@@ -19,42 +20,6 @@ namespace fs = std::filesystem;
 constexpr Bytes room_for_manifest = MiB;
 
 std::string short_hash(std::string_view text) { return sha256_hex(text).substr(0, 16); }
-
-void make_folder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) fail("cannot create {}: {}", folder.string(), error.message());
-}
-
-// Inside blobs/, which may be on a disk of its own. Ollama prunes the files there, but not the folders.
-fs::path make_partial_folder(const Layout& layout) {
-  if (layout.directory().empty()) fail("there is no folder for models, since HOME is not set. Set SNUG_MODELS");
-  fs::path folder = layout.blobs() / "partial";
-  make_folder(folder);
-  return folder;
-}
-
-Manifest readable_manifest(const Layout& layout, const Name& name) {
-  try {
-    return layout.manifest(name).value_or(Manifest{});
-  } catch (const Error&) {
-    return {};
-  }
-}
-
-void remove_unused(const Layout& layout, std::vector<Layer> candidates) {
-  try {
-    for (const fs::path& path : layout.all_manifests()) {
-      const std::string json = read_small_file(path);
-      // A search of the text also finds a digest in a manifest of a kind that snug cannot read.
-      std::erase_if(candidates, [&](const Layer& layer) { return json.find(layer.sha256) != std::string::npos; });
-    }
-  } catch (const Error&) {
-    return;  // the unreadable manifest may need any of them
-  }
-  std::error_code ignored;
-  for (const Layer& layer : candidates) fs::remove(layout.blob(layer), ignored);
-}
 
 }  // namespace
 
@@ -69,6 +34,24 @@ Staging::Staging(Layout layout, Name name, std::string_view version, const Progr
 }
 
 fs::path Staging::partial(std::string_view label) const { return folder_ / (prefix_ + std::string(label)); }
+
+std::optional<fs::path> Staging::hold(const Layer& layer) const {
+  const fs::path link = partial("held-" + layer.sha256);
+  std::error_code error;
+  fs::remove(link);
+  if (!layout_.has_blob(layer)) return std::nullopt;
+  fs::create_hard_link(layout_.blob(layer), link, error);
+  if (!error) return link;
+  // Without hard links a deletion makes the commit fail, and the store stays whole.
+  return layout_.has_blob(layer) ? std::optional(layout_.blob(layer)) : std::nullopt;
+}
+
+void Staging::place(const std::vector<StagedFile>& files) const {
+  for (const StagedFile& file : files) {
+    const fs::path blob = layout_.blob(file.layer);
+    if (file.path != blob && fs::exists(file.path)) os::move_into_place(file.path, blob);
+  }
+}
 
 void Staging::require_room(Bytes more) const {
   const Bytes needed = checked_add(more, room_for_manifest);
@@ -102,32 +85,21 @@ Paths Staging::commit(const std::vector<StagedFile>& files, std::string_view sou
   const std::string config = config_of(files, source);
   Manifest manifest = {{std::string(config_media_type), sha256_hex(config), config.size()}, {}};
 
-  // Keeps a pull of another name from deleting a blob that this manifest is about to use.
-  const os::FileLock committing(folder_ / "commit.lock", [] {});
+  const Change change(layout_);
   replace_file(layout_.blob(manifest.config), partial("config"), config);
+  place(files);
   Paths blobs;
   for (const StagedFile& file : files) {
     blobs.push_back(layout_.blob(file.layer));
-    if (file.path != blobs.back()) os::move_into_place(file.path, blobs.back());
-    if (!layout_.has_blob(file.layer)) fail("{} was deleted during the pull. Try again", blobs.back().string());
     manifest.layers.push_back(file.layer);
   }
 
   // A template or parameters that came through Ollama stay with the name.
-  const Manifest previous = readable_manifest(layout_, name_);
-  std::ranges::copy_if(previous.layers, std::back_inserter(manifest.layers), [&](const Layer& layer) {
+  std::ranges::copy_if(change.current(name_).layers, std::back_inserter(manifest.layers), [&](const Layer& layer) {
     return layer.media_type != model_media_type && layer.media_type != adapter_media_type && layout_.has_blob(layer);
   });
-  const fs::path path = layout_.manifest_path(name_);
-  make_folder(path.parent_path());
-  replace_file(path, layout_.manifests() / ".partial", to_json(manifest));
-
+  change.set(name_, to_json(manifest));
   discard();
-  std::vector<Layer> replaced = previous.model_layers();
-  if (!replaced.empty()) {
-    replaced.push_back(previous.config);
-    remove_unused(layout_, std::move(replaced));
-  }
   return blobs;
 }
 

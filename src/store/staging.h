@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +15,7 @@ namespace snug::store {
 
 struct StagedFile {
   Layer layer;
-  std::filesystem::path path;  // a partial file, or the blob if the store has it
+  std::filesystem::path path;  // a partial file, or what `hold` gave
 };
 
 class Staging {
@@ -28,6 +29,9 @@ class Staging {
   // A file that outlives a failed pull.
   std::filesystem::path partial(std::string_view label) const;
 
+  // If the store has the blob: a path to it that stays good even if the last name that uses it is deleted meanwhile.
+  std::optional<std::filesystem::path> hold(const Layer& layer) const;
+
   // Throws unless the disk has room for `more` bytes.
   void require_room(Bytes more) const;
 
@@ -38,6 +42,7 @@ class Staging {
   Paths commit(const std::vector<StagedFile>& files, std::string_view source) const;
 
  private:
+  void place(const std::vector<StagedFile>& files) const;
   void remove_partials_but(const std::string& prefix) const;
   std::string config_of(const std::vector<StagedFile>& files, std::string_view source) const;
 

@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "base/strings.h"
 #include "gguf/reader.h"
+#include "store/change.h"
 #include "store/choice.h"
 #include "store/download.h"
 #include "store/import.h"
@@ -22,6 +24,35 @@ auto with_plain_errors(const Job& job) {
   } catch (const fs::filesystem_error& error) {
     fail("cannot use {}: {}", error.path1().string(), error.code().message());
   }
+}
+
+Name valid_name(std::string_view text) {
+  if (const auto name = parse_hub_name(text)) return stored_name(*name);
+  if (const auto name = parse_name(text)) return *name;
+  fail(Failure::usage,
+       "'{}' is not a model's name, which is [[HOST/]NAMESPACE/]MODEL[:TAG] in letters, digits, '_', '-' and '.'",
+       printable(text));
+}
+
+[[noreturn]] void fail_as_absent(const Layout& layout, std::string_view name) {
+  fail("model '{}' not found in {}", printable(name), layout.directory().string());
+}
+
+// The name as it is listed comes first, since Ollama may have filed one model under both of the Hub's hosts.
+Name present_name(const Layout& layout, std::string_view text) {
+  const auto present = [&](const Name& name) {
+    return !layout.directory().empty() && fs::exists(layout.manifest_path(name));
+  };
+  if (const auto name = parse_name(text); name && present(*name)) return *name;
+  Name name = valid_name(text);
+  if (!present(name)) fail_as_absent(layout, text);
+  return name;
+}
+
+Reference resolve_within(Reach reach, std::string_view model) {
+  if (reach == Reach::files) return resolve(model);
+  valid_name(model);
+  return resolve_name(model);
 }
 
 std::optional<Paths> find_files(const Layout& layout, const Reference& reference) {
@@ -55,8 +86,8 @@ Paths pull_from_hub(const Layout& layout, const HubName& name, const Progress& p
                             stored_name(name), report);
 }
 
-Paths pull_files(const Layout& layout, std::string_view model, const Progress& progress) {
-  const Reference reference = resolve(model);
+Paths pull_files(const Layout& layout, Reach reach, std::string_view model, const Progress& progress) {
+  const Reference reference = resolve_within(reach, model);
   if (const auto* name = std::get_if<HubName>(&reference)) return pull_from_hub(layout, *name, progress);
   if (const auto* folder = std::get_if<SafetensorsFolder>(&reference)) {
     FolderSource source(folder->path);
@@ -70,6 +101,7 @@ Paths pull_files(const Layout& layout, std::string_view model, const Progress& p
   if (find_files(layout, reference)) {
     fail("{} is in the store and ready to run, but snug can update only hf.co/ models and safetensors folders", model);
   }
+  if (reach == Reach::names) fail_as_absent(layout, model);
   fail_as_missing(model, layout.directory());
 }
 
@@ -81,21 +113,55 @@ fs::path Store::default_directory() {
   return home.empty() ? fs::path() : fs::path(home) / ".ollama" / "models";
 }
 
-Store::Store(fs::path directory) : directory_(std::move(directory)) {}
+Store::Store(fs::path directory, Reach reach) : layout_(std::move(directory)), reach_(reach) {}
 
 std::optional<LocalModel> Store::find(std::string_view model) const {
-  auto files = with_plain_errors([&] { return find_files(Layout(directory_), resolve(model)); });
+  auto files = with_plain_errors([&] { return find_files(layout_, resolve_within(reach_, model)); });
   if (!files) return std::nullopt;
   return LocalModel{std::move(*files)};
 }
 
 LocalModel Store::pull(std::string_view model, const Progress& progress) const {
-  return {with_plain_errors([&] { return pull_files(Layout(directory_), model, progress); })};
+  return {with_plain_errors([&] { return pull_files(layout_, reach_, model, progress); })};
 }
 
 LocalModel Store::obtain(std::string_view model, const Progress& progress) const {
   if (auto found = find(model)) return std::move(*found);
   return pull(model, progress);
+}
+
+Listing Store::list(std::string_view prefix) const {
+  return with_plain_errors([&] { return list_models(layout_, prefix); });
+}
+
+Description Store::describe(std::string_view model) const {
+  return with_plain_errors([&] {
+    const Reference reference = resolve_within(reach_, model);
+    if (const auto* file = std::get_if<fs::path>(&reference)) return describe_files(file->string(), {*file});
+    if (std::holds_alternative<Unknown>(reference)) fail_as_missing(model, layout_.directory());
+    const auto* folder = std::get_if<SafetensorsFolder>(&reference);
+    const Name name = folder != nullptr ? folder->name : present_name(layout_, model);
+    const std::optional<Manifest> manifest = layout_.manifest(name);
+    if (!manifest) fail_as_absent(layout_, model);
+    return describe_manifest(layout_, name, *manifest);
+  });
+}
+
+void Store::remove(std::string_view name) const {
+  with_plain_errors([&] {
+    const Name present = present_name(layout_, name);
+    Change(layout_).remove(present);
+  });
+}
+
+void Store::copy(std::string_view source, std::string_view destination) const {
+  with_plain_errors([&] {
+    const Name to = valid_name(destination);
+    const Name from = present_name(layout_, source);
+    const Change change(layout_);
+    if (!layout_.manifest(from)) fail_as_absent(layout_, source);
+    change.set(to, read_small_file(layout_.manifest_path(from)));
+  });
 }
 
 }  // namespace snug::store

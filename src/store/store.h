@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "store/catalog.h"
 
 namespace snug::store {
 
@@ -14,13 +15,16 @@ struct LocalModel {
   std::vector<std::filesystem::path> files;  // as gguf::open takes them
 };
 
+// What a MODEL may stand for. One that came over the network gets `names`: no file outside the store is then looked at.
+enum class Reach { files, names };
+
 // MODEL is a GGUF file's path, a safetensors folder's path, a name in the store, or hf.co/OWNER/REPO[:QUANT].
 class Store {
  public:
   // OLLAMA_MODELS, or else ~/.ollama/models.
   static std::filesystem::path default_directory();
 
-  explicit Store(std::filesystem::path directory);
+  explicit Store(std::filesystem::path directory, Reach reach = Reach::files);
 
   // Neither downloads nor converts.
   std::optional<LocalModel> find(std::string_view model) const;
@@ -31,8 +35,18 @@ class Store {
   // `find`, or else `pull`.
   LocalModel obtain(std::string_view model, const Progress& progress) const;
 
+  Listing list(std::string_view prefix) const;
+
+  // Neither downloads nor converts.
+  Description describe(std::string_view model) const;
+
+  // These take names, and never files. A blob is deleted when the last name that uses it goes.
+  void remove(std::string_view name) const;
+  void copy(std::string_view source, std::string_view destination) const;
+
  private:
-  std::filesystem::path directory_;
+  Layout layout_;
+  Reach reach_;
 };
 
 }  // namespace snug::store

@@ -251,5 +251,19 @@ TEST_F(StoreTest, SaysWhyAModelCannotBeHad) {
   }
 }
 
+TEST_F(StoreTest, ANameFromTheNetworkReachesNoFile) {
+  write("outside.gguf", "");
+  write("weights/model.safetensors", "");
+  add_model("registry.ollama.ai/library/tiny/latest", {add_blob(model_media_type, "one")});
+  const Store guarded(root_, Reach::names);
+  EXPECT_TRUE(guarded.find("tiny"));
+  for (const char* file : {"outside.gguf", "weights", "absent"}) {
+    const std::string path = (root_ / file).string();
+    EXPECT_THAT(outcome([&] { return guarded.obtain(path, ignore_progress).files.at(0).string(); }),
+                HasSubstr("is not a model's name"));
+    EXPECT_THAT(outcome([&] { return guarded.describe(path).name; }), HasSubstr("is not a model's name"));
+  }
+}
+
 }  // namespace
 }  // namespace snug::store

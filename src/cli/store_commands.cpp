@@ -1,0 +1,36 @@
+#include "cli/commands.h"
+#include "cli/json_output.h"
+#include "cli/model.h"
+#include "cli/store_views.h"
+
+namespace snug::cli {
+
+void list_command(const Options& options, Console& console) {
+  const store::Listing listing = open_store(options).list(options.model);
+  for (const std::string& fault : listing.faults) console.warn(fault);
+  console.print(options.json ? to_json(listing) : list_view(listing.entries, std::chrono::system_clock::now()));
+}
+
+void show_command(const Options& options, Console& console) {
+  if (options.parts.size() > 1) {
+    fail(Failure::usage, "give only one of --modelfile, --parameters, --system, --template and --license");
+  }
+  const store::Description model = open_store(options).describe(options.model);
+  if (!options.parts.empty()) return console.print(show_view(model, *options.parts.begin()));
+  console.print(options.json ? to_json(model) : show_view(model, Part::summary));
+}
+
+void remove_command(const Options& options, Console& console) {
+  const store::Store store = open_store(options);
+  for (const std::string& name : options.names) {
+    store.remove(name);
+    console.print(fmt::format("deleted '{}'\n", name));
+  }
+}
+
+void copy_command(const Options& options, Console& console) {
+  open_store(options).copy(options.model, options.destination);
+  console.print(fmt::format("copied '{}' to '{}'\n", options.model, options.destination));
+}
+
+}  // namespace snug::cli

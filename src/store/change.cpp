@@ -1,0 +1,83 @@
+#include "store/change.h"
+
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "store/files.h"
+
+namespace snug::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) fail("cannot create {}: {}", folder.string(), error.message());
+}
+
+}  // namespace
+
+// Inside blobs/, which may be on a disk of its own. Ollama prunes the files there, but not the folders.
+fs::path make_partial_folder(const Layout& layout) {
+  if (layout.directory().empty()) fail("there is no folder for models, since HOME is not set. Set SNUG_MODELS");
+  fs::path folder = layout.blobs() / "partial";
+  make_folder(folder);
+  return folder;
+}
+
+Change::Change(Layout layout)
+    : layout_(std::move(layout)), lock_(make_partial_folder(layout_) / "commit.lock", [] {}) {}
+
+Manifest Change::current(const Name& name) const {
+  try {
+    return layout_.manifest(name).value_or(Manifest{});
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void Change::set(const Name& name, std::string_view manifest_json) const {
+  for (const Layer& layer : parse_manifest(manifest_json).blobs()) {
+    if (!layout_.has_blob(layer)) {
+      fail("cannot write {}: {} is missing or does not hold {} bytes", name.text(), layout_.blob(layer).string(),
+           layer.size);
+    }
+  }
+  const Manifest previous = current(name);
+  const fs::path path = layout_.manifest_path(name);
+  make_folder(path.parent_path());
+  replace_file(path, layout_.manifests() / ".partial", manifest_json);
+  remove_unused(previous.blobs());
+}
+
+void Change::remove(const Name& name) const {
+  const Manifest previous = current(name);
+  fs::path path = layout_.manifest_path(name);
+  fs::remove(path);
+  // Only a folder that is empty goes.
+  std::error_code ignored;
+  for (int level = 0; level < 3; ++level) {
+    path = path.parent_path();
+    if (fs::is_symlink(path) || !fs::remove(path, ignored)) break;
+  }
+  remove_unused(previous.blobs());
+}
+
+void Change::remove_unused(std::vector<Layer> candidates) const {
+  if (candidates.empty()) return;
+  try {
+    for (const fs::path& path : layout_.all_manifests()) {
+      const std::string json = read_small_file(path);
+      // A search of the text also finds a digest in a manifest of a kind that snug cannot read.
+      std::erase_if(candidates, [&](const Layer& layer) { return json.find(layer.sha256) != std::string::npos; });
+    }
+  } catch (const Error&) {
+    return;  // the unreadable manifest may need any of them
+  }
+  std::error_code ignored;
+  for (const Layer& layer : candidates) fs::remove(layout_.blob(layer), ignored);
+}
+
+}  // namespace snug::store

@@ -1,0 +1,35 @@
+// The only code that gives a name its manifest, or deletes from the store.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "os/file_lock.h"
+#include "store/layout.h"
+
+namespace snug::store {
+
+// blobs/partial, which this creates.
+std::filesystem::path make_partial_folder(const Layout& layout);
+
+// There is one at a time in a store, so no blob is deleted between its arrival and that of the manifest that names it.
+class Change {
+ public:
+  explicit Change(Layout layout);
+
+  // Both delete the blobs that only the name's previous manifest used. `set` throws if the new one's are not all there.
+  void set(const Name& name, std::string_view manifest_json) const;
+  void remove(const Name& name) const;
+
+  // Empty if there is none, or it is damaged.
+  Manifest current(const Name& name) const;
+
+ private:
+  void remove_unused(std::vector<Layer> candidates) const;
+
+  Layout layout_;
+  os::FileLock lock_;
+};
+
+}  // namespace snug::store
