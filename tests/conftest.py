@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,10 @@ BUILD = ROOT / os.environ.get("SNUG_BUILD_DIR", "build")
 CACHE = ROOT / ".cache"
 REAL_MODEL = "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 HANG_SECONDS = 900
+
+# Stands in for Ollama's registry, and never listens.
+NO_REGISTRY = socket.socket()
+NO_REGISTRY.bind(("127.0.0.1", 0))
 HIDING_CARDS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "VK_ICD_FILENAMES": os.devnull}
 
 
@@ -56,6 +61,7 @@ class Snug:
         personal = ("SNUG_", "OLLAMA_", "XDG_", "GGML_", "HF_TOKEN", "HF_HOME")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(personal)}
         self.env |= {"HOME": str(home), **HIDING_CARDS}
+        self.env["SNUG_REGISTRY"] = f"http://127.0.0.1:{NO_REGISTRY.getsockname()[1]}"
 
     def environment(self, changes: Mapping[str, object] | None = None) -> dict[str, str]:
         """None removes a variable."""

@@ -19,6 +19,8 @@ PAGE = 3
 class Request:
     target: str
     headers: Message
+    method: str = "GET"
+    body: bytes = b""
 
 
 @dataclass
@@ -106,16 +108,22 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub = self.server.hub
-        reply = hub.answer(Request(self.path, self.headers))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        reply = hub.answer(Request(self.path, self.headers, self.command, body))
         self.send_response(reply.status)
         for name, value in ({"Content-Length": str(len(reply.body))} | reply.headers).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(reply.body[: reply.cut])
+        self.wfile.write(b"" if self.command == "HEAD" else reply.body[: reply.cut])
         if reply.stall:
             hub.stalled.set()
             hub.release.wait()
         self.close_connection = reply.cut is not None
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    do_POST = do_PATCH = do_PUT = do_HEAD
 
     def log_message(self, *args):
         pass

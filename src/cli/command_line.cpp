@@ -26,6 +26,7 @@ constexpr auto commands = std::to_array<CommandInfo>({
     {Command::tokenize, "tokenize", "Print the token ids of the text on stdin"},
     {Command::machine, "machine", "Describe this machine"},
     {Command::pull, "pull", "Download or convert a model into the store"},
+    {Command::push, "push", "Send a model to a registry"},
     {Command::list, "list", "List the models in the store"},
     {Command::show, "show", "Describe a model"},
     {Command::copy, "cp", "Give a model in the store another name"},
@@ -80,12 +81,14 @@ CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) 
     command->alias("ls")->add_option("PREFIX", options.model, "Only the names that start so")->option_text(" ");
   } else if (info.command == Command::remove) {
     require("NAME", options.names, "One or more names in the store");
+  } else if (info.command == Command::push) {
+    require("NAME", options.model, "[HOST/]NAMESPACE/MODEL[:TAG], in the store");
   } else if (info.command == Command::copy) {
     require("SOURCE", options.model, "A name in the store");
     require("DESTINATION", options.destination, "The new name");
   } else if (info.command != Command::machine) {
     require("MODEL", options.model,
-            "A GGUF file, a safetensors folder, a name in the store, or hf.co/OWNER/REPO[:QUANT]");
+            "A GGUF file, a safetensors folder, a name in the store or a registry, or hf.co/OWNER/REPO[:QUANT]");
   }
   if (info.command == Command::run) {
     // The library would split "[a,b]" in a plain list, and refuse one after "--". So this list is always short of

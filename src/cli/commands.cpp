@@ -64,7 +64,7 @@ void machine_command(const Options& options, Console& console) {
 void pull_command(const Options& options, Console& console) {
   ProgressDisplay progress(console, Unit::bytes);
   Bytes size = 0;
-  for (const auto& file : open_store(options).pull(options.model, progress.callback()).files) {
+  for (const auto& file : open_store(options).pull(options.model, progress.callback(), options.insecure).files) {
     size += std::filesystem::file_size(file);
   }
   console.note(fmt::format("{} is ready, {}", options.model, format_bytes(size)));

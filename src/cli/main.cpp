@@ -41,6 +41,8 @@ void dispatch(const Options& options, Console& console) {
       return machine_command(options, console);
     case Command::pull:
       return pull_command(options, console);
+    case Command::push:
+      return push_command(options, console);
     case Command::list:
       return list_command(options, console);
     case Command::show:

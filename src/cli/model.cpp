@@ -25,7 +25,8 @@ std::filesystem::path store_folder(const Options& options) {
 
 std::vector<std::filesystem::path> obtain(const std::string& name, const Options& options, Console& console) {
   ProgressDisplay progress(console, Unit::bytes);
-  std::vector<std::filesystem::path> files = open_store(options).obtain(name, progress.callback()).files;
+  std::vector<std::filesystem::path> files =
+      open_store(options).obtain(name, progress.callback(), options.insecure).files;
   os::trim_heap();
   return files;
 }

@@ -14,7 +14,7 @@
 
 namespace snug::cli {
 
-enum class Command { run, plan, bench, tokenize, machine, pull, list, show, remove, copy };
+enum class Command { run, plan, bench, tokenize, machine, pull, list, show, remove, copy, push };
 
 // What `show` prints.
 enum class Part { summary, modelfile, parameters, system, chat_template, license };
@@ -48,6 +48,7 @@ struct Options {
   bool raw = false;
 
   BenchOptions bench;
+  bool insecure = false;
   bool json = false;
   bool verbose = false;
 };

@@ -5,6 +5,12 @@
 
 namespace snug::cli {
 
+void push_command(const Options& options, Console& console) {
+  ProgressDisplay progress(console, Unit::bytes);
+  open_store(options).push(options.model, progress.callback(), options.insecure);
+  console.note(fmt::format("{} is pushed", options.model));
+}
+
 void list_command(const Options& options, Console& console) {
   const store::Listing listing = open_store(options).list(options.model);
   for (const std::string& fault : listing.faults) console.warn(fault);

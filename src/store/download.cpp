@@ -1,85 +1,95 @@
 #include "store/download.h"
 
-#include "gguf/format.h"
-#include "gguf/parser.h"
-#include "os/output_file.h"
+#include <algorithm>
+#include <memory>
+
 #include "store/sha256.h"
 #include "store/staging.h"
 #include "store/text.h"
+#include "store/transfer.h"
 
 namespace snug::store {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Spares the rest of a long download when, say, its weights are of a type that snug lacks.
-void check_header(const HubFile& file, const fs::path& path) {
-  try {
-    gguf::parse_header(os::InputFile(path), gguf::max_header_size, file.size);
-  } catch (const Error& error) {
-    fs::remove(path);
-    fail("snug cannot read {}, so it was not kept: {}", printable(file.path), error.what());
+// `files` are where `layers` come from. Room is checked for all before any is fetched.
+std::vector<StagedFile> stage(const Staging& staging, const std::vector<Layer>& layers,
+                              const std::vector<RemoteFile>& files, const Progress& progress) {
+  std::vector<StagedFile> staged;
+  std::vector<std::size_t> wanted;
+  Bytes missing = 0;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const std::optional<fs::path> held = staging.hold(layers[i]);
+    staged.push_back({layers[i], held.value_or(staging.partial(std::to_string(i)))});
+    if (held) continue;
+    missing = checked_add(missing, prepare_to_fetch(files[i], staged[i].path));
+    wanted.push_back(i);
   }
+  staging.require_room(missing);
+  for (const std::size_t i : wanted) staged[i].layer.sha256 = fetch_verified(files[i], staged[i].path, progress);
+  return staged;
 }
 
-// Completes the file at `path`, and returns its SHA-256.
-std::string fetch_rest(Hub& hub, const HubFile& file, const fs::path& path, const Progress& progress) {
-  const std::string name = printable(file.path.substr(file.path.rfind('/') + 1));
-  const std::string step = "downloading " + name;
-  os::OutputFile output(path);
-  Sha256 hash = hash_file(path, "checking " + name, progress);
-  progress(step, hash.size(), file.size);
-  hub.stream(file, hash.size(), file.size - hash.size(), [&](std::span<const std::byte> piece) {
-    const Bytes start = hash.size();
-    output.write(start, piece);
-    hash.add(piece);
-    if (start < gguf::max_header_size && hash.size() >= gguf::max_header_size) check_header(file, path);
-    progress(step, hash.size(), file.size);
-  });
-  output.sync();
-  return hash.hex();
-}
-
-std::string fetch_verified(Hub& hub, const HubFile& file, const fs::path& path, const Progress& progress) {
-  const bool resumed = size_on_disk(path) > 0;
-  std::string sha256 = fetch_rest(hub, file, path, progress);
-  if (file.sha256.empty() || sha256 == file.sha256) return sha256;
-  fs::remove(path);
-  // The damage may lie in what was on the disk, after a power cut.
-  if (resumed && fetch_rest(hub, file, path, progress) == file.sha256) return file.sha256;
-  fs::remove(path);
-  fail("{} arrived damaged: its SHA-256 is not {}. It was discarded, so try again", printable(file.path), file.sha256);
+Manifest usable_manifest(const Name& name, std::string_view json) {
+  Manifest manifest;
+  try {
+    manifest = parse_manifest(json);
+  } catch (const Error& error) {
+    fail("cannot pull {}: the answer is not a manifest in Ollama's format: {}", name.text(), error.what());
+  }
+  if (std::ranges::count(manifest.layers, model_media_type, &Layer::media_type) == 0) {
+    fail("{} has no GGUF file, so it was not pulled", name.text());
+  }
+  if (std::ranges::count(manifest.layers, adapter_media_type, &Layer::media_type) > 0) {
+    fail("{} has a LoRA adapter, which snug cannot apply, so it was not pulled", name.text());
+  }
+  return manifest;
 }
 
 }  // namespace
 
-Paths download(Hub& hub, const std::vector<HubFile>& files, const Layout& layout, const Name& name,
+Paths download(const Hub& hub, const std::vector<HubFile>& files, const Layout& layout, const Name& name,
                const Progress& progress) {
   std::string version;
-  std::vector<StagedFile> staged;
+  std::vector<Layer> layers;
+  std::vector<RemoteFile> sources;
   Paths blobs;
   for (const HubFile& file : files) {
     version += file.version + "\n";
-    staged.push_back({{std::string(model_media_type), file.sha256, file.size}, {}});
-    blobs.push_back(layout.blob(staged.back().layer));
+    layers.push_back({std::string(model_media_type), file.sha256, file.size});
+    sources.push_back({printable(file.path.substr(file.path.rfind('/') + 1)), file.size, file.sha256, true,
+                       [&hub, &file](std::function<void()> waiting) { return hub.connect(file, std::move(waiting)); }});
+    blobs.push_back(layout.blob(layers.back()));
   }
   if (layout.intact_model_files(name) == blobs) return blobs;
 
   const Staging staging(layout, name, version, progress);
-  Bytes missing = 0;
-  std::vector<std::size_t> wanted;
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    const std::optional<fs::path> held = staging.hold(staged[i].layer);
-    const fs::path& path = staged[i].path = held.value_or(staging.partial(std::to_string(i)));
-    if (held) continue;
-    // What cannot be verified is not resumed.
-    if (files[i].sha256.empty() || size_on_disk(path) > files[i].size) fs::remove(path);
-    missing = checked_add(missing, files[i].size - size_on_disk(path));
-    wanted.push_back(i);
+  return staging.commit(stage(staging, layers, sources, progress), "");
+}
+
+Paths download(const Remote& remote, const Layout& layout, const Progress& progress) {
+  const Name& name = remote.name;
+  const auto looking_up = [&] { progress("looking up " + name.text(), 0, 0); };
+  looking_up();
+  Registry registry(remote, looking_up);
+  const std::string json = registry.manifest();
+  const std::vector<Layer> layers = usable_manifest(name, json).blobs();
+
+  std::string version;
+  std::vector<RemoteFile> sources;
+  for (const Layer& layer : layers) {
+    const bool is_model = layer.media_type == model_media_type;
+    if (is_model) version += layer.sha256;  // a new template is no reason to drop half of the weights
+    const auto connect = [&registry, &layer](std::function<void()> waiting) -> Stream {
+      return
+          [&layer, own = std::make_shared<Registry>(registry, std::move(waiting))](
+              Bytes offset, Bytes size, const Receiver& receive) { return own->stream(layer, offset, size, receive); };
+    };
+    sources.push_back({layer.sha256.substr(0, 12), layer.size, layer.sha256, is_model, connect});
   }
-  staging.require_room(missing);
-  for (const std::size_t i : wanted) staged[i].layer.sha256 = fetch_verified(hub, files[i], staged[i].path, progress);
-  return staging.commit(staged, "");
+  const Staging staging(layout, name, version, progress);
+  return staging.commit_manifest(stage(staging, layers, sources, progress), json);
 }
 
 }  // namespace snug::store

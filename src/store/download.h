@@ -1,4 +1,4 @@
-// Fetches a GGUF model from the Hub.
+// Fetches a model into the store. Both go on from where an earlier call stopped, and fetch nothing that the store has.
 #pragma once
 
 #include <vector>
@@ -6,11 +6,13 @@
 #include "base/progress.h"
 #include "store/hub.h"
 #include "store/layout.h"
+#include "store/registry.h"
 
 namespace snug::store {
 
-// Goes on from where an earlier call stopped, and fetches nothing that the store has. Returns the model's blobs.
-Paths download(Hub& hub, const std::vector<HubFile>& files, const Layout& layout, const Name& name,
+// Both return the model's GGUF blobs.
+Paths download(const Hub& hub, const std::vector<HubFile>& files, const Layout& layout, const Name& name,
                const Progress& progress);
+Paths download(const Remote& remote, const Layout& layout, const Progress& progress);
 
 }  // namespace snug::store

@@ -47,7 +47,7 @@ std::optional<std::uint64_t> seconds_to_wait(const Response& response) {
   return response.status == 429 ? number_after(response.header("ratelimit"), "t=") : std::nullopt;
 }
 
-bool is_success(long status) { return status == 200 || status == 206; }
+bool is_success(long status) { return status >= 200 && status < 300; }
 bool may_pass(long status) { return status == 408 || status == 429 || status >= 500; }
 
 bool is_broken_connection(CURLcode code) {
@@ -82,7 +82,6 @@ class Client::Connection {
     set(CURLOPT_USERAGENT, "snug");
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_FOLLOWLOCATION, 1L);
     set(CURLOPT_MAXREDIRS, max_redirects);
     set(CURLOPT_CONNECTTIMEOUT, 30L);
     set(CURLOPT_BUFFERSIZE, static_cast<long>(256 * KiB));
@@ -93,11 +92,7 @@ class Client::Connection {
     set(CURLOPT_XFERINFOFUNCTION, &Connection::on_tick);
     set(CURLOPT_NOPROGRESS, 0L);
     for (const CURLoption data : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) set(data, this);
-    if (!options_.token.empty()) {
-      // libcurl drops it when a redirect changes the host, the port or the scheme.
-      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      set(CURLOPT_XOAUTH2_BEARER, options_.token.c_str());
-    }
+    set_token(options_.token);
     // The curl program reads these variables, but the library does not. The later one wins, as there.
     for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
       set_from(variable, {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO});
@@ -105,9 +100,16 @@ class Client::Connection {
     set_from("SSL_CERT_DIR", {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH});
   }
 
+  // libcurl drops it when a redirect changes the host, the port or the scheme.
+  void set_token(const std::string& token) {
+    set(CURLOPT_HTTPAUTH, token.empty() ? CURLAUTH_BASIC : CURLAUTH_BEARER);
+    set(CURLOPT_XOAUTH2_BEARER, token.empty() ? nullptr : token.c_str());
+  }
+
   // One attempt. Returns whether the response was a success and ended as the server meant it to.
-  bool fetch(const std::string& url, const std::string& range, Reader reader) {
-    set(CURLOPT_URL, url.c_str());
+  bool fetch(const Request& request, const std::string& range, Reader reader) {
+    const std::string& url = request.url;
+    set_request(request);
     set(CURLOPT_RANGE, range.empty() ? nullptr : range.c_str());
     set(CURLOPT_REDIR_PROTOCOLS_STR, lower_case(url).starts_with("https:") ? "https" : "http,https");
     reader_ = std::move(reader);
@@ -132,10 +134,12 @@ class Client::Connection {
                       response_);
       }
       if (asked) pause = seconds(*asked);
+    } else if (result_ == CURLE_SSL_CONNECT_ERROR && cause().find("wrong version number") != std::string::npos) {
+      fail("{} does not speak HTTPS. For a registry on a private network, use --insecure", host_of(url));
     } else if (is_unreachable(result_) && (last || !reached_)) {
       fail("cannot reach {}: {}. Check the network and the proxy settings", host_of(url), cause());
     } else if (last || (result_ != CURLE_OK && !is_unreachable(result_) && !is_broken_connection(result_))) {
-      fail("cannot download from {}: {}", host_of(url), cause());
+      fail("cannot {} {}: {}", sends_ ? "upload to" : "download from", host_of(url), cause());
     }
     for (const auto end = Clock::now() + pause; Clock::now() < end;) {
       options_.waiting();
@@ -147,6 +151,23 @@ class Client::Connection {
   template <typename Value>
   void set(CURLoption option, Value value) {
     curl_easy_setopt(curl_.get(), option, value);
+  }
+
+  void set_request(const Request& request) {
+    sends_ = request.method != "GET" && request.method != "HEAD";
+    set(CURLOPT_URL, request.url.c_str());
+    set(CURLOPT_HTTPGET, 1L);
+    set(CURLOPT_NOBODY, request.method == "HEAD" ? 1L : 0L);
+    set(CURLOPT_FOLLOWLOCATION, sends_ ? 0L : 1L);
+    set(CURLOPT_CUSTOMREQUEST, sends_ ? request.method.c_str() : nullptr);
+    if (sends_) {
+      set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+      set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
+    }
+    headers_.reset();
+    for (const std::string& header : request.headers)
+      headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
+    set(CURLOPT_HTTPHEADER, headers_.get());
   }
 
   void set_from(const char* variable, std::initializer_list<CURLoption> options) {
@@ -194,7 +215,8 @@ class Client::Connection {
     return more;
   }
 
-  bool tick() {
+  bool tick(curl_off_t uploaded) {
+    if (std::exchange(uploaded_, uploaded) != uploaded) heard_ = Clock::now();
     if (Clock::now() - ticked_ > first_pause) {
       ticked_ = Clock::now();
       options_.waiting();
@@ -213,9 +235,9 @@ class Client::Connection {
   }
 
   static int on_tick(void* self, curl_off_t /*total*/, curl_off_t /*done*/, curl_off_t /*upload_total*/,
-                     curl_off_t /*uploaded*/) {
+                     curl_off_t uploaded) {
     auto& connection = *static_cast<Connection*>(self);
-    return connection.guarded([&] { return connection.tick(); }) ? 0 : 1;
+    return connection.guarded([&] { return connection.tick(uploaded); }) ? 0 : 1;
   }
 
   Options options_;
@@ -226,6 +248,9 @@ class Client::Connection {
   std::exception_ptr thrown_;
   Clock::time_point heard_;
   Clock::time_point ticked_;
+  curl_off_t uploaded_ = 0;
+  bool sends_ = false;
+  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
   bool reached_ = false;  // until a server has answered, an unreachable one means being offline
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
 };
@@ -242,25 +267,28 @@ Client::Client(Options options) : connection_(std::make_unique<Connection>(std::
 
 Client::~Client() = default;
 
-Response Client::get(const std::string& url, Bytes max_size) {
+void Client::set_token(const std::string& token) { connection_->set_token(token); }
+
+Response Client::send(const Request& request, Bytes max_size) {
+  const std::string& url = request.url;
   for (int failures = 1;; ++failures) {
     std::string body;
-    const bool whole = connection_->fetch(url, "", [&](const Response& /*response*/, std::string_view piece) {
+    const bool whole = connection_->fetch(request, "", [&](const Response& /*response*/, std::string_view piece) {
       if (body.append(piece).size() > max_size) fail("{} sent more than {}", host_of(url), format_bytes(max_size));
       return true;
     });
-    if (whole) return {200, std::move(connection_->response().headers), std::move(body)};
+    if (whole) return {connection_->response().status, std::move(connection_->response().headers), std::move(body)};
     connection_->recover(url, failures);
   }
 }
 
-void Client::stream(const std::string& url, Bytes file_size, Bytes offset, Bytes size, const Receiver& receive) {
+bool Client::stream(const std::string& url, Bytes file_size, Bytes offset, Bytes size, const Receiver& receive) {
   const Bytes end = offset + size;
   for (int failures = 0; offset < end;) {
     const Bytes start = offset;
     std::optional<Bytes> position;  // in the file, of the body's next byte
     const std::string range = end - start == file_size ? "" : fmt::format("{}-{}", start, end - 1);
-    connection_->fetch(url, range, [&](const Response& response, std::string_view piece) {
+    connection_->fetch({.url = url}, range, [&](const Response& response, std::string_view piece) {
       const Bytes first = position ? *position : body_offset(response, file_size, url);
       if (first > offset) fail("{} sent another part of the file than was asked for", host_of(url));
       const Bytes last = first + piece.size();
@@ -274,18 +302,7 @@ void Client::stream(const std::string& url, Bytes file_size, Bytes offset, Bytes
     failures = offset - start >= headway ? 1 : failures + 1;
     if (offset < end) connection_->recover(url, failures);
   }
-}
-
-std::string escape_path(std::string_view path) {
-  std::string escaped;
-  for (std::size_t start = 0; start <= path.size();) {
-    const std::string part(path.substr(start, path.find('/', start) - start));
-    const std::unique_ptr<char, void (*)(void*)> text(curl_easy_escape(nullptr, part.c_str(), 0), curl_free);
-    if (!text) throw std::bad_alloc();
-    escaped.append(start == 0 ? "" : "/").append(text.get());
-    start += part.size() + 1;
-  }
-  return escaped;
+  return connection_->response().status == 206;
 }
 
 }  // namespace snug::store::http

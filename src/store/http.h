@@ -1,4 +1,4 @@
-// HTTP GET with redirects, proxies and bounded retries.
+// HTTP with redirects, proxies and bounded retries.
 #pragma once
 
 #include <chrono>
@@ -7,12 +7,20 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "store/files.h"
 
 namespace snug::store::http {
+
+struct Request {
+  std::string method = "GET";  // only GET and HEAD follow redirects
+  std::string url;
+  std::vector<std::string> headers;  // "Name: value"
+  std::string_view body;
+};
 
 struct Response {
   long status = 0;
@@ -44,18 +52,25 @@ class Client {
   explicit Client(Options options);
   ~Client();
 
-  Response get(const std::string& url, Bytes max_size);
+  void set_token(const std::string& token);  // in place of the options'; empty for none
+
+  Response send(const Request& request, Bytes max_size);
+  Response get(const std::string& url, Bytes max_size) { return send({.url = url}, max_size); }
 
   // Hands over exactly these bytes of a file of `file_size` bytes, each once and in order, however often the connection
-  // breaks and whether or not the server knows ranges. `receive` may throw.
-  void stream(const std::string& url, Bytes file_size, Bytes offset, Bytes size, const Receiver& receive);
+  // breaks and whether or not the server knows ranges. Returns whether it does. `receive` may throw.
+  bool stream(const std::string& url, Bytes file_size, Bytes offset, Bytes size, const Receiver& receive);
 
  private:
   class Connection;
   std::unique_ptr<Connection> connection_;
 };
 
-// Percent-encodes all but the slashes.
+// Percent-encodes. A path keeps its slashes.
+std::string escape(const std::string& text);
 std::string escape_path(std::string_view path);
+
+// SCHEME://HOST[:PORT] in lower case, without the scheme's own port. Empty if `url` is no address.
+std::string origin_of(std::string_view url);
 
 }  // namespace snug::store::http

@@ -132,9 +132,20 @@ void Hub::list_files() {
 }
 
 void Hub::stream(const HubFile& file, Bytes offset, Bytes size, const Receiver& receive) {
+  stream(client_, file, offset, size, receive);
+}
+
+Stream Hub::connect(const HubFile& file, std::function<void()> waiting) const {
+  const auto client = std::make_shared<http::Client>(http::Options{token(), patience(), std::move(waiting)});
+  return [this, client, file](Bytes offset, Bytes size, const Receiver& receive) {
+    return stream(*client, file, offset, size, receive);
+  };
+}
+
+bool Hub::stream(http::Client& client, const HubFile& file, Bytes offset, Bytes size, const Receiver& receive) const {
   try {
-    client_.stream(fmt::format("{}/{}/resolve/{}/{}", endpoint_, id_, revision_, http::escape_path(file.path)),
-                   file.size, offset, size, receive);
+    return client.stream(fmt::format("{}/{}/resolve/{}/{}", endpoint_, id_, revision_, http::escape_path(file.path)),
+                         file.size, offset, size, receive);
   } catch (const http::Refusal& refusal) {
     explain(refusal);
   }

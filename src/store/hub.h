@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "store/http.h"
+#include "store/transfer.h"
 
 namespace snug::store {
 
@@ -27,7 +28,11 @@ class Hub {
 
   void stream(const HubFile& file, Bytes offset, Bytes size, const Receiver& receive);
 
+  // A connection of its own. Thread-safe.
+  Stream connect(const HubFile& file, std::function<void()> waiting) const;
+
  private:
+  bool stream(http::Client& client, const HubFile& file, Bytes offset, Bytes size, const Receiver& receive) const;
   void pin_revision();
   void list_files();
   [[noreturn]] void explain(const http::Refusal& refusal) const;

@@ -110,7 +110,7 @@ Manifest parse_manifest(std::string_view json) {
 
 std::string to_json(const Manifest& manifest) {
   Json document = {{"schemaVersion", 2},
-                   {"mediaType", "application/vnd.docker.distribution.manifest.v2+json"},
+                   {"mediaType", manifest_media_type},
                    {"config", write_layer(manifest.config)},
                    {"layers", Json::array()}};
   for (const Layer& layer : manifest.layers) document["layers"].push_back(write_layer(layer));
@@ -145,6 +145,11 @@ Definition definition_in_config(std::string_view json) {
   return {.renderer = text_in(config, "renderer"),
           .parser = text_in(config, "parser"),
           .required_version = text_in(config, "requires")};
+}
+
+std::string token_in_answer(std::string_view json) {
+  const Json answer = Json::parse(json, nullptr, false);
+  return text_in(answer, answer.contains("token") ? "token" : "access_token");
 }
 
 bool is_definition(const Layer& layer) {

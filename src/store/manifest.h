@@ -11,6 +11,7 @@
 
 namespace snug::store {
 
+inline constexpr std::string_view manifest_media_type = "application/vnd.docker.distribution.manifest.v2+json";
 inline constexpr std::string_view model_media_type = "application/vnd.ollama.image.model";
 inline constexpr std::string_view adapter_media_type = "application/vnd.ollama.image.adapter";
 inline constexpr std::string_view projector_media_type = "application/vnd.ollama.image.projector";
@@ -51,6 +52,9 @@ Details details_of(const gguf::Header& header);
 std::string source_in_config(std::string_view json);
 Details details_in_config(std::string_view json);
 Definition definition_in_config(std::string_view json);
+
+// What a registry gives to one who has answered its challenge. Empty if there is none.
+std::string token_in_answer(std::string_view json);
 
 // Whether the layer holds a part of the Definition. The reader throws if `text` is not such a part.
 bool is_definition(const Layer& layer);

@@ -42,12 +42,6 @@ std::pair<std::string_view, std::string_view> split_quant(std::string_view model
   return {model.substr(0, colon), model.substr(colon + 1)};
 }
 
-bool looks_like_path(std::string_view model) {
-  const std::string lower = lower_case(model);
-  return lower.find_first_of("/.~") == 0 || lower.ends_with('/') || lower.ends_with(".gguf") ||
-         lower.ends_with(".bin") || lower.ends_with(".safetensors");
-}
-
 }  // namespace
 
 Reference resolve(std::string_view model) {
@@ -67,7 +61,18 @@ Reference resolve_name(std::string_view model) {
   return Unknown{};
 }
 
-void fail_as_missing(std::string_view model, const fs::path& store) {
+bool is_meant_as_path(std::string_view model) {
+  const std::string_view path = split_quant(model).first;
+  const std::string lower = lower_case(path);
+  const std::size_t slash = path.find('/');
+  // A folder that merely has a model's name, as a project may, does not hide the model.
+  return lower.find(".gguf") != std::string::npos || lower.ends_with(".ggml") || lower.ends_with(".bin") ||
+         lower.ends_with(".safetensors") || fs::is_regular_file(status_of(path)) || holds_safetensors(path) ||
+         !files_ending(path, ".gguf").empty() ||
+         (slash != std::string_view::npos && fs::is_directory(status_of(path.substr(0, slash))));
+}
+
+void fail_as_missing(std::string_view model) {
   if (trimmed(model).empty()) fail(Failure::usage, "the model's name is empty");
   const auto [path, quant] = split_quant(model);
   if (holds_safetensors(path)) {
@@ -80,21 +85,12 @@ void fail_as_missing(std::string_view model, const fs::path& store) {
   }
   if (fs::is_directory(status_of(path))) fail("the folder {} holds no GGUF file and no safetensors weights", path);
 
-  const std::optional<Name> name = parse_name(model);
-  if (!name && lower_case(model).starts_with("http")) {
-    fail("cannot pull {}: snug pulls only from Hugging Face, as hf.co/OWNER/REPO[:QUANT]", model);
+  if (lower_case(model).starts_with("http://") || lower_case(model).starts_with("https://")) {
+    fail("cannot pull {}: snug pulls files only from Hugging Face, and other models as HOST/NAMESPACE/MODEL", model);
   }
-  if (!name || looks_like_path(path)) {
-    std::error_code error;
-    static_cast<void>(fs::status(model, error));
-    fail("cannot open {}: {}", model, error.message());
-  }
-  const bool may_be_on_hub = name->host == Name().host && name->space != Name().space;
-  fail(
-      "{} is neither a file nor a model in {}, and snug cannot pull from {} yet. "
-      "For a model on Hugging Face, use hf.co/{}",
-      trimmed(model), store.string(), name->host == Name().host ? "Ollama's registry" : name->host,
-      may_be_on_hub ? name->text() : "OWNER/REPO[:QUANT]");
+  std::error_code error;
+  static_cast<void>(fs::status(model, error));
+  fail("cannot open {}: {}", model, error.message());
 }
 
 }  // namespace snug::store

@@ -26,7 +26,10 @@ Reference resolve(std::string_view model);
 // Looks at no file.
 Reference resolve_name(std::string_view model);
 
+// Whether a MODEL that is a well-formed name was more likely meant as a path, and so is not to be asked of a registry.
+bool is_meant_as_path(std::string_view model);
+
 // Says what is wrong with a MODEL that is not in the store and cannot be fetched.
-[[noreturn]] void fail_as_missing(std::string_view model, const std::filesystem::path& store);
+[[noreturn]] void fail_as_missing(std::string_view model);
 
 }  // namespace snug::store

@@ -33,6 +33,12 @@ Staging::Staging(Layout layout, Name name, std::string_view version, const Progr
   remove_partials_but(prefix_);
 }
 
+// A link that stayed would keep a blob's room after its deletion.
+Staging::~Staging() {
+  std::error_code ignored;
+  for (const fs::path& link : held_) fs::remove(link, ignored);
+}
+
 fs::path Staging::partial(std::string_view label) const { return folder_ / (prefix_ + std::string(label)); }
 
 std::optional<fs::path> Staging::hold(const Layer& layer) const {
@@ -41,7 +47,7 @@ std::optional<fs::path> Staging::hold(const Layer& layer) const {
   fs::remove(link);
   if (!layout_.has_blob(layer)) return std::nullopt;
   fs::create_hard_link(layout_.blob(layer), link, error);
-  if (!error) return link;
+  if (!error) return held_.emplace_back(link);
   // Without hard links a deletion makes the commit fail, and the store stays whole.
   return layout_.has_blob(layer) ? std::optional(layout_.blob(layer)) : std::nullopt;
 }
@@ -72,7 +78,9 @@ void Staging::remove_partials_but(const std::string& prefix) const {
 
 std::string Staging::config_of(const std::vector<StagedFile>& files, std::string_view source) const {
   Paths paths;
-  for (const StagedFile& file : files) paths.push_back(file.path);
+  for (const StagedFile& file : files) {
+    if (file.layer.media_type == model_media_type) paths.push_back(file.path);
+  }
   try {
     return config_json(gguf::open(paths).header, source);
   } catch (const Error& error) {
@@ -101,6 +109,15 @@ Paths Staging::commit(const std::vector<StagedFile>& files, std::string_view sou
   change.set(name_, to_json(manifest));
   discard();
   return blobs;
+}
+
+Paths Staging::commit_manifest(const std::vector<StagedFile>& files, std::string_view json) const {
+  config_of(files, "");
+  const Change change(layout_);
+  place(files);
+  change.set(name_, json);
+  discard();
+  return layout_.model_files(name_).value_or(Paths{});
 }
 
 }  // namespace snug::store

@@ -22,6 +22,9 @@ class Staging {
  public:
   // Waits for any other pull of `name`. What earlier pulls left is kept only if they had this `version` too.
   Staging(Layout layout, Name name, std::string_view version, const Progress& progress);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
 
   const Layout& layout() const { return layout_; }
   const Name& name() const { return name_; }
@@ -41,6 +44,9 @@ class Staging {
   // that only the name's previous version used. `source` is for the config.
   Paths commit(const std::vector<StagedFile>& files, std::string_view source) const;
 
+  // Likewise, for a manifest that is kept as it is. `files` are all its blobs. Returns the GGUF ones.
+  Paths commit_manifest(const std::vector<StagedFile>& files, std::string_view json) const;
+
  private:
   void place(const std::vector<StagedFile>& files) const;
   void remove_partials_but(const std::string& prefix) const;
@@ -51,6 +57,7 @@ class Staging {
   std::filesystem::path folder_;
   std::string key_;     // starts the names of this model's partial files
   std::string prefix_;  // and this, of this version's
+  mutable Paths held_;
   os::FileLock lock_;
 };
 

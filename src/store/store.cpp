@@ -49,6 +49,11 @@ Name present_name(const Layout& layout, std::string_view text) {
   return name;
 }
 
+// In models/old/tiny, "models" is no host. Nor is "local", under which converted folders are kept.
+bool names_a_registry(const Name& name) {
+  return name.host.find_first_of(".:") != std::string::npos || lower_case(name.host) == "localhost";
+}
+
 Reference resolve_within(Reach reach, std::string_view model) {
   if (reach == Reach::files) return resolve(model);
   valid_name(model);
@@ -86,7 +91,7 @@ Paths pull_from_hub(const Layout& layout, const HubName& name, const Progress& p
                             stored_name(name), report);
 }
 
-Paths pull_files(const Layout& layout, Reach reach, std::string_view model, const Progress& progress) {
+Paths pull_files(const Layout& layout, Reach reach, std::string_view model, const Progress& progress, bool insecure) {
   const Reference reference = resolve_within(reach, model);
   if (const auto* name = std::get_if<HubName>(&reference)) return pull_from_hub(layout, *name, progress);
   if (const auto* folder = std::get_if<SafetensorsFolder>(&reference)) {
@@ -98,11 +103,14 @@ Paths pull_files(const Layout& layout, Reach reach, std::string_view model, cons
     gguf::open(files);  // there is nothing to fetch, but success should mean that it is a model
     return files;
   }
-  if (find_files(layout, reference)) {
-    fail("{} is in the store and ready to run, but snug can update only hf.co/ models and safetensors folders", model);
+  const auto* name = std::get_if<Name>(&reference);
+  if (name != nullptr && names_a_registry(*name) && (reach == Reach::names || !is_meant_as_path(model))) {
+    return download(remote_of(*name, insecure), layout, progress);
   }
+  if (find_files(layout, reference))
+    fail("{} is in the store and ready to run, but there is nowhere to pull it from", model);
   if (reach == Reach::names) fail_as_absent(layout, model);
-  fail_as_missing(model, layout.directory());
+  fail_as_missing(model);
 }
 
 }  // namespace
@@ -121,13 +129,24 @@ std::optional<LocalModel> Store::find(std::string_view model) const {
   return LocalModel{std::move(*files)};
 }
 
-LocalModel Store::pull(std::string_view model, const Progress& progress) const {
-  return {with_plain_errors([&] { return pull_files(layout_, reach_, model, progress); })};
+LocalModel Store::pull(std::string_view model, const Progress& progress, bool insecure) const {
+  return {with_plain_errors([&] { return pull_files(layout_, reach_, model, progress, insecure); })};
 }
 
-LocalModel Store::obtain(std::string_view model, const Progress& progress) const {
+LocalModel Store::obtain(std::string_view model, const Progress& progress, bool insecure) const {
   if (auto found = find(model)) return std::move(*found);
-  return pull(model, progress);
+  return pull(model, progress, insecure);
+}
+
+void Store::push(std::string_view name, const Progress& progress, bool insecure) const {
+  with_plain_errors([&] {
+    const Name present = present_name(layout_, name);
+    if (parse_hub_name(name) || !names_a_registry(present)) {
+      fail(Failure::usage, "cannot push to {}. Give the model a name in a registry with `snug cp`", present.host);
+    }
+    if (!layout_.manifest(present)) fail_as_absent(layout_, name);
+    upload(remote_of(present, insecure), layout_, read_small_file(layout_.manifest_path(present)), progress);
+  });
 }
 
 Listing Store::list(std::string_view prefix) const {
@@ -138,7 +157,7 @@ Description Store::describe(std::string_view model) const {
   return with_plain_errors([&] {
     const Reference reference = resolve_within(reach_, model);
     if (const auto* file = std::get_if<fs::path>(&reference)) return describe_files(file->string(), {*file});
-    if (std::holds_alternative<Unknown>(reference)) fail_as_missing(model, layout_.directory());
+    if (std::holds_alternative<Unknown>(reference)) fail_as_missing(model);
     const auto* folder = std::get_if<SafetensorsFolder>(&reference);
     const Name name = folder != nullptr ? folder->name : present_name(layout_, model);
     const std::optional<Manifest> manifest = layout_.manifest(name);

@@ -30,10 +30,14 @@ class Store {
   std::optional<LocalModel> find(std::string_view model) const;
 
   // Downloads or converts the model, unless the store has its newest version.
-  LocalModel pull(std::string_view model, const Progress& progress) const;
+  // `insecure` allows plain HTTP to a registry on a private network, and changes nothing for any other.
+  LocalModel pull(std::string_view model, const Progress& progress, bool insecure = false) const;
 
   // `find`, or else `pull`.
-  LocalModel obtain(std::string_view model, const Progress& progress) const;
+  LocalModel obtain(std::string_view model, const Progress& progress, bool insecure = false) const;
+
+  // Sends the model to the registry that its name says.
+  void push(std::string_view name, const Progress& progress, bool insecure = false) const;
 
   Listing list(std::string_view prefix) const;
 

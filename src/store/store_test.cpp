@@ -2,12 +2,14 @@
 
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <random>
 #include <set>
 
 #include "store/choice.h"
 #include "store/layout.h"
+#include "store/registry.h"
 #include "store/sha256.h"
 
 namespace snug::store {
@@ -145,6 +147,20 @@ TEST(Choice, FindsTheFilesThatATagMeans) {
   }
 }
 
+TEST(Remote, InsecureIsPlainHttpOnlyForPrivateHosts) {
+  for (const std::string host : {"localhost", "LocalHost:5000", "127.0.0.1:1", "10.1.2.3", "172.31.0.1",
+                                 "192.168.1.1:80", "nas:5000", "nas.local", "models.corp.internal"}) {
+    EXPECT_EQ(remote_of({host, "a", "b"}, true).origin, "http://" + host);
+    EXPECT_EQ(remote_of({host, "a", "b"}, false).origin, "https://" + host);
+  }
+  for (const std::string host : {"example.com", "localhost.example.com", "127.0.0.1.example.com", "192.0.2.1",
+                                 "172.32.0.1", "010.0.0.1", "10.0.0.256", "3221225985:80", "0xc0000201:80"}) {
+    EXPECT_EQ(remote_of({host, "a", "b"}, true).origin, "https://" + host);
+  }
+  unsetenv("SNUG_REGISTRY");
+  EXPECT_EQ(remote_of({.model = "b"}, true).origin, "https://registry.ollama.ai");
+}
+
 TEST(Sha256, GoesOnFromASavedState) {
   const std::string_view abc = "abc";
   Sha256 start;
@@ -181,6 +197,8 @@ TEST(Manifest, RefusesDamage) {
 
 class StoreTest : public testing::Test {
  protected:
+  // No address, so a name that is taken for the default registry's is an error, and no request.
+  void SetUp() override { setenv("SNUG_REGISTRY", "none", 1); }
   void TearDown() override { fs::remove_all(root_); }
 
   void write(const fs::path& path, const std::string& text) const {
@@ -236,8 +254,7 @@ TEST_F(StoreTest, SaysWhyAModelCannotBeHad) {
            {"lora", "LoRA adapter"},
            {"cloud", "has no GGUF file"},
            {"broken", "broken/latest is damaged"},
-           {"llama3.2:1b", "cannot pull from Ollama's registry yet"},
-           {"Own/Repo:Q8_0", "use hf.co/Own/Repo:Q8_0"},
+           {"models/old/absent", "cannot open models/old/absent: No such file"},
            {"https://example.com/a/b/c.gguf", "only from Hugging Face"},
            {"absent.gguf", "cannot open absent.gguf: No such file"},
            {root + "/absent", "No such file"},
