@@ -1,6 +1,9 @@
 #include "chat/chat_template.h"
 
+#include <variant>
+
 #include "base/error.h"
+#include "chat/go/template.h"
 #include "chat/jinja/template.h"
 
 namespace snug::chat {
@@ -39,6 +42,14 @@ Value to_value(std::span<const Message> messages) {
   return list;
 }
 
+std::vector<go::Turn> to_turns(std::span<const Message> messages) {
+  std::vector<go::Turn> turns;
+  turns.reserve(messages.size());
+  for (const auto& [role, content] : messages)
+    turns.push_back({jinja::Text(role, is_known_role(role)), jinja::Text(content, false)});
+  return turns;
+}
+
 std::vector<text::Segment> to_segments(const jinja::Text& prompt) {
   std::vector<text::Segment> segments;
   std::size_t done = 0;
@@ -57,7 +68,7 @@ std::vector<text::Segment> to_segments(const jinja::Text& prompt) {
 }  // namespace
 
 struct ChatTemplate::State {
-  jinja::Template parsed;
+  std::variant<jinja::Template, go::Template> parsed;
   std::string bos;
   std::string eos;
 };
@@ -70,11 +81,17 @@ ChatTemplate::ChatTemplate(const gguf::Metadata& metadata, const text::Tokenizer
     : state_(std::make_unique<State>(State{jinja::Template(source_in(metadata)), spelling(tokenizer, tokenizer.bos()),
                                            spelling(tokenizer, tokenizer.eos())})) {}
 
+ChatTemplate::ChatTemplate(std::string_view go_source)
+    : state_(std::make_unique<State>(State{go::Template(go_source)})) {}
+
 ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
 ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
 ChatTemplate::~ChatTemplate() = default;
 
 std::vector<text::Segment> ChatTemplate::render(std::span<const Message> messages) const {
+  const auto now = std::chrono::system_clock::now();
+  if (const auto* parsed = std::get_if<go::Template>(&state_->parsed))
+    return to_segments(parsed->render(to_turns(messages), now));
   jinja::Dict context;
   context.set("messages", to_value(messages));
   context.set("tools", Value::none());
@@ -82,7 +99,7 @@ std::vector<text::Segment> ChatTemplate::render(std::span<const Message> message
   context.set("add_generation_prompt", Value::boolean(true));
   context.set("bos_token", Value::string(state_->bos));
   context.set("eos_token", Value::string(state_->eos));
-  return to_segments(state_->parsed.render(context, std::chrono::system_clock::now()));
+  return to_segments(std::get<jinja::Template>(state_->parsed).render(context, now));
 }
 
 }  // namespace snug::chat

@@ -22,6 +22,7 @@ class ChatTemplate {
 
   // Parses the model's own Jinja template. Keeps no reference to its arguments.
   ChatTemplate(const gguf::Metadata& metadata, const text::Tokenizer& tokenizer);
+  explicit ChatTemplate(std::string_view go_source);  // as in a Modelfile
   ChatTemplate(ChatTemplate&&) noexcept;
   ChatTemplate& operator=(ChatTemplate&&) noexcept;
   ~ChatTemplate();

@@ -259,5 +259,74 @@ TEST(ChatTemplate, BaseModelsHaveNone) {
   EXPECT_EQ(error_of([] { chat_template(""); }), "the model has no chat template");
 }
 
+std::string go_prompt(const std::string& source, const std::vector<Message>& messages, bool mark = false) {
+  std::string result;
+  for (const auto& [text, trusted] : ChatTemplate(source).render(messages))
+    result += trusted || !mark ? text : "«" + text + "»";
+  return result;
+}
+
+TEST(GoTemplate, GivesWhatOllamaGives) {
+  const Json records = Json::parse(std::ifstream(SNUG_SOURCE_DIR "/tests/oracles/go_templates.json"));
+  ASSERT_FALSE(records.empty());
+  for (const Json& record : records) {
+    std::vector<Message> messages;
+    for (const Json& message : record["messages"]) messages.push_back({message[0], message[1]});
+    const std::string source = record["template"];
+    std::string prompt;
+    const std::string error = error_of([&] { prompt = go_prompt(source, messages); });
+    EXPECT_EQ(error == "no error" ? Json(prompt) : Json(), record["prompt"]) << source << "\n" << error;
+  }
+}
+
+TEST(GoTemplate, KeepsTrust) {
+  for (const auto& [action, expected] : Table{
+           {".Prompt", "«a<%s»"},
+           {"print `<` .Prompt `>`", "<«a<%s»>"},
+           {"printf `<%s|%q>` .Prompt (slice .Prompt 0 1)", "<«a<%s»|\"«a»\">"},
+           {"printf .Prompt `x`", "«a<x»"},
+           {"json .Prompt", "\"«a\\u003c%s»\""},
+           {"print (len .Prompt) (index .Prompt 0)", "«4» «97»"},
+       }) {
+    EXPECT_EQ(go_prompt("{{ " + action + " }}", {{"user", "a<%s"}}, true), expected);
+  }
+  EXPECT_EQ(go_prompt("{{ range .Messages }}<{{ .Role }}>{{ .Content }}{{ end }}",
+                      {{"user", "a"}, {"user", "b"}, {"end", ""}}, true),
+            "<user>«a»\n\n«b»<«end»>");
+}
+
+TEST(GoTemplate, IsBounded) {
+  for (const auto& [source, expected] : Table{
+           {"{{ range 1000000000000 }}{{ end }}", "steps"},
+           {"{{ range 10000 }}" + std::string(1000, 'a') + "{{ end }}", "writes more than"},
+           {"{{ $a := `a` }}{{ range 64 }}{{ $a = print $a $a }}{{ end }}", "bytes of memory"},
+           {"{{ define `a` }}{{ template `a` }}{{ end }}{{ template `a` }}", "800 levels"},
+           {times(10'000, "{{ if 1 }}"), "100 levels"},
+           {"{{ if 0 }}" + times(10'000, "{{ else if 0 }}"), "100 levels"},
+           {"{{ " + times(10'000, "(") + " }}", "100 levels"},
+           {times(2000, "{{ $a := 1 }}"), "1000 variables"},
+           {times(100'000, "{{1}}"), "250000 tokens"},
+           {std::string(2 << 20, 'a'), "1048576 bytes"},
+       }) {
+    const std::string& text = source;
+    EXPECT_THAT(error_of([&] { go_prompt(text, {}); }), HasSubstr(expected));
+  }
+}
+
+TEST(GoTemplate, SurvivesDamage) {
+  std::mt19937 random(1);
+  int failures = 0;
+  for (const Json& record : Json::parse(std::ifstream(SNUG_SOURCE_DIR "/tests/oracles/go_templates.json"))) {
+    for (int round = 0; round < 50; ++round) {
+      std::string source = record["template"];
+      source.replace(random() % source.size(), random() % 4, source.substr(random() % source.size(), random() % 8));
+      const std::string error = error_of([&] { go_prompt(source, {{"user", "a"}}); });
+      EXPECT_THAT(error, testing::AnyOf("no error", testing::StartsWith("the Go template "))) << source;
+      failures += error == "no error" ? 0 : 1;
+    }
+  }
+  EXPECT_GT(failures, 0);
+}
+
 }  // namespace
 }  // namespace snug::chat::jinja

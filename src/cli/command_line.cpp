@@ -103,20 +103,22 @@ CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) 
   return command;
 }
 
-void take(const Setting& setting, const std::string& source, std::string_view text) {
+void take(const Setting& setting, const std::string& source, std::string_view text, Options& options) {
   try {
     setting.value.take(text);
+    options.given[setting.name].emplace_back(text);
   } catch (const Error& error) {
     fail(Failure::usage, "{}: {}", source, error.what());
   }
 }
 
-void take(const Flag& flag) {
+void take(const Flag& flag, Options& options) {
   const Setting& setting = *flag.setting;
-  for (const std::string& text : flag.option->results()) take(setting, fmt::format("--{}", setting.name), text);
+  for (const std::string& text : flag.option->results())
+    take(setting, fmt::format("--{}", setting.name), text, options);
   const char* variable = std::getenv(setting.variable().c_str());
   if (setting.has_variable && flag.option->count() == 0 && variable != nullptr && *variable != '\0') {
-    take(setting, setting.variable(), variable);
+    take(setting, setting.variable(), variable, options);
   }
 }
 
@@ -165,7 +167,7 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
   }
   if (app.get_subcommands().empty()) fail(Failure::usage, "a command is needed\n\n{}", app.help());
   for (const Flag& flag : flags) {
-    if (flag.command->parsed()) take(flag);
+    if (flag.command->parsed()) take(flag, options);
   }
   settle(options);
   return options;

@@ -6,6 +6,7 @@
 #include "cli/input.h"
 #include "cli/json_output.h"
 #include "cli/model.h"
+#include "cli/model_settings.h"
 #include "cli/progress_display.h"
 #include "cli/views.h"
 #include "plan/machine_file.h"
@@ -26,14 +27,16 @@ plan::Machine read_machine_file(const std::filesystem::path& path) {
 
 }  // namespace
 
-void plan_command(const Options& options, Console& console) {
+void plan_command(const Options& given, Console& console) {
   // A faulty description is reported before any download, and this machine is read after it.
   std::optional<plan::Machine> machine;
-  if (options.machine) machine = read_machine_file(*options.machine);
+  if (given.machine) machine = read_machine_file(*given.machine);
+  const Options options = with_model_settings(given, console);
   const OpenedModel model(options, console);
   const graph::Graph& graph = model.graph();
   scheduler::Planned planned = machine ? scheduler::Planned{*machine, plan::make_plan(graph, *machine, model.wishes())}
                                        : model.plan_for_this_machine();
+  apply_context_ceiling(planned.outcome, options.context_ceiling, graph, planned.machine, model.wishes(), console);
   const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
   const std::vector<plan::Alternative> others = plan::alternatives(graph, planned.machine, model.wishes(), plan);
   if (options.json) {

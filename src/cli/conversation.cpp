@@ -1,9 +1,11 @@
 #include "cli/conversation.h"
 
 #include <algorithm>
+#include <array>
 #include <random>
 #include <utility>
 
+#include "cli/model_settings.h"
 #include "cli/progress_display.h"
 #include "os/terminal.h"
 #include "text/answer_stream.h"
@@ -58,9 +60,9 @@ PromptTooLong::PromptTooLong(const std::string& tokens, int context)
     : Error(Failure::failed, fmt::format("the prompt has {} tokens, and the context holds {}", tokens, context)) {}
 
 Conversation::Conversation(const Options& options, Console& console, const std::optional<Prompt>& first)
-    : options_(options), console_(console) {
+    : options_(with_model_settings(options, console)), console_(console) {
   const auto start = Clock::now();
-  model_ = std::make_unique<LoadedModel>(options, console, [&](const gguf::Header& header, const plan::Plan& plan) {
+  model_ = std::make_unique<LoadedModel>(options_, console, [&](const gguf::Header& header, const plan::Plan& plan) {
     read_header(header);
     if (first) first_prompt_ = encode(*first, plan.context);
   });
@@ -72,9 +74,11 @@ Conversation::Conversation(const Options& options, Console& console, const std::
 
 void Conversation::read_header(const gguf::Header& header) {
   tokenizer_ = std::make_unique<text::Tokenizer>(header.metadata);
-  if (!options_.raw && chat::ChatTemplate::exists_in(header.metadata)) {
+  if (!options_.raw && options_.definition.uses_go_template()) {
+    template_ = std::make_unique<chat::ChatTemplate>(*options_.definition.go_template);
+  } else if (!options_.raw && chat::ChatTemplate::exists_in(header.metadata)) {
     template_ = std::make_unique<chat::ChatTemplate>(header.metadata, *tokenizer_);
-  } else if (options_.system) {
+  } else if (options_.system || (options_.definition.system && !options_.raw)) {
     console_.warn(fmt::format("the system message is ignored, because {}",
                               options_.raw ? "the prompt is raw" : "the model has no chat template"));
   }
@@ -87,11 +91,15 @@ chat::Message Conversation::user_message(const Prompt& prompt) const {
 
 std::vector<Token> Conversation::encode(const Prompt& prompt, int context) const {
   refuse_if_huge(template_ ? prompt.message : prompt.raw, *tokenizer_, context);
-  std::vector<chat::Message> messages = turns_;
+  std::vector<chat::Message> messages;
+  if (const store::Definition& definition = options_.definition; template_) {
+    if (definition.system) messages.push_back({"system", *definition.system});
+    for (const auto& [role, content] : definition.messages) messages.push_back({role, content});
+  }
+  messages.insert(messages.end(), turns_.begin(), turns_.end());
   messages.push_back(user_message(prompt));
   std::vector<text::Segment> segments;
   if (template_) {
-    if (options_.system) messages.insert(messages.begin(), {"system", *options_.system});
     segments = template_->render(messages);
   } else {
     for (chat::Message& message : messages) segments.push_back({std::move(message.content), message.role == "user"});
@@ -102,13 +110,25 @@ std::vector<Token> Conversation::encode(const Prompt& prompt, int context) const
   return tokens;
 }
 
+// A control token adds no text to an answer, so a stop string that spells one must stop at the token.
+std::vector<Token> Conversation::end_tokens() const {
+  std::vector<Token> ends(tokenizer_->end_tokens().begin(), tokenizer_->end_tokens().end());
+  for (const std::string& stop : options_.stop) {
+    const std::vector<Token> tokens = tokenizer_->encode(std::array{text::Segment{stop, true}});
+    if (tokens.size() == 1 && tokenizer_->piece(tokens[0]).empty() && tokenizer_->spelling(tokens[0]) == stop) {
+      ends.push_back(tokens[0]);
+    }
+  }
+  return ends;
+}
+
 Answer Conversation::ask(const Prompt& prompt) {
   engine::Request request{.id = ++last_request_, .prompt = std::exchange(first_prompt_, {})};
   if (request.prompt.empty()) request.prompt = encode(prompt, model_->worker().plan().context);
   request.sampling = options_.sampling;
   request.sampling.seed = options_.seed < 0 ? std::random_device()() : static_cast<std::uint64_t>(options_.seed);
   if (options_.max_tokens >= 0) request.max_tokens = options_.max_tokens;
-  request.end_tokens.assign(tokenizer_->end_tokens().begin(), tokenizer_->end_tokens().end());
+  request.end_tokens = end_tokens();
 
   Answer answer{.seed = request.sampling.seed, .prompt_tokens = static_cast<int>(request.prompt.size())};
   const auto end_turn = [&] {

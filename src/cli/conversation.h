@@ -57,11 +57,12 @@ class Conversation {
   void read_header(const gguf::Header& header);
   chat::Message user_message(const Prompt& prompt) const;
   std::vector<Token> encode(const Prompt& prompt, int context) const;
+  std::vector<Token> end_tokens() const;
   void receive(Answer& answer);
   void show(std::string_view text, Answer& answer);
   void remark_on(const Answer& answer);
 
-  const Options& options_;
+  Options options_;  // with the model's own settings
   Console& console_;
   std::unique_ptr<text::Tokenizer> tokenizer_;
   std::unique_ptr<chat::ChatTemplate> template_;  // none when the prompts are raw

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cli/model_settings.h"
 #include "models/models.h"
 #include "os/memory.h"
 #include "plan/search.h"
@@ -82,6 +83,7 @@ LoadedModel::LoadedModel(const Options& options, Console& console,
                          const std::function<void(const gguf::Header&, const plan::Plan&)>& use_header)
     : console_(console), model_(options, console), load_progress_(console, Unit::bytes) {
   scheduler::Planned planned = model_.plan_for_this_machine();
+  apply_context_ceiling(planned.outcome, options.context_ceiling, graph(), planned.machine, model_.wishes(), console);
   const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
   cards_ = std::move(planned.machine.gpus);
   context_ = plan.context;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -11,6 +12,7 @@
 
 #include "engine/sampling.h"
 #include "plan/plan.h"
+#include "store/definition.h"
 
 namespace snug::cli {
 
@@ -51,6 +53,12 @@ struct Options {
   bool insecure = false;
   bool json = false;
   bool verbose = false;
+
+  std::map<std::string_view, std::vector<std::string>> given;  // the texts of the settings that the user gave, by name
+
+  // The model's own, from `with_model_settings`.
+  store::Definition definition;
+  std::optional<int> context_ceiling;
 };
 
 // How a setting's text becomes part of the options.

@@ -111,7 +111,7 @@ std::string show_view(const store::Description& model, Part part) {
     case Part::modelfile:
       return store::format_modelfile(model);
     case Part::chat_template:
-      return definition.go_template.value_or(model.jinja_template);
+      return definition.uses_go_template() ? *definition.go_template : model.jinja_template;
     case Part::parameters:
       for (const auto& row : parameter_rows(definition)) text += fmt::format("{:30} {}\n", row[0], row[1]);
       return text;

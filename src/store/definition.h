@@ -33,6 +33,9 @@ struct Definition {
   std::string parser;
   std::string required_version;
 
+  // Beside a renderer, a template is only a placeholder.
+  bool uses_go_template() const { return go_template && !go_template->empty() && renderer.empty(); }
+
   bool operator==(const Definition&) const = default;
 };
 

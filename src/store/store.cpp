@@ -149,6 +149,16 @@ void Store::push(std::string_view name, const Progress& progress, bool insecure)
   });
 }
 
+Definition Store::definition(std::string_view model) const {
+  return with_plain_errors([&] {
+    const Reference reference = resolve_within(reach_, model);
+    std::optional<Manifest> manifest;
+    if (const auto* name = std::get_if<HubName>(&reference)) manifest = layout_.manifest(stored_name(*name));
+    if (const auto* name = std::get_if<Name>(&reference)) manifest = layout_.manifest(*name);
+    return manifest ? read_definition(layout_, *manifest) : Definition();
+  });
+}
+
 Listing Store::list(std::string_view prefix) const {
   return with_plain_errors([&] { return list_models(layout_, prefix); });
 }

@@ -39,6 +39,9 @@ class Store {
   // Sends the model to the registry that its name says.
   void push(std::string_view name, const Progress& progress, bool insecure = false) const;
 
+  // Empty for a file, and for a model that the store lacks.
+  Definition definition(std::string_view model) const;
+
   Listing list(std::string_view prefix) const;
 
   // Neither downloads nor converts.

@@ -10,18 +10,6 @@ namespace {
 constexpr std::size_t max_message_bytes = 600;
 constexpr std::size_t bytes_per_value = 64;
 
-// A message can quote the template or the conversation, and goes to a terminal.
-std::string one_plain_line(std::string_view message) {
-  std::string result;
-  for (std::size_t offset = 0; offset < message.size();) {
-    if (offset >= max_message_bytes) return result + "...";
-    const Character next = character_at(message, offset);
-    result += is_printable(next.code) ? message.substr(offset, next.size) : " ";
-    offset += next.size;
-  }
-  return result;
-}
-
 std::size_t weight(const Value& value);
 
 std::size_t weight(const Dict& dict) {
@@ -41,6 +29,17 @@ std::size_t weight(const Value& value) {
 }
 
 }  // namespace
+
+std::string one_plain_line(std::string_view message) {
+  std::string result;
+  for (std::size_t offset = 0; offset < message.size();) {
+    if (offset >= max_message_bytes) return result + "...";
+    const Character next = character_at(message, offset);
+    result += is_printable(next.code) ? message.substr(offset, next.size) : " ";
+    offset += next.size;
+  }
+  return result;
+}
 
 Template::Template(std::string_view source) {
   int line = 1;

@@ -8,6 +8,9 @@
 
 namespace snug::chat::jinja {
 
+// A message can quote the template or the conversation, and goes to a terminal.
+std::string one_plain_line(std::string_view message);
+
 // Immutable, and so thread-safe. Every fault is an Error that gives the template's line.
 class Template {
  public:
