@@ -14,7 +14,7 @@ from parrot import BOS, END_OF_TURN, GREEDY, prompt_tokens, tokens_in, write_par
 from terminal import worker_of
 
 FAILED, USAGE, DOES_NOT_FIT = 1, 2, 3
-COMMANDS = ["run", "plan", "bench", "tokenize", "machine", "pull", "push", "list", "show", "cp", "rm"]
+COMMANDS = ["run", "plan", "bench", "tokenize", "machine", "pull", "push", "create", "list", "show", "cp", "rm"]
 MIB = 1 << 20
 
 

@@ -149,6 +149,8 @@ def test_a_mistyped_path_is_not_asked_of_the_registry(snug, registry, tmp_path, 
         (tmp_path / folder).mkdir()
     for path in ("absent.gguf", "a.GGUF:Q8_0", "a.gguf.part", "./tiny2", "models/tiny", "old/models/tiny", "x/a.bin"):
         assert f"cannot open {path}: No such file" in snug("run", path, "Hi", status=1).stderr
+    (tmp_path / "models/config.json").touch()
+    assert "holds no GGUF file" in snug("run", "models", "Hi", status=1).stderr
     assert registry.requests == []
     assert "use hf.co/Own/Repo" in snug("run", "Own/Repo", "Hi", status=1).stderr
     snug("tokenize", "tiny")

@@ -62,7 +62,7 @@ def test_show_prints_each_part(snug, full, tiny_model):
         return snug("show", "full:1B", *flags, env={"SNUG_SYSTEM": "for run"}).stdout
 
     assert re.search(r"architecture +llama\n.*context length +4096\n.*    One\n    Two\n    \.\.\.\n", show(), re.S)
-    assert show("--system") == "Be brief.\n"
+    assert show("--system") == "Be brief."
     assert show("--template") == "{{ .Prompt }}\n"
     assert show("--license") == "One\n\nTwo\nThree\n"
     assert show("--parameters").split() == ["stop", '"<a>"', "stop", '"\\n"', "temperature", "0.5"]

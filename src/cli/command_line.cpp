@@ -27,6 +27,7 @@ constexpr auto commands = std::to_array<CommandInfo>({
     {Command::machine, "machine", "Describe this machine"},
     {Command::pull, "pull", "Download or convert a model into the store"},
     {Command::push, "push", "Send a model to a registry"},
+    {Command::create, "create", "Make a model from a Modelfile"},
     {Command::list, "list", "List the models in the store"},
     {Command::show, "show", "Describe a model"},
     {Command::copy, "cp", "Give a model in the store another name"},
@@ -81,8 +82,8 @@ CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) 
     command->alias("ls")->add_option("PREFIX", options.model, "Only the names that start so")->option_text(" ");
   } else if (info.command == Command::remove) {
     require("NAME", options.names, "One or more names in the store");
-  } else if (info.command == Command::push) {
-    require("NAME", options.model, "[HOST/]NAMESPACE/MODEL[:TAG], in the store");
+  } else if (info.command == Command::push || info.command == Command::create) {
+    require("NAME", options.model, "[[HOST/]NAMESPACE/]MODEL[:TAG]");
   } else if (info.command == Command::copy) {
     require("SOURCE", options.model, "A name in the store");
     require("DESTINATION", options.destination, "The new name");

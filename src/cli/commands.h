@@ -13,6 +13,7 @@ void tokenize_command(const Options& options, Console& console);
 void machine_command(const Options& options, Console& console);
 void pull_command(const Options& options, Console& console);
 void push_command(const Options& options, Console& console);
+void create_command(const Options& options, Console& console);
 void list_command(const Options& options, Console& console);
 void show_command(const Options& options, Console& console);
 void remove_command(const Options& options, Console& console);

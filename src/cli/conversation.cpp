@@ -93,7 +93,7 @@ std::vector<Token> Conversation::encode(const Prompt& prompt, int context) const
   refuse_if_huge(template_ ? prompt.message : prompt.raw, *tokenizer_, context);
   std::vector<chat::Message> messages;
   if (const store::Definition& definition = options_.definition; template_) {
-    if (definition.system) messages.push_back({"system", *definition.system});
+    if (options_.system || !definition.system.value_or("").empty()) messages.push_back({"system", *definition.system});
     for (const auto& [role, content] : definition.messages) messages.push_back({role, content});
   }
   messages.insert(messages.end(), turns_.begin(), turns_.end());

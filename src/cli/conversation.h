@@ -50,6 +50,11 @@ class Conversation {
   // The turn is forgotten if this throws, or is stopped before its first token.
   Answer ask(const Prompt& prompt);
 
+  // A change counts from the next answer on, unless it is to how the model is loaded.
+  Options& options() { return options_; }
+
+  bool is_raw() const { return !template_; }
+  const std::vector<chat::Message>& turns() const { return turns_; }
   bool empty() const { return turns_.empty(); }
   void clear() { turns_.clear(); }
 

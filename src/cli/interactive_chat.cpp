@@ -1,6 +1,7 @@
 #include "cli/interactive_chat.h"
 
 #include "base/strings.h"
+#include "cli/chat_commands.h"
 #include "cli/conversation.h"
 #include "cli/line_editor.h"
 #include "os/terminal.h"
@@ -11,6 +12,9 @@ namespace {
 constexpr std::string_view quotes = R"(""")";
 
 constexpr std::string_view help = R"(  /clear     Forget the conversation
+  /set       Change a setting: system TEXT, parameter NAME VALUE, verbose or quiet
+  /show      Show the model's info, license, modelfile, parameters, system or template
+  /save NAME Keep the model, its settings and the conversation under this name
   /bye       Leave, as Ctrl-D does
   /?         Show this help
 
@@ -44,12 +48,22 @@ std::string command_in(std::string_view typed) {
 // One line, or all from one """ to the next.
 Typed read_entry(LineEditor& editor) {
   Typed entry = editor.read(">>> ");
-  while (entry.key == Key::enter && is_unfinished(entry.text)) {
+  while (entry.key == Key::enter && (is_unfinished(entry.text) || is_unfinished_setting(entry.text))) {
     const Typed more = editor.read("... ");
     entry.key = more.key == Key::enter ? Key::enter : Key::interrupt;
     entry.text += "\n" + more.text;
   }
   return entry;
+}
+
+// Returns whether it was /set, /show or /save.
+bool obey(const std::string& typed, Conversation& conversation, Console& console) {
+  try {
+    return run_chat_command(typed, conversation, console);
+  } catch (const Error& error) {
+    console.note(fmt::format("Error: {}\n", error.what()));
+    return true;
+  }
 }
 
 void send(const std::string& message, Conversation& conversation, Console& console) {
@@ -83,7 +97,9 @@ void chat_interactively(const Options& options, Console& console) {
     if (entry.key == Key::interrupt || trimmed(message_in(entry.text)).empty()) continue;
 
     const std::string command = command_in(entry.text);
-    if (command.empty()) {
+    if (obey(entry.text, conversation, console)) {
+      editor.remember(entry.text);
+    } else if (command.empty()) {
       editor.remember(entry.text);
       send(message_in(entry.text), conversation, console);
     } else if (command == "/bye" || command == "/exit") {

@@ -43,6 +43,8 @@ void dispatch(const Options& options, Console& console) {
       return pull_command(options, console);
     case Command::push:
       return push_command(options, console);
+    case Command::create:
+      return create_command(options, console);
     case Command::list:
       return list_command(options, console);
     case Command::show:

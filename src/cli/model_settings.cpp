@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cli/model.h"
+#include "store/parameters.h"
 
 namespace snug::cli {
 namespace {
@@ -80,7 +81,7 @@ Options with_model_settings(Options options, Console& console) {
     if (given == options.given.end()) continue;
     const std::vector<std::string>& values = given->second;
     for (std::size_t i = name == "stop" ? 0 : values.size() - 1; i < values.size(); ++i) {
-      definition.parameters.push_back({std::string(name), values[i]});
+      definition.parameters.push_back(store::checked_parameter(name, values[i]));
     }
   }
   if (options.system) definition.system = options.system;

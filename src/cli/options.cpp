@@ -188,6 +188,14 @@ std::vector<Setting> part_settings(std::set<Part>& parts) {
       choice("template", "The chat template", Part::chat_template), choice("license", "The licence", Part::license)};
 }
 
+std::vector<Setting> create_settings(Options& options) {
+  Value file = path(options.modelfile, "FILE");
+  file.default_text = "Modelfile";
+  const Value quant = {"QUANT", "", [&options](std::string_view text) { options.quantize = text; }};
+  return {{"file", "The Modelfile", file, "-f"},
+          {"quantize", "Convert safetensors to F16, BF16, Q8_0, Q4_0 or Q4_K_M", quant, "-q"}};
+}
+
 std::vector<Setting> bench_settings(BenchOptions& bench) {
   return {
       {"prompt", "Tokens in the prompt test; 0 skips it", number(bench.prompt, 0, max_count)},
@@ -212,14 +220,15 @@ std::vector<SettingGroup> declare_settings(Options& options) {
        {run, plan, bench, machine, list, show},
        {{"json", "Print the result as JSON", toggle(options.json)}}},
       {"Options",
-       {run, plan, bench, tokenize, pull, list, show, remove, copy, push},
+       {run, plan, bench, tokenize, pull, list, show, remove, copy, push, create},
        {{"models", "The store's folder; otherwise OLLAMA_MODELS or ~/.ollama/models", path(options.models, "DIR")}}},
       {"Options",
        {plan},
        {{"machine", "Plan for the machine that this file describes", path(options.machine, "FILE")}}},
       {"Options",
-       {run, plan, bench, tokenize, pull, push},
+       {run, plan, bench, tokenize, pull, push, create},
        {{"insecure", "Use plain HTTP for a registry on a private network", toggle(options.insecure)}}},
+      {"Options", {create}, create_settings(options)},
       {"Print only", {show}, part_settings(options.parts)},
       {"Answer", {run}, answer_settings(options)},
       {"Sampling", {run}, sampling_settings(options)},

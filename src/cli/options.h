@@ -16,7 +16,7 @@
 
 namespace snug::cli {
 
-enum class Command { run, plan, bench, tokenize, machine, pull, list, show, remove, copy, push };
+enum class Command { run, plan, bench, tokenize, machine, pull, list, show, remove, copy, push, create };
 
 // What `show` prints.
 enum class Part { summary, modelfile, parameters, system, chat_template, license };
@@ -35,6 +35,8 @@ struct Options {
   std::vector<std::string> names;  // to remove
   std::string destination;         // of a copy
   std::set<Part> parts;
+  std::optional<std::filesystem::path> modelfile;
+  std::string quantize;
 
   std::optional<std::filesystem::path> models;
   std::optional<std::filesystem::path> machine;

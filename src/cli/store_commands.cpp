@@ -22,8 +22,10 @@ void show_command(const Options& options, Console& console) {
     fail(Failure::usage, "give only one of --modelfile, --parameters, --system, --template and --license");
   }
   const store::Description model = open_store(options).describe(options.model);
-  if (!options.parts.empty()) return console.print(show_view(model, *options.parts.begin()));
-  console.print(options.json ? to_json(model) : show_view(model, Part::summary));
+  if (options.parts.empty()) return console.print(options.json ? to_json(model) : show_view(model, Part::summary));
+  std::string part = show_view(model, *options.parts.begin());
+  if (os::is_terminal(os::Stream::output) && !part.empty() && part.back() != '\n') part += '\n';
+  console.print(part);
 }
 
 void remove_command(const Options& options, Console& console) {

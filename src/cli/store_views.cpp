@@ -116,8 +116,7 @@ std::string show_view(const store::Description& model, Part part) {
       for (const auto& row : parameter_rows(definition)) text += fmt::format("{:30} {}\n", row[0], row[1]);
       return text;
     case Part::system:
-      text = definition.system.value_or("");
-      break;
+      return definition.system.value_or("");
     case Part::license:
       text = licenses(definition);
       break;

@@ -87,10 +87,15 @@ Paths import_safetensors(Source& source, convert::Quantization quantization, con
   if (auto files = layout.intact_model_files(name, fingerprint)) return *files;
   const Staging staging(layout, name, fingerprint, progress);
   if (auto files = layout.intact_model_files(name, fingerprint)) return *files;  // by the pull that we waited for
+  return staging.commit({stage_conversion(staging, source, quantization, progress)}, fingerprint);
+}
+
+StagedFile stage_conversion(const Staging& staging, Source& source, convert::Quantization quantization,
+                            const Progress& progress) {
   try {
     const fs::path path = convert_into(staging, source, quantization, progress);
     const Sha256 hash = hash_file(path, "hashing", progress);
-    return staging.commit({{{std::string(model_media_type), hash.hex(), hash.size()}, path}}, fingerprint);
+    return {{std::string(model_media_type), hash.hex(), hash.size()}, path};
   } catch (const DamagedSource&) {
     staging.discard();
     throw;

@@ -4,6 +4,7 @@
 #include "base/progress.h"
 #include "store/layout.h"
 #include "store/source.h"
+#include "store/staging.h"
 
 namespace snug::store {
 
@@ -11,5 +12,9 @@ namespace snug::store {
 // Returns the model's blobs.
 Paths import_safetensors(Source& source, convert::Quantization quantization, const Layout& layout, const Name& name,
                          const Progress& progress);
+
+// The same conversion, for a caller that commits it.
+StagedFile stage_conversion(const Staging& staging, Source& source, convert::Quantization quantization,
+                            const Progress& progress);
 
 }  // namespace snug::store

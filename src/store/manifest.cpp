@@ -82,6 +82,23 @@ std::vector<Parameter> read_parameters(const Json& object) {
   return parameters;
 }
 
+// Of several values the last counts, but for `stop`.
+Json write_parameters(const std::vector<Parameter>& parameters) {
+  Json object;
+  for (const auto& [name, value] : parameters) {
+    if (name == "stop") {
+      object[name].push_back(value);
+    } else {
+      const Json parsed = Json::parse(value, nullptr, false);
+      object[name] = parsed.is_number() || parsed.is_boolean() ? parsed : Json(value);
+    }
+  }
+  return object;
+}
+
+// A model's answer need not be UTF-8.
+std::string line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"; }
+
 }  // namespace
 
 std::vector<Layer> Manifest::blobs() const {
@@ -172,6 +189,29 @@ void read_definition_layer(const Layer& layer, const std::string& text, Definiti
   } catch (const Json::exception& error) {
     fail("{}", printable(error.what()));
   }
+}
+
+std::vector<std::pair<std::string, std::string>> definition_layers(const Definition& definition) {
+  std::vector<std::pair<std::string, std::string>> layers;
+  const auto add = [&](const char* kind, const std::string& text) {
+    if (!text.empty()) layers.emplace_back(std::string(layer_prefix) + kind, text);
+  };
+  add("template", definition.go_template.value_or(""));
+  add("system", definition.system.value_or(""));
+  for (const std::string& license : definition.licenses) add("license", license);
+  if (!definition.parameters.empty()) add("params", line(write_parameters(definition.parameters)));
+  Json messages;
+  for (const auto& [role, content] : definition.messages) messages.push_back({{"role", role}, {"content", content}});
+  if (!messages.empty()) add("messages", line(messages));
+  return layers;
+}
+
+std::string with_definition(std::string_view config, const Definition& definition) {
+  Json json = Json::parse(config);
+  if (!definition.renderer.empty()) json["renderer"] = definition.renderer;
+  if (!definition.parser.empty()) json["parser"] = definition.parser;
+  if (!definition.required_version.empty()) json["requires"] = definition.required_version;
+  return line(json);
 }
 
 }  // namespace snug::store

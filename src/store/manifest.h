@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/bytes.h"
@@ -59,5 +60,9 @@ std::string token_in_answer(std::string_view json);
 // Whether the layer holds a part of the Definition. The reader throws if `text` is not such a part.
 bool is_definition(const Layer& layer);
 void read_definition_layer(const Layer& layer, const std::string& text, Definition& definition);
+
+// The media type and the text of each layer that the definition needs, and a config with the rest of it.
+std::vector<std::pair<std::string, std::string>> definition_layers(const Definition& definition);
+std::string with_definition(std::string_view config, const Definition& definition);
 
 }  // namespace snug::store

@@ -2,11 +2,22 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "store/catalog.h"
 
 namespace snug::store {
 
+struct Modelfile {
+  std::vector<std::string> from;
+  Definition definition;
+};
+
+// `text` is UTF-8. Opens no file. Throws with the number of the faulty line.
+Modelfile parse_modelfile(std::string_view text);
+
+// One from which `parse_modelfile` reads the same model.
 std::string format_modelfile(const Description& model);
 
 }  // namespace snug::store

@@ -61,15 +61,15 @@ Reference resolve_name(std::string_view model) {
   return Unknown{};
 }
 
-bool is_meant_as_path(std::string_view model) {
-  const std::string_view path = split_quant(model).first;
-  const std::string lower = lower_case(path);
-  const std::size_t slash = path.find('/');
+bool is_meant_as_path(std::string_view model, const fs::path& folder) {
+  const std::string lower = lower_case(split_quant(model).first);
+  const fs::path path = folder / split_quant(model).first;
+  const std::size_t slash = model.find('/');
   // A folder that merely has a model's name, as a project may, does not hide the model.
   return lower.find(".gguf") != std::string::npos || lower.ends_with(".ggml") || lower.ends_with(".bin") ||
          lower.ends_with(".safetensors") || fs::is_regular_file(status_of(path)) || holds_safetensors(path) ||
-         !files_ending(path, ".gguf").empty() ||
-         (slash != std::string_view::npos && fs::is_directory(status_of(path.substr(0, slash))));
+         !files_ending(path, ".gguf").empty() || fs::exists(status_of(path / "config.json")) ||
+         (slash != std::string_view::npos && fs::is_directory(status_of(folder / model.substr(0, slash))));
 }
 
 void fail_as_missing(std::string_view model) {

@@ -27,7 +27,7 @@ Reference resolve(std::string_view model);
 Reference resolve_name(std::string_view model);
 
 // Whether a MODEL that is a well-formed name was more likely meant as a path, and so is not to be asked of a registry.
-bool is_meant_as_path(std::string_view model);
+bool is_meant_as_path(std::string_view model, const std::filesystem::path& folder = {});
 
 // Says what is wrong with a MODEL that is not in the store and cannot be fetched.
 [[noreturn]] void fail_as_missing(std::string_view model);

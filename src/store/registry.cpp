@@ -124,6 +124,8 @@ std::string Registry::manifest() {
     const bool may_be_on_hub = name.host == Name().host && name.space != Name().space;
     fail("{} is neither a file nor a model at {}. For a model on Hugging Face, use hf.co/{}", name.text(),
          http::origin_of(remote_.origin), may_be_on_hub ? name.text() : "OWNER/REPO[:QUANT]");
+  } catch (const Error& error) {
+    fail(error.failure(), "cannot pull {}: {}", remote_.name.text(), error.what());
   }
 }
 

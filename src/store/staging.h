@@ -40,6 +40,9 @@ class Staging {
 
   void discard() const;
 
+  // Throws, and discards the files, unless those of the weights open as one GGUF model.
+  std::string config_of(const std::vector<StagedFile>& files, std::string_view source) const;
+
   // Checks that the files open as one GGUF model, moves them into the store, writes the manifest, and deletes the blobs
   // that only the name's previous version used. `source` is for the config.
   Paths commit(const std::vector<StagedFile>& files, std::string_view source) const;
@@ -50,7 +53,6 @@ class Staging {
  private:
   void place(const std::vector<StagedFile>& files) const;
   void remove_partials_but(const std::string& prefix) const;
-  std::string config_of(const std::vector<StagedFile>& files, std::string_view source) const;
 
   Layout layout_;
   Name name_;

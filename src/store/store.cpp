@@ -6,6 +6,7 @@
 #include "gguf/reader.h"
 #include "store/change.h"
 #include "store/choice.h"
+#include "store/create.h"
 #include "store/download.h"
 #include "store/import.h"
 #include "store/reference.h"
@@ -173,6 +174,31 @@ Description Store::describe(std::string_view model) const {
     const std::optional<Manifest> manifest = layout_.manifest(name);
     if (!manifest) fail_as_absent(layout_, model);
     return describe_manifest(layout_, name, *manifest);
+  });
+}
+
+void Store::create(std::string_view name, const Modelfile& modelfile, const CreateOptions& options,
+                   const Progress& progress) const {
+  with_plain_errors([&] {
+    const Name target = valid_name(name);
+    std::vector<Reference> sources =
+        resolve_sources(layout_, modelfile.from, reach_ == Reach::files ? std::optional(options.folder) : std::nullopt);
+    Reference& first = sources.front();
+    if (!options.quantize.empty()) {
+      const auto quantization = convert::parse_quantization(trimmed(options.quantize));
+      if (!quantization)
+        fail(Failure::usage, "there is no quant '{}'. The choices are {}", printable(options.quantize),
+             convert::quantization_names());
+      auto* folder = std::get_if<SafetensorsFolder>(&first);
+      if (folder == nullptr)
+        fail(Failure::usage, "snug quantises only safetensors: a folder, or FROM hf.co/OWNER/REPO:QUANT");
+      folder->quantization = *quantization;
+    }
+    if (std::holds_alternative<Name>(first) || std::holds_alternative<HubName>(first)) {
+      Store(layout_.directory(), Reach::names).obtain(modelfile.from.front(), progress, options.insecure);
+      first = valid_name(modelfile.from.front());
+    }
+    assemble(layout_, target, sources, modelfile.definition, progress);
   });
 }
 

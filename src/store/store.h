@@ -8,11 +8,18 @@
 
 #include "base/progress.h"
 #include "store/catalog.h"
+#include "store/modelfile.h"
 
 namespace snug::store {
 
 struct LocalModel {
   std::vector<std::filesystem::path> files;  // as gguf::open takes them
+};
+
+struct CreateOptions {
+  std::filesystem::path folder;  // from which a relative path in FROM starts
+  std::string quantize;          // for a safetensors folder: "Q4_K_M", or empty
+  bool insecure = false;
 };
 
 // What a MODEL may stand for. One that came over the network gets `names`: no file outside the store is then looked at.
@@ -46,6 +53,10 @@ class Store {
 
   // Neither downloads nor converts.
   Description describe(std::string_view model) const;
+
+  // Pulls a name in FROM that the store lacks. Replaces `name` if it exists. The template is not checked.
+  void create(std::string_view name, const Modelfile& modelfile, const CreateOptions& options,
+              const Progress& progress) const;
 
   // These take names, and never files. A blob is deleted when the last name that uses it goes.
   void remove(std::string_view name) const;

@@ -278,6 +278,11 @@ TEST_F(StoreTest, ANameFromTheNetworkReachesNoFile) {
     const std::string path = (root_ / file).string();
     EXPECT_THAT(outcome([&] { return guarded.obtain(path, ignore_progress).files.at(0).string(); }),
                 HasSubstr("is not a model's name"));
+    EXPECT_THAT(outcome([&] {
+                  guarded.create("new", {.from = {path}}, {.folder = root_}, ignore_progress);
+                  return "created";
+                }),
+                HasSubstr("is not a model's name"));
     EXPECT_THAT(outcome([&] { return guarded.describe(path).name; }), HasSubstr("is not a model's name"));
   }
 }

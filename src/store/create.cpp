@@ -1,0 +1,168 @@
+#include "store/create.h"
+
+#include <algorithm>
+
+#include "base/strings.h"
+#include "gguf/format.h"
+#include "gguf/parser.h"
+#include "os/output_file.h"
+#include "store/catalog.h"
+#include "store/import.h"
+#include "store/parameters.h"
+#include "store/staging.h"
+#include "store/text.h"
+
+namespace snug::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+Reference resolve_source(const Layout& layout, const std::string& from, const fs::path& folder) {
+  std::string written(trimmed(from));
+  if (written.size() > 2 && written.front() == '\'' && written.back() == '\'')
+    written = written.substr(1, written.size() - 2);
+  std::error_code ignored;
+  if (!fs::exists(folder / written, ignored)) std::ranges::replace(written, '\\', '/');
+  const std::string path =
+      written.starts_with("~/") ? setting("HOME") + written.substr(1) : (folder / written).string();
+
+  Reference found = resolve(path);
+  if (std::holds_alternative<fs::path>(found) || std::holds_alternative<SafetensorsFolder>(found)) return found;
+  found = resolve_name(written);
+  const auto* name = std::get_if<Name>(&found);
+  if (std::holds_alternative<Unknown>(found) ||
+      (name != nullptr && !layout.manifest(*name) && is_meant_as_path(written, folder))) {
+    fail_as_missing(path);
+  }
+  return found;
+}
+
+bool is_projector(const fs::path& path) {
+  const gguf::Header header = gguf::parse_header(os::InputFile(path), gguf::max_header_size);
+  return header.metadata.text("general.architecture") == "clip" || header.metadata.text("general.type") == "projector";
+}
+
+// Hashes first, since a file that the store has needs no room.
+StagedFile stage_file(const Staging& staging, const fs::path& path, std::string_view media_type,
+                      const Progress& progress) {
+  const os::InputFile file(path);
+  const Sha256 hash = hash_file(path, "hashing " + printable(path.filename().string()), progress);
+  const Layer layer = {std::string(media_type), hash.hex(), hash.size()};
+  if (const auto held = staging.hold(layer)) return {layer, *held};
+
+  const fs::path copy = staging.partial(layer.sha256);
+  fs::remove(copy);
+  staging.require_room(layer.size);
+  os::OutputFile output(copy);
+  const std::string step = "copying " + printable(path.filename().string());
+  Bytes done = 0;
+  read_in_pieces(file, 0, file.size(), [&](std::span<const std::byte> piece) {
+    output.write(done, piece);
+    progress(step, done += piece.size(), file.size());
+  });
+  output.sync();
+  file.check_unchanged();
+  return {layer, copy};
+}
+
+std::vector<StagedFile> stage_files(const Staging& staging, const std::vector<Reference>& sources,
+                                    const Progress& progress) {
+  Paths weights;
+  Paths projectors;
+  for (const Reference& source : sources) {
+    const auto& path = std::get<fs::path>(source);
+    (sources.size() > 1 && is_projector(path) ? projectors : weights).push_back(path);
+  }
+  if (weights.empty()) fail("FROM names only vision projectors, and no model");
+  std::vector<StagedFile> staged;
+  const std::vector<os::InputFile> parts = gguf::open(weights).parts;
+  staged.reserve(parts.size() + projectors.size());
+  for (const os::InputFile& part : parts)
+    staged.push_back(stage_file(staging, part.path(), model_media_type, progress));
+  for (const fs::path& path : projectors) staged.push_back(stage_file(staging, path, projector_media_type, progress));
+  return staged;
+}
+
+void inherit(Definition& own, Definition parent) {
+  if (!own.go_template && own.renderer.empty()) own.renderer = std::move(parent.renderer);
+  if (!own.go_template) own.go_template = std::move(parent.go_template);
+  if (!own.system) own.system = std::move(parent.system);
+  if (own.messages.empty()) own.messages = std::move(parent.messages);
+  if (own.parser.empty()) own.parser = std::move(parent.parser);
+  if (own.required_version.empty()) own.required_version = std::move(parent.required_version);
+  override_parameters(parent.parameters, own.parameters);
+  own.parameters = std::move(parent.parameters);
+  for (const std::string& license : own.licenses) {
+    if (std::ranges::count(parent.licenses, license) == 0) parent.licenses.push_back(license);
+  }
+  own.licenses = std::move(parent.licenses);
+}
+
+std::vector<StagedFile> stage_parent(const Staging& staging, const Name& parent, Definition& definition) {
+  const std::optional<Manifest> manifest = staging.layout().manifest(parent);
+  if (!manifest) fail("{} was deleted just now", parent.text());
+  inherit(definition, read_definition(staging.layout(), *manifest));
+  std::vector<StagedFile> staged;
+  for (const Layer& layer : manifest->layers) {
+    if (is_definition(layer)) continue;
+    const std::optional<fs::path> held = staging.hold(layer);
+    if (!held) fail("{} is damaged: {} is missing", parent.text(), staging.layout().blob(layer).string());
+    staged.push_back({layer, *held});
+  }
+  return staged;
+}
+
+StagedFile stage_text(const Staging& staging, const std::string& media_type, const std::string& text) {
+  if (text.size() > MiB) fail("the layer {} would be larger than 1 MiB", media_type);
+  const Layer layer = {media_type, sha256_hex(text), text.size()};
+  const fs::path path = staging.partial(layer.sha256);
+  replace_file(path, staging.partial("text"), text);
+  return {layer, path};
+}
+
+}  // namespace
+
+std::vector<Reference> resolve_sources(const Layout& layout, const std::vector<std::string>& from,
+                                       const std::optional<fs::path>& folder) {
+  if (from.empty()) fail("there is no FROM");
+  std::vector<Reference> sources;
+  for (const std::string& text : from) {
+    sources.push_back(folder ? resolve_source(layout, text, *folder) : resolve_name(text));
+    if (std::holds_alternative<Unknown>(sources.back()))
+      fail(Failure::usage, "'{}' is not a model's name", printable(text));
+    if (from.size() > 1 && !std::holds_alternative<fs::path>(sources.back())) {
+      fail("only GGUF files can share a model, and '{}' is one of several FROMs", printable(text));
+    }
+  }
+  return sources;
+}
+
+void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources, Definition definition,
+              const Progress& progress) {
+  const auto* folder = std::get_if<SafetensorsFolder>(&sources.front());
+  std::optional<FolderSource> source;
+  if (folder != nullptr) source.emplace(folder->path);
+  const std::string version =
+      source ? fmt::format("{} {}", source->fingerprint(), static_cast<int>(folder->quantization)) : "";
+  const Staging staging(layout, name, version, progress);
+
+  std::vector<StagedFile> staged;
+  if (source) {
+    staged = {stage_conversion(staging, *source, folder->quantization, progress)};
+  } else if (const auto* parent = std::get_if<Name>(&sources.front())) {
+    staged = stage_parent(staging, *parent, definition);
+  } else {
+    staged = stage_files(staging, sources, progress);
+  }
+  for (const auto& [media_type, text] : definition_layers(definition))
+    staged.push_back(stage_text(staging, media_type, text));
+
+  Manifest manifest;
+  for (const StagedFile& file : staged) manifest.layers.push_back(file.layer);
+  staged.push_back(
+      stage_text(staging, std::string(config_media_type), with_definition(staging.config_of(staged, ""), definition)));
+  manifest.config = staged.back().layer;
+  staging.commit_manifest(staged, to_json(manifest));
+}
+
+}  // namespace snug::store

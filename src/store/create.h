@@ -1,0 +1,23 @@
+// Puts a model together in the store, from its weights and a definition.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+#include "store/layout.h"
+#include "store/reference.h"
+
+namespace snug::store {
+
+// What FROM stands for: a name, a folder, or one or more files. They are looked for in `folder`, if there is one.
+std::vector<Reference> resolve_sources(const Layout& layout, const std::vector<std::string>& from,
+                                       const std::optional<std::filesystem::path>& folder);
+
+// A source that is a name is in the store, and passes on what `definition` does not replace.
+void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources, Definition definition,
+              const Progress& progress);
+
+}  // namespace snug::store
