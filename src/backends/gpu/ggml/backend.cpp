@@ -44,6 +44,7 @@ class Backend : public backends::Accelerator {
     if (cells == capacity_) return;
     recent_.clear();
     device_.guard([&] {
+      if (cells < capacity_) device_.start_backend();  // the driver's pools never shrink, and the plan's share does
       inputs_.reset();
       scratch_ = {};
       scratch_ = ledger_.reserve(memory::Tag::scratch, footprint_.scratch_bytes(cells));

@@ -91,6 +91,9 @@ class Device {
   // Throws if the driver has taken so much that `bytes` more cannot be had.
   void check_room(Bytes bytes) const;
 
+  // A new one has empty pools.
+  void start_backend();
+
   // Only starts the work.
   void compute(const Program& program);
   void wait() const { ggml().backend_synchronize(backend_); }
@@ -105,7 +108,6 @@ class Device {
 
   std::unique_ptr<Buffer> try_allocate(Bytes size, ggml_backend_buffer_usage usage);
   bool refuses_for_test(Bytes size);
-  void start_backend();
 
   std::string id_;
   Faults faults_;

@@ -104,7 +104,7 @@ bool is_about_memory(std::string_view message) {
   // cuBLAS says "not initialized" when it has no room for its handle.
   constexpr std::array signs = {"out of memory",      "outofdevicememory", "allocation failed", "alloc_failed",
                                 "failed to allocate", "not initialized",   "not_initialized",   "size is too large",
-                                "devicelost",         "launch timed out",  "launch failure"};
+                                "devicelost",         "launch timed out"};
   const std::string text = lower_case(message);
   return std::ranges::any_of(signs, [&](const char* sign) { return text.find(sign) != std::string::npos; });
 }

@@ -116,6 +116,8 @@ class Lowering::Builder {
     ggml_tensor* sums = g_.clamp(context_, put(g_.sum_rows(context_, shares), work_), least_sum, INFINITY);
     define(1, g_.reshape_3d(context_, put(g_.div(context_, shares, sums), output(1)), 1, used, rows_));
     define(0, chosen);
+    // CUDA looks at the operation after these without checking that there is one, and a run may end here.
+    program_.append(g_.view_2d(context_, positions_, 1, 1, positions_->nb[1], 0));
   }
 
   void operator()(const graph::ExpertGatedMatmul& experts) {

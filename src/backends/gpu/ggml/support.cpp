@@ -37,7 +37,13 @@ bool can_run(ggml_backend_dev_t device, const graph::Graph& model, const Footpri
   const Lowered lowered = lowering.lower(first, end, shape, operands, {}, {});
   ggml_cgraph* graph = lowered.program.graph();
   for (int node = 0; node < ggml().graph_n_nodes(graph); ++node) {
-    if (!ggml().backend_dev_supports_op(device, ggml().graph_node(graph, node))) return false;
+    const ggml_tensor* result = ggml().graph_node(graph, node);
+    if (!ggml().backend_dev_supports_op(device, result)) return false;
+    // Some kernels work in memory behind their result, where our layout has the next value.
+    const Bytes room = round_up(result->nb[3] * result->ne[3], footprint.traits().alignment);
+    if (result->view_src == nullptr &&
+        ggml().backend_buft_get_alloc_size(ggml().backend_dev_buffer_type(device), result) > room)
+      return false;
   }
   return true;
 }
