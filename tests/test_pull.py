@@ -296,6 +296,7 @@ def test_a_download_does_not_fill_the_page_cache(store, hub, tmp_path):
     with memory_group() as group:
         store.pull(under=group.launcher)
         assert group.peak() < model.stat().st_size / 2
+    assert len(hub.ranges(".gguf")) == 4  # its start, and three parts at once
 
 
 def test_the_token_goes_to_the_hub_and_not_where_it_redirects(store, hub, hubs, tiny):

@@ -7,7 +7,7 @@
 namespace snug::cli {
 
 void run_command(const Options& options, Console& console);
-void plan_command(const Options& options, Console& console);
+void plan_command(const Options& given, Console& console);
 void bench_command(const Options& options, Console& console);
 void tokenize_command(const Options& options, Console& console);
 void machine_command(const Options& options, Console& console);
