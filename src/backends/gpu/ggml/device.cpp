@@ -25,7 +25,6 @@ Buffer::Buffer(Device& device, ggml_backend_buffer_t buffer, Bytes size)
 
 Buffer::~Buffer() {
   if (!device_->failed_) ggml().backend_buffer_free(start_.buffer);
-  device_->has_freed_ = true;
   device_->held_ -= size_;
   device_->log("free {}", size_);
 }
@@ -46,7 +45,6 @@ void Device::start_backend() {
     ggml().backend_free(backend_);
   }
   backend_ = started;
-  has_freed_ = false;
 }
 
 Device::~Device() {
@@ -116,9 +114,9 @@ void Device::check_room(Bytes bytes) const {
 
 void Device::compute(const Program& program) {
   if (ggml().graph_n_nodes(program.graph()) == 0) return;
-  // Lavapipe 22 crashes now and again after a buffer is freed, unless the backend is new. The likely cause is that
-  // ggml's descriptor sets still name the buffer in bindings that an operation does not use, which Vulkan allows.
-  if (has_freed_ && is_lavapipe()) start_backend();
+  // Lavapipe 22 crashes now and again after we or ggml free a buffer, unless the backend is new. The likely cause is
+  // that ggml's descriptor sets still name the buffer in bindings that an operation does not use, which Vulkan allows.
+  if (is_lavapipe()) start_backend();
   ++runs_;
   if (faults_.strikes(faults_.abort_run, runs_)) ggml().abort(__FILE__, __LINE__, "out of memory");
   if (faults_.strikes(faults_.crash_run, runs_)) ggml().abort(__FILE__, __LINE__, "a test's crash");

@@ -117,7 +117,6 @@ class Device {
   Bytes allocations_ = 0;
   Bytes runs_ = 0;
   bool refuses_all_ = false;
-  bool has_freed_ = false;  // a buffer, since the backend was started
   bool failed_ = false;  // then nothing is given back: the driver may not survive the call, and the process is ending
 };
 
