@@ -4,13 +4,13 @@
 namespace snug::plan::calibration {
 
 // The shares of the memory's bandwidth that the CPU's kernels reach.
-inline constexpr double weight_efficiency = 0.9;
-inline constexpr double kv_efficiency = 0.7;
+inline constexpr double weight_efficiency = 0.75;
+inline constexpr double kv_efficiency = 0.5;
 inline constexpr double multiply_adds_per_core_second = 80e9;
 
-inline constexpr double disk_efficiency = 0.9;
+inline constexpr double disk_efficiency = 0.8;
 inline constexpr double unknown_disk_bytes_per_second = 500e6;  // a SATA SSD's
-inline constexpr double streamed_byte_cost = 1.4;               // to multiply, beside a resident byte
+inline constexpr double streamed_byte_cost = 3;  // beside a resident one: it is written, transposed and multiplied
 
 // Where the hit rate of the experts' cache lies, from that of uniform routing (0) to that of Zipf routing (1).
 inline constexpr double routing_skew = 0.5;

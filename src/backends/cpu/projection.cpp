@@ -14,6 +14,9 @@ constexpr int group_inputs = 128;
 // The least that is worth handing to another thread.
 constexpr Bytes grain_bytes = 16 * KiB;
 
+// In the file's layout, the first panel that a thread takes has not been prefetched.
+constexpr Bytes file_grain_bytes = 256 * KiB;
+
 // Weights as they lie in the file are repacked some columns at a time, so the same kernel adds them in the same order.
 void multiply_file_rows(Kernels::Multiply multiply, const Matrix& matrix, int row_count, PanelJob job) {
   constexpr int columns_at_once = 2 * chunk_columns;
@@ -22,12 +25,12 @@ void multiply_file_rows(Kernels::Multiply multiply, const Matrix& matrix, int ro
   const Bytes row_bytes = matrix.row_bytes();
   const Bytes step = gguf::byte_size(matrix.type, columns_at_once);
   // The processor does not foresee reads from sixteen rows, so the next panel's are asked for in the order they lie.
-  const std::byte* ahead = rows + row_bytes * panel_rows;
+  job.ahead = rows + row_bytes * panel_rows;
   for (; job.first_column < matrix.columns; job.first_column += columns_at_once, rows += step) {
     job.columns = std::min(columns_at_once, matrix.columns - job.first_column);
-    for (const std::byte* end = ahead + step * panel_rows; ahead < end; ahead += 64) __builtin_prefetch(ahead, 0, 2);
     pack_panel(matrix.type, rows, row_bytes, row_count, job.columns, panel.data());
     multiply(job);
+    job.ahead += step * panel_rows;
   }
 }
 
@@ -109,7 +112,9 @@ void Multiplication::multiply(const Prepared& linear, const Matrix& matrix, int 
     inputs[i] = linear.inputs + input_rows[i] * linear.input_stride;
     std::ranges::copy(start, sums + i * panel_rows);
   }
-  const PanelJob job{.panel = matrix.data + panel * linear.panel_bytes,
+  const std::byte* weights = matrix.data + panel * linear.panel_bytes;
+  const PanelJob job{.panel = weights,
+                     .ahead = weights + prefetch_distance,
                      .columns = matrix.columns,
                      .inputs = inputs.data(),
                      .chunk_stride = chunk_bytes * inputs_.rows,
@@ -161,8 +166,11 @@ void Multiplication::run(std::span<const Operand> wave) const {
     first_items.at(i + 1) =
         first_items[i] + wave[i].matrix.panels() * divide_up(counts_[wave[i].slice.expert], group_inputs);
   }
+  const bool from_file =
+      std::ranges::any_of(wave, [](const Operand& each) { return each.matrix.layout == Layout::file; });
+  const Bytes grain = from_file ? file_grain_bytes : grain_bytes;
   const Bytes panel_work = ups_[0].panel_bytes * inputs_.rows;
-  pool_->for_each(first_items[wave.size()], static_cast<int>(divide_up(grain_bytes, panel_work)), [&](int item) {
+  pool_->for_each(first_items[wave.size()], static_cast<int>(divide_up(grain, panel_work)), [&](int item) {
     const int* first = std::upper_bound(first_items.data(), first_items.data() + wave.size(), item) - 1;
     const Operand& operand = wave[first - first_items.data()];
     const int panels = operand.matrix.panels();

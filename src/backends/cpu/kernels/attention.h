@@ -16,7 +16,7 @@ const std::byte* unpack_slab(const std::byte* slab, float* numbers) {
   for (int i = 0; i < page_tokens; i += S::lanes) store<S>(scales + i, S::load_f16(slab + 2 * i));
   const std::byte* words = slab + slab_scale_bytes;
   for (int column = 0; column < slab_columns; column += word_codes, words += 4 * panel_rows) {
-    prefetch<S, 4 * panel_rows>(words);
+    prefetch<S, 4 * panel_rows>(words + prefetch_distance);
     const float* own_scales = scales + (token_is_row ? column / slab_numbers * panel_rows : column % page_tokens);
     SNUG_UNROLL
     for (int row = 0; row < panel_rows; row += S::lanes) {

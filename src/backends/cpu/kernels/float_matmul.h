@@ -9,6 +9,7 @@ struct FloatPanels {
   const std::byte* first;
   std::size_t stride;
   int columns;
+  const std::byte* ahead = first + prefetch_distance;
 };
 
 // Adds `panels` panels times `count` inputs to `sums`, in which an input's results lie side by side.
@@ -26,7 +27,7 @@ SNUG_INLINE void multiply_float_tile(FloatPanels weights, const float* const* in
     SNUG_UNROLL
     for (int vector = 0; vector < vectors; ++vector) {
       const std::byte* panel = at + vector / S::parts * weights.stride;
-      if (prefetching && vector % S::parts == 0) prefetch<S, column_bytes>(panel);
+      if (prefetching && vector % S::parts == 0) prefetch<S, column_bytes>(weights.ahead + (panel - weights.first));
       const Floats<S> weight = Type::weight(block_at<S, Type>(panel, vector % S::parts));
       SNUG_UNROLL
       for (int i = 0; i < count; ++i) tile[i][vector] = S::fma(weight, repeat<S>(inputs[i][column]), tile[i][vector]);
@@ -44,8 +45,8 @@ void multiply_floats(const PanelJob& job) {
     const float* inputs[count];
     for (int i = 0; i < count; ++i)
       inputs[i] = reinterpret_cast<const float*>(job.inputs[first + i]) + job.first_column;
-    multiply_float_tile<S, Type, count, 1, true>({job.panel, 0, job.columns}, inputs, job.sums + first * panel_rows,
-                                                 panel_rows);
+    multiply_float_tile<S, Type, count, 1, true>({job.panel, 0, job.columns, job.ahead}, inputs,
+                                                 job.sums + first * panel_rows, panel_rows);
   });
 }
 

@@ -261,14 +261,11 @@ SNUG_INLINE Block<S> block_at(const std::byte* panel, int part) {
   return {panel + part * 4 * S::lanes, panel + Type::format.words * 4 * panel_rows + part * 2 * S::lanes};
 }
 
-// Memory is asked for this far ahead of the arithmetic: more than a block, whose fields are not read in order.
-// It goes to the second cache only: lines on their way to the first take up buffers that the loads then wait for.
-inline constexpr int prefetch_distance = 6144;
-
+// To the second cache only: lines on their way to the first take up buffers that the loads then wait for.
 template <class S, int bytes>
-SNUG_INLINE void prefetch(const std::byte* now) {
+SNUG_INLINE void prefetch(const std::byte* start) {
   SNUG_UNROLL
-  for (int line = 0; line < bytes; line += 64) __builtin_prefetch(now + prefetch_distance + line, 0, 2);
+  for (int line = 0; line < bytes; line += 64) __builtin_prefetch(start + line, 0, 2);
 }
 
 }  // namespace snug::cpu

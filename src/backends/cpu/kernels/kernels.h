@@ -26,9 +26,13 @@ enum class InputForm {
   scaled_by_256,  // and for every 256
 };
 
+// Memory is asked for this far ahead of the arithmetic: more than a block, whose fields are not read in order.
+inline constexpr int prefetch_distance = 6144;
+
 // Adds the products of a panel's columns with several inputs to their sums.
 struct PanelJob {
   const std::byte* panel = nullptr;  // starts at `first_column`
+  const std::byte* ahead = nullptr;  // as much is prefetched from here as is read from the panel
   int first_column = 0;              // a multiple of `chunk_columns`
   int columns = 0;
   const std::byte* const* inputs = nullptr;  // each one's column 0

@@ -12,7 +12,7 @@ struct QuantizedTile {
   using Sums = Words<S>[count][S::parts];
 
   const Operands& weights;
-  const std::byte* source;  // the chunk in the panel, if this tile is the one to prefetch what follows it
+  const std::byte* ahead;  // if this tile is the one to prefetch
   const typename How::Chunk* inputs[count];
 
   template <class Visit>
@@ -58,7 +58,7 @@ struct QuantizedTile {
 
   SNUG_INLINE void add_group(int block, int group, Sums& totals) const {
     constexpr int share = How::block_bytes / How::groups;
-    if (Operands::packed || source != nullptr) prefetch<S, share>(source + (block + group) * share);
+    if (Operands::packed || ahead != nullptr) prefetch<S, share>(ahead + (block + group) * share);
     SNUG_UNROLL
     for (int step = 0; step < How::group_steps; step += How::run_steps) {
       add_run(block, group, group * How::group_steps + step, totals);
@@ -108,6 +108,7 @@ struct QuantizedTile {
 // A chunk of a panel, and where the inputs have theirs.
 struct ChunkPlace {
   const std::byte* weights;
+  const std::byte* ahead;
   int blocks;
   std::size_t input_offset;
 };
@@ -115,7 +116,7 @@ struct ChunkPlace {
 template <class S, class Type, int count, class Operands>
 [[gnu::flatten]] void multiply_tile(const Operands& weights, ChunkPlace chunk, const PanelJob& job, int first) {
   using How = Scheme<S, Type>;
-  QuantizedTile<S, Type, count, Operands> tile{weights, first == 0 ? chunk.weights : nullptr, {}};
+  QuantizedTile<S, Type, count, Operands> tile{weights, first == 0 ? chunk.ahead : nullptr, {}};
   SNUG_UNROLL
   for (int i = 0; i < count; ++i) {
     tile.inputs[i] = reinterpret_cast<const typename How::Chunk*>(job.inputs[first + i] + chunk.input_offset);
@@ -128,7 +129,7 @@ template <class S, class Type>
 void multiply_quantized(const PanelJob& job) {
   using How = Scheme<S, Type>;
   UnpackedOperands<S, Type> unpacked;
-  ChunkPlace chunk{job.panel, 0, job.first_column / chunk_columns * job.chunk_stride};
+  ChunkPlace chunk{job.panel, job.ahead, 0, job.first_column / chunk_columns * job.chunk_stride};
   for (int left = job.columns / How::format.weights; left > 0; left -= How::blocks) {
     chunk.blocks = left < How::blocks ? left : How::blocks;
     const PackedOperands<S, Type> packed{chunk.weights};
@@ -140,6 +141,7 @@ void multiply_quantized(const PanelJob& job) {
           0, job.count, [&]<int count>(int first) { multiply_tile<S, Type, count>(unpacked, chunk, job, first); });
     }
     chunk.weights += chunk.blocks * How::block_bytes;
+    chunk.ahead += chunk.blocks * How::block_bytes;
     chunk.input_offset += job.chunk_stride;
   }
 }
