@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "base/error.h"
@@ -78,6 +79,10 @@ struct InputFile::State {
   Descriptor plain;
   Descriptor direct;
   bool cache_is_visible = false;
+
+  // Once a direct read is seen to leave the page cache alone, so many more go without the calls that look after it.
+  static constexpr int reads_between_looks = 15;
+  std::atomic<int> trusted_reads = 0;
 };
 
 InputFile::InputFile(const std::filesystem::path& path) : state_(std::make_unique<State>()) {
@@ -132,7 +137,9 @@ std::span<const std::byte> InputFile::read_direct(Bytes offset, Bytes size, std:
   SNUG_ASSERT(buffer.size() >= size + direct_slack);
   const Bytes lead = offset % direct_alignment;
   const std::span<std::byte> wanted = buffer.subspan(lead, size);
-  if (size == 0 || (state_->cache_is_visible && in_page_cache(state_->plain, offset, size))) {
+  const bool trusted = state_->trusted_reads > 0 && state_->trusted_reads-- > 0;
+  const auto cached = [&] { return state_->cache_is_visible && in_page_cache(state_->plain, offset, size); };
+  if (size == 0 || (!trusted && cached())) {
     read(offset, wanted);
     return wanted;
   }
@@ -140,7 +147,13 @@ std::span<const std::byte> InputFile::read_direct(Bytes offset, Bytes size, std:
   const Bytes start = offset - lead;
   const std::span<std::byte> blocks = buffer.first(round_up(lead + size, direct_alignment));
   // Some file systems refuse only the read, as when their blocks are larger. A real fault shows again in `read`.
-  if (!state_->direct || read_at_least(state_->direct, start, blocks, lead + size) != 0) read(offset, wanted);
+  if (!state_->direct || read_at_least(state_->direct, start, blocks, lead + size) != 0) {
+    read(offset, wanted);
+  } else if (trusted) {
+    return wanted;
+  } else if (state_->cache_is_visible && !cached()) {
+    state_->trusted_reads = State::reads_between_looks;
+  }
   // Others take O_DIRECT and cache all the same.
   ::posix_fadvise(state_->plain.get(), static_cast<off_t>(start), static_cast<off_t>(blocks.size()),
                   POSIX_FADV_DONTNEED);

@@ -200,7 +200,7 @@ void Pager::look_ahead() {
 
 void Pager::gather_wave() {
   // While the disk has work, a wave must end before the ring runs dry.
-  const int most = reads_.empty() ? most_wave_operands : std::clamp(reader_.slots() / 4, 4, most_wave_operands);
+  const int most = reads_.empty() ? most_wave_operands : std::clamp(reader_.slots() / 2, 4, most_wave_operands);
   Bytes work = 0;
   std::erase_if(pending_, [&](const Wanted& wanted) {
     if (std::ssize(wave_) == most || work >= wave_work * pool_->size()) return false;
