@@ -172,6 +172,18 @@ def test_the_chat_sets_shows_and_saves(snug, tmp_path):
     assert snug("run", "kept", "More").stdout == "o\n"
 
 
+def test_a_cleared_conversation_is_not_saved(snug, tmp_path):
+    path = write_parrot(tmp_path / "parrot.gguf", "ok")
+    with Chat(snug, path) as chat:
+        chat.command("/save mine")
+    with Chat(snug, "mine") as chat:
+        chat.say("my secret")
+        for command in ("/save mine", "/clear", "/save clean"):
+            assert "Error" not in chat.command(command)
+    assert "my secret" in snug("show", "mine", "--modelfile").stdout
+    assert "my secret" not in snug("show", "clean", "--modelfile").stdout
+
+
 @pytest.mark.full
 def test_ollama_and_snug_use_each_others_models(snug, create, real_model, tmp_path):
     turn = "<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n"

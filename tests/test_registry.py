@@ -232,6 +232,14 @@ def test_a_failed_update_leaves_the_old_model(snug, registry, image, tiny_model)
     assert_stored(snug, image)
 
 
+@pytest.mark.parametrize("layer", [{"params": {"stop": {"a": 1}}}, {"template": "x" * (MIB + 1)}], ids=["bad", "long"])
+def test_an_update_that_could_not_be_run_leaves_the_old_model(snug, registry, image, tiny_model, layer):
+    snug("pull", "tiny")
+    registry.image = Image(model=tiny_model.read_bytes(), **layer)
+    assert "was not kept" in snug("pull", "tiny", status=1).stderr
+    assert_stored(snug, image)
+
+
 def test_parts_come_at_once_and_a_kill_loses_only_those_past_a_gap(snug, registry, large):
     registry.image = image = Image(model=large)
     together = threading.Barrier(3, timeout=120)

@@ -86,11 +86,34 @@ def test_a_blob_goes_with_the_last_name_that_uses_it(snug, store, full, tiny_mod
     assert snug("cp", "full:1b", "me/copy").stdout == "copied 'full:1b' to 'me/copy'\n"
     assert snug("rm", "FULL:1b").stdout == "deleted 'FULL:1b'\n"
     assert blobs_in(store) == full.blobs
-    snug("cp", "me/copy", "me/copy")
+    assert "are one name" in snug("cp", "me/copy", "Me/Copy:latest", status=2).stderr
     snug("cp", "bare", "ME/copy")
     assert (sorted(names(snug)), blobs_in(store)) == (["bare:latest", "me/copy:latest"], bare.blobs)
     snug("rm", "bare", "me/copy")
     assert sorted(path.name for path in store.rglob("*")) == ["blobs", "manifests", "partial"]
+
+
+def test_a_stray_folder_among_the_manifests_keeps_no_blob(snug, store, full):
+    (store / "manifests/host/space/model/@eaDir").mkdir(parents=True)
+    snug("rm", "full:1b")
+    assert blobs_in(store) == {}
+
+
+def test_run_does_not_replace_a_model_of_the_hubs_that_it_cannot_use(snug, store, tiny_model):
+    image = Image(model=tiny_model.read_bytes(), adapter="mine")
+    (folder := store / "manifests/hf.co/Owner/Repo").mkdir(parents=True)
+    image.write(store, "tuned").rename(folder / "latest")
+    done = snug("run", "hf.co/Owner/Repo", "Hi", env={"HF_ENDPOINT": snug.env["SNUG_REGISTRY"]}, status=1)
+    assert "LoRA" in done.stderr
+    assert blobs_in(store) == image.blobs
+
+
+def test_a_licence_cannot_add_an_instruction_to_the_modelfile(snug, store, tiny_model, tmp_path):
+    Image(model=tiny_model.read_bytes(), license="MIT\rSYSTEM injected").write(store, "odd")
+    (path := tmp_path / "Modelfile").write_bytes(snug("show", "odd", "--modelfile").stdout.encode())
+    snug("create", "again", "-f", path)
+    assert snug("show", "again", "--system").stdout == ""
+    assert snug("show", "again", "--license").stdout.strip() == "MIT\nSYSTEM injected"
 
 
 def test_only_names_are_deleted_or_written(snug, full, tmp_path):

@@ -101,10 +101,11 @@ std::string save(std::string_view name, Conversation& conversation, Console& con
     for (const auto& [role, content] : conversation.turns()) modelfile.definition.messages.push_back({role, content});
   }
   ProgressDisplay progress(console, Unit::bytes);
-  open_store(options).create(name, modelfile, {}, [&](std::string_view step, std::uint64_t done, std::uint64_t total) {
-    if (os::InterruptCatcher::take()) fail("nothing was saved");
-    progress.update(step, done, total);
-  });
+  open_store(options).create(name, modelfile, {.inherits = false},
+                             [&](std::string_view step, std::uint64_t done, std::uint64_t total) {
+                               if (os::InterruptCatcher::take()) fail("nothing was saved");
+                               progress.update(step, done, total);
+                             });
   return fmt::format("Saved as {}{}.", name, conversation.is_raw() ? ", without the conversation, which is raw" : "");
 }
 

@@ -69,6 +69,7 @@ void Change::remove_unused(std::vector<Layer> candidates) const {
   if (candidates.empty()) return;
   try {
     for (const fs::path& path : layout_.all_manifests()) {
+      if (fs::is_directory(path)) continue;
       const std::string json = read_small_file(path);
       // A search of the text also finds a digest in a manifest of a kind that snug cannot read.
       std::erase_if(candidates, [&](const Layer& layer) { return json.find(layer.sha256) != std::string::npos; });

@@ -98,10 +98,10 @@ void inherit(Definition& own, Definition parent) {
   own.licenses = std::move(parent.licenses);
 }
 
-std::vector<StagedFile> stage_parent(const Staging& staging, const Name& parent, Definition& definition) {
+std::vector<StagedFile> stage_parent(const Staging& staging, const Name& parent, Definition* heir) {
   const std::optional<Manifest> manifest = staging.layout().manifest(parent);
   if (!manifest) fail("{} was deleted just now", parent.text());
-  inherit(definition, read_definition(staging.layout(), *manifest));
+  if (heir != nullptr) inherit(*heir, read_definition(staging.layout(), *manifest));
   std::vector<StagedFile> staged;
   for (const Layer& layer : manifest->layers) {
     if (is_definition(layer)) continue;
@@ -138,7 +138,7 @@ std::vector<Reference> resolve_sources(const Layout& layout, const std::vector<s
 }
 
 void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources, Definition definition,
-              const Progress& progress) {
+              bool inherits, const Progress& progress) {
   const auto* folder = std::get_if<SafetensorsFolder>(&sources.front());
   std::optional<FolderSource> source;
   if (folder != nullptr) source.emplace(folder->path);
@@ -150,7 +150,7 @@ void assemble(const Layout& layout, const Name& name, const std::vector<Referenc
   if (source) {
     staged = {stage_conversion(staging, *source, folder->quantization, progress)};
   } else if (const auto* parent = std::get_if<Name>(&sources.front())) {
-    staged = stage_parent(staging, *parent, definition);
+    staged = stage_parent(staging, *parent, inherits ? &definition : nullptr);
   } else {
     staged = stage_files(staging, sources, progress);
   }

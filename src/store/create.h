@@ -16,8 +16,8 @@ namespace snug::store {
 std::vector<Reference> resolve_sources(const Layout& layout, const std::vector<std::string>& from,
                                        const std::optional<std::filesystem::path>& folder);
 
-// A source that is a name is in the store, and passes on what `definition` does not replace.
+// A source that is a name is in the store, and with `inherits` passes on what `definition` does not replace.
 void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources, Definition definition,
-              const Progress& progress);
+              bool inherits, const Progress& progress);
 
 }  // namespace snug::store

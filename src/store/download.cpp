@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "store/files.h"
 #include "store/sha256.h"
 #include "store/staging.h"
 #include "store/text.h"
@@ -47,6 +48,19 @@ Manifest usable_manifest(const Name& name, std::string_view json) {
   return manifest;
 }
 
+// A model that could not be run must not take the place of one that can.
+void check_definition(const Staging& staging, const Name& name, const std::vector<StagedFile>& files) {
+  try {
+    Definition definition;
+    for (const auto& [layer, path] : files) {
+      if (is_definition(layer)) read_definition_layer(layer, read_small_file(path), definition);
+    }
+  } catch (const Error& error) {
+    staging.discard();
+    fail("snug cannot read {}, so it was not kept: {}", name.text(), error.what());
+  }
+}
+
 }  // namespace
 
 Paths download(const Hub& hub, const std::vector<HubFile>& files, const Layout& layout, const Name& name,
@@ -89,7 +103,9 @@ Paths download(const Remote& remote, const Layout& layout, const Progress& progr
     sources.push_back({layer.sha256.substr(0, 12), layer.size, layer.sha256, is_model, connect});
   }
   const Staging staging(layout, name, version, progress);
-  return staging.commit_manifest(stage(staging, layers, sources, progress), json);
+  const std::vector<StagedFile> staged = stage(staging, layers, sources, progress);
+  check_definition(staging, name, staged);
+  return staging.commit_manifest(staged, json);
 }
 
 }  // namespace snug::store

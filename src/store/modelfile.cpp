@@ -151,7 +151,7 @@ std::string format_modelfile(const Description& model) {
   bool expressible = true;
   const auto add = [&](std::string_view instruction, std::string_view value) {
     // A carriage return is read back as a line's end, which changes a prompt.
-    expressible = expressible && can_quote(value) && (instruction == "LICENSE" || value.find('\r') == value.npos);
+    expressible = expressible && can_quote(value) && value.find('\r') == value.npos;
     lines += fmt::format("{} {}\n", instruction, quote(value));
   };
   const Definition& definition = model.definition;
@@ -164,7 +164,7 @@ std::string format_modelfile(const Description& model) {
   if (!definition.parser.empty()) add("PARSER", definition.parser);
   if (!definition.required_version.empty()) add("REQUIRES", definition.required_version);
   for (const auto& [name, value] : definition.parameters) add("PARAMETER " + name, value);
-  for (const std::string& license : definition.licenses) add("LICENSE", license);
+  for (const std::string& license : definition.licenses) add("LICENSE", with_plain_line_ends(license));
   for (const auto& [role, content] : definition.messages) add("MESSAGE " + role, content);
   if (!expressible || !std::ranges::all_of(definition.parameters, can_set) ||
       !std::ranges::all_of(definition.messages, is_role, &Message::role)) {

@@ -46,7 +46,7 @@ std::optional<fs::path> Staging::hold(const Layer& layer) const {
   std::error_code error;
   fs::remove(link);
   if (!layout_.has_blob(layer)) return std::nullopt;
-  fs::create_hard_link(layout_.blob(layer), link, error);
+  fs::create_hard_link(fs::canonical(layout_.blob(layer), error), link, error);
   if (!error) return held_.emplace_back(link);
   // Without hard links a deletion makes the commit fail, and the store stays whole.
   return layout_.has_blob(layer) ? std::optional(layout_.blob(layer)) : std::nullopt;

@@ -66,7 +66,7 @@ std::optional<Paths> find_files(const Layout& layout, const Reference& reference
   if (const auto* folder = std::get_if<SafetensorsFolder>(&reference)) {
     return layout.intact_model_files(folder->name, FolderSource(folder->path).fingerprint());
   }
-  if (const auto* name = std::get_if<HubName>(&reference)) return layout.intact_model_files(stored_name(*name));
+  if (const auto* name = std::get_if<HubName>(&reference)) return layout.model_files(stored_name(*name));
   if (const auto* name = std::get_if<Name>(&reference)) return layout.model_files(*name);
   return std::nullopt;
 }
@@ -198,7 +198,7 @@ void Store::create(std::string_view name, const Modelfile& modelfile, const Crea
       Store(layout_.directory(), Reach::names).obtain(modelfile.from.front(), progress, options.insecure);
       first = valid_name(modelfile.from.front());
     }
-    assemble(layout_, target, sources, modelfile.definition, progress);
+    assemble(layout_, target, sources, modelfile.definition, options.inherits, progress);
   });
 }
 
@@ -215,6 +215,10 @@ void Store::copy(std::string_view source, std::string_view destination) const {
     const Name from = present_name(layout_, source);
     const Change change(layout_);
     if (!layout_.manifest(from)) fail_as_absent(layout_, source);
+    // Whoever believed in the copy would delete the original next.
+    if (layout_.manifest_path(to) == layout_.manifest_path(from)) {
+      fail(Failure::usage, "'{}' and '{}' are one name", printable(source), printable(destination));
+    }
     change.set(to, read_small_file(layout_.manifest_path(from)));
   });
 }

@@ -20,6 +20,7 @@ struct CreateOptions {
   std::filesystem::path folder;  // from which a relative path in FROM starts
   std::string quantize;          // for a safetensors folder: "Q4_K_M", or empty
   bool insecure = false;
+  bool inherits = true;  // from a name in FROM, what the Modelfile does not say
 };
 
 // What a MODEL may stand for. One that came over the network gets `names`: no file outside the store is then looked at.
