@@ -140,7 +140,9 @@ def test_a_neighbour_that_gets_the_worker_killed_costs_speed_for_a_minute(wait, 
         group.limit(200 * MIB)
         with Answering(snug, *command, under=group.launcher) as run:
             os.kill(run.worker(), signal.SIGSTOP)  # so that it cannot give way
+            run.process.send_signal(signal.SIGSTOP)  # so that no new worker meets the same neighbour
             subprocess.run([*group.launcher, sys.executable, "-Sc", f"b'x' * {150 * MIB}"], check=True)
+            run.process.send_signal(signal.SIGCONT)
             assert group.kills() == 1
             if wait:
                 run.read_until(lambda: ceilings(snug) and len(processes_of(snug)) == 2)
