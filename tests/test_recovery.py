@@ -132,8 +132,8 @@ def test_a_crash_is_a_crash(ending, reciter, snug):
 @pytest.mark.parametrize("wait", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_a_neighbour_that_gets_the_worker_killed_costs_speed_for_a_minute(wait, snug, tmp_path):
     model = write_model(
-        tmp_path / "model.gguf", Model(weight_type="Q8_0", vocabulary=20000, experts=96, experts_used=1)
-    )  # 80 MiB
+        tmp_path / "model.gguf", Model(weight_type="Q8_0", vocabulary=20000, experts=96, experts_used=12)
+    )  # 80 MiB, and so many experts a token that a ceiling clearly slows it
     command = (*question(model, 2000 if wait else 800), "--ctx", 2048, *CPU)
     expected = snug(*command).stdout
     with memory_group() as group:
