@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "cli/bench.h"
 #include "cli/conversation.h"
+#include "store/manifest.h"
 
 namespace snug::cli {
 namespace {
@@ -72,16 +73,7 @@ Json describe(const store::Entry& entry) {
 Json describe(const store::Message& message) { return {{"role", message.role}, {"content", message.content}}; }
 
 Json describe(const std::vector<store::Parameter>& parameters) {
-  Json object = Json::object();
-  for (const auto& [name, value] : parameters) {
-    if (name == "stop") {
-      object[name].push_back(value);
-    } else {
-      const Json parsed = Json::parse(value, nullptr, false);
-      object[name] = parsed.is_number() || parsed.is_boolean() ? parsed : Json(value);
-    }
-  }
-  return object;
+  return Json::parse(store::parameters_json(parameters));
 }
 
 Json describe_each(const auto& items) {

@@ -84,7 +84,7 @@ std::vector<Parameter> read_parameters(const Json& object) {
 
 // Of several values the last counts, but for `stop`.
 Json write_parameters(const std::vector<Parameter>& parameters) {
-  Json object;
+  Json object = Json::object();
   for (const auto& [name, value] : parameters) {
     if (name == "stop") {
       object[name].push_back(value);
@@ -100,6 +100,8 @@ Json write_parameters(const std::vector<Parameter>& parameters) {
 std::string line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
 }  // namespace
+
+std::string parameters_json(const std::vector<Parameter>& parameters) { return line(write_parameters(parameters)); }
 
 std::vector<Layer> Manifest::blobs() const {
   std::vector<Layer> all;
@@ -199,7 +201,7 @@ std::vector<std::pair<std::string, std::string>> definition_layers(const Definit
   add("template", definition.go_template.value_or(""));
   add("system", definition.system.value_or(""));
   for (const std::string& license : definition.licenses) add("license", license);
-  if (!definition.parameters.empty()) add("params", line(write_parameters(definition.parameters)));
+  if (!definition.parameters.empty()) add("params", parameters_json(definition.parameters));
   Json messages;
   for (const auto& [role, content] : definition.messages) messages.push_back({{"role", role}, {"content", content}});
   if (!messages.empty()) add("messages", line(messages));

@@ -59,6 +59,7 @@ std::string token_in_answer(std::string_view json);
 
 // Whether the layer holds a part of the Definition. The reader throws if `text` is not such a part.
 bool is_definition(const Layer& layer);
+std::string parameters_json(const std::vector<Parameter>& parameters);  // as their layer holds them
 void read_definition_layer(const Layer& layer, const std::string& text, Definition& definition);
 
 // The media type and the text of each layer that the definition needs, and a config with the rest of it.

@@ -55,10 +55,8 @@ Bytes Pager::missing_bytes() {
 }
 
 void Pager::fill(Bytes most, memory::Cushion cushion, const Progress& progress) {
-  const auto allowance = [&] {
-    cushion.bytes = std::max(cushion.bytes, 2 * memory::Ledger::headroom);
-    return std::min(ledger_->unused(), cushion.to_take(ledger_->room().bytes));
-  };
+  cushion.bytes = std::max(cushion.bytes, 2 * memory::Ledger::headroom);
+  const auto allowance = [&] { return std::min(ledger_->unused(), cushion.to_take(ledger_->room().bytes)); };
   Bytes total = std::min({most, missing_bytes(), ledger_->unused()});
   if (const auto held = hold(); total == 0 || total < residence_.next_bytes()) return;
   total = std::min(total, allowance());
@@ -89,9 +87,13 @@ void Pager::load(std::span<const int> slices) {
   }
 }
 
+void Pager::pay_owed() {
+  if (owed_ > 0) residence_.shrink(owed_.exchange(0));
+}
+
 std::unique_lock<std::mutex> Pager::hold() {
   std::unique_lock held(mutex_);
-  if (owed_ > 0) residence_.shrink(owed_.exchange(0));
+  pay_owed();
   return held;
 }
 
@@ -102,7 +104,7 @@ void Pager::give_up(Bytes size) {
 
 void Pager::ask_back(Bytes size) {
   owed_ = size;
-  if (const std::unique_lock held(mutex_, std::try_to_lock); held) residence_.shrink(owed_.exchange(0));
+  if (const std::unique_lock held(mutex_, std::try_to_lock); held) pay_owed();
 }
 
 void Pager::read_row(graph::WeightId table, int row, std::span<float> numbers) const {
@@ -157,7 +159,7 @@ void Pager::want_node(std::size_t node, std::span<const int> tokens_by_expert, i
 bool Pager::next_wave() {
   end_wave();
   while (true) {
-    if (owed_ > 0) residence_.shrink(owed_.exchange(0));
+    pay_owed();
     reads_.clear();
     if (loading_ || residence_.missing_bytes() > 0) {
       for (const Wanted& wanted : pending_) {

@@ -72,6 +72,7 @@ class Pager {
   Operand operand_at(int slice, Layout layout, memory::Ring::Data data) const;
 
   void look_ahead();
+  void pay_owed();  // under the lock
 
   const graph::Graph* model_;
   std::span<const os::InputFile> files_;
