@@ -37,7 +37,8 @@ endif()
 include(cmake/Part.cmake)
 
 # From the bottom up: a part may use only those before it.
-foreach(part base os gguf text memory graph backends models plan engine chat store scheduler cli)
+foreach(part base os json gguf text grammar memory graph backends models plan engine chat store scheduler service http web
+             api cli)
   add_subdirectory(src/${part})
 endforeach()
 

@@ -45,8 +45,8 @@ Value to_value(std::span<const Message> messages) {
 std::vector<go::Turn> to_turns(std::span<const Message> messages) {
   std::vector<go::Turn> turns;
   turns.reserve(messages.size());
-  for (const auto& [role, content] : messages)
-    turns.push_back({jinja::Text(role, is_known_role(role)), jinja::Text(content, false)});
+  for (const Message& message : messages)
+    turns.push_back({jinja::Text(message.role, is_known_role(message.role)), jinja::Text(message.content, false)});
   return turns;
 }
 

@@ -6,15 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "chat/message.h"
 #include "gguf/metadata.h"
 #include "text/tokenizer.h"
 
 namespace snug::chat {
-
-struct Message {
-  std::string role;  // "system", "user" or "assistant"
-  std::string content;
-};
 
 class ChatTemplate {
  public:

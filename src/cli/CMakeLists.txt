@@ -4,7 +4,7 @@ pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 snug_part(cli
-  USES snug_scheduler snug_store snug_chat
+  USES snug_api
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT PkgConfig::UTF8PROC
   EXCLUDE "^main\\.cpp$")
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS SNUG_VERSION="${PROJECT_VERSION}")

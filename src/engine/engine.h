@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/progress.h"
@@ -20,6 +21,14 @@ namespace snug::engine {
 
 using RequestId = std::uint64_t;
 
+struct TokenValue {
+  Token token = 0;
+  float value = 0;
+};
+
+// What a request is for. All but an answer end with the prompt.
+enum class Output { answer, embedding, score };
+
 // The next token depends only on the tokens before it and on `sampling`. So to replay a broken-off answer, submit the
 // request again with the answer so far appended to the prompt.
 struct Request {
@@ -28,6 +37,11 @@ struct Request {
   Sampling sampling;
   std::optional<int> max_tokens;
   std::vector<Token> end_tokens;
+  std::vector<TokenValue> logit_bias;  // added before anything else; minus infinity bans a token
+  std::string grammar;                 // GBNF that the answer must follow, if any
+  int answered = 0;                    // in a replay, how many of the prompt's last tokens are the answer so far
+  std::optional<int> top_logprobs;     // asks for each token's log probability, and for this many of the likeliest
+  Output output = Output::answer;
 };
 
 enum class Finish { stop, length };
@@ -42,6 +56,9 @@ struct Event {
   int prompt_reused = 0;          // how many of the prompt's tokens were in the KV cache when the request began
   int drafted = 0;                // how many tokens were checked ahead for the request so far
   int accepted = 0;               // and how many of those were right
+  float logprob = 0;
+  std::span<const TokenValue> top_logprobs;
+  std::span<const float> pooled;  // with `finish`: the embedding, not normalised, or the one score
 };
 
 // A small model with the same tokenizer, which proposes tokens.

@@ -163,6 +163,7 @@ struct Worker::State {
     job.latest = event;
     if (event.token) {
       job.rest.prompt.push_back(*event.token);
+      ++job.rest.answered;
       if (job.rest.max_tokens) --*job.rest.max_tokens;
     }
     if (event.finish) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -32,6 +33,9 @@ struct Event {
   int prompt_reused = 0;
   int drafted = 0;  // both count on across a restart
   int accepted = 0;
+  float logprob = 0;
+  std::vector<engine::TokenValue> top_logprobs;
+  std::vector<float> pooled;
 };
 
 // One request has failed and is over. The others go on.

@@ -1,0 +1,1 @@
+snug_part(grammar USES snug_text snug_json)

@@ -1,0 +1,1 @@
+snug_part(http USES snug_os)

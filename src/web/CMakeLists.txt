@@ -1,0 +1,1 @@
+snug_part(web USES snug_base)
