@@ -34,6 +34,7 @@ if(SNUG_TESTS)
   enable_testing()
 endif()
 
+include(cmake/Embed.cmake)
 include(cmake/Part.cmake)
 
 # From the bottom up: a part may use only those before it.
