@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # Not parsing the templates that nothing uses saves a fifth of the time.
 TIDY = ["clang-tidy-16", "--quiet", "--extra-arg=-Wno-error", "--extra-arg=-fdelayed-template-parsing"]
 MINGW = "x86_64-w64-mingw32-g++-posix"
-PORTABLE_PARTS = ["base", "gguf", "text", "memory", "graph", "backends", "models", "plan", "engine"]
+PORTABLE_PARTS = ["base", "json", "gguf", "text", "grammar", "memory", "graph", "backends", "models", "plan", "engine"]
 # The only headers of this system that MinGW sees, so that any other shows as an error.
 PORTABLE_HEADERS = ["fmt", "nlohmann", "pcre2.h", "utf8proc.h"]
 
