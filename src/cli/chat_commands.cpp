@@ -98,7 +98,8 @@ std::string save(std::string_view name, Conversation& conversation, Console& con
   store::Modelfile modelfile = {{options.model}, options.definition};
   // Those of a raw chat would not be read back.
   if (!conversation.is_raw()) {
-    for (const auto& [role, content] : conversation.turns()) modelfile.definition.messages.push_back({role, content});
+    for (const chat::Message& turn : conversation.turns())
+      modelfile.definition.messages.push_back({turn.role, turn.content});
   }
   ProgressDisplay progress(console, Unit::bytes);
   open_store(options).create(name, modelfile, {.inherits = false},
