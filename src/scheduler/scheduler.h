@@ -30,8 +30,10 @@ struct Needs {
 };
 
 struct Settings {
-  plan::Wishes wishes;  // its `memory` is for all models together
-  Loadable draft;       // for those models whose tokens it shares; may have no files
+  // Its `memory` is for all models together. Its `context` is guaranteed, and is that of a request that names none.
+  plan::Wishes wishes;
+  std::optional<int> parallel;  // in place of the wishes'; without it up to 8, as far as that costs little
+  Loadable draft;               // for those models whose tokens it shares; may have no files
   int max_queue = 512;
   std::optional<int> max_loaded;
   Seconds keep_alive{300};
@@ -60,6 +62,7 @@ struct Snapshot {
     std::string name;
     ModelFiles files;
     plan::Plan plan;
+    int context = 0;  // of a request that names none; the plan's may be longer
     bool loading = false;
     std::vector<Bytes> held;  // now, on each of the plan's devices
     Bytes granted = 0;        // of the host's budget
@@ -94,6 +97,7 @@ class Turn {
  public:
   virtual ~Turn() = default;
 
+  // The request's, up to the trained length; else the settings'; else the longest that the model holds.
   virtual int context() const = 0;
   virtual Seconds load_time() const = 0;  // of the wait, what loading took
 
