@@ -63,7 +63,7 @@ void Devices::resize_cache(int sequence, int tokens) {
   const int had = cache_pages(sequence);
   const int wanted = divide_up(tokens, backends::page_tokens);
   if (wanted <= had) {
-    host_.kv().drop_pages(pages_.pages(sequence).subspan(wanted));
+    host_.kv().drop_pages(pages_.pages(sequence).subspan(std::max(wanted, pages_.own_from(sequence))));
     pages_.resize(sequence, wanted);
     return;
   }
@@ -75,6 +75,17 @@ void Devices::resize_cache(int sequence, int tokens) {
     pages_.resize(sequence, had);
     throw;
   }
+}
+
+void Devices::share_cache(int sequence, int donor, int pages) {
+  resize_cache(sequence, pages_.pages_shared(sequence, donor) * backends::page_tokens);
+  pages_.share(sequence, donor, pages);
+}
+
+bool Devices::would_displace(int pages) const {
+  if (pages_.in_use() == 0) return false;
+  const Bytes host_page_bytes = ledger_->used(memory::Tag::kv) / pages_.in_use();
+  return ledger_->unused() < host_page_bytes * pages || placement_.would_move(pages_.end_after(pages));
 }
 
 void Devices::run(const graph::Batch& batch) {

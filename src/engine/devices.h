@@ -35,6 +35,13 @@ class Devices {
   // Growing may move stages to the host, and may throw Failure::memory, which leaves every cache as it was.
   void resize_cache(int sequence, int tokens);
   int cache_pages(int sequence) const { return static_cast<int>(pages_.pages(sequence).size()); }
+  const backends::PageTable& pages() const { return pages_; }
+
+  // Makes a sequence's cache the first full pages of another's. Neither may write in those from then on.
+  void share_cache(int sequence, int donor, int pages);
+
+  // Whether so many more pages would move weights down a tier.
+  bool would_displace(int pages) const;
 
   // Where a stage runs now: an index into the plan's devices.
   int device_of(std::size_t stage) const { return placement_.device_of(stage); }

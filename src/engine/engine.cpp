@@ -24,7 +24,9 @@ struct Engine::State {
         sampler(graph.vocabulary),
         pool(plan.threads),
         devices(graph, files, plan, pool, ledger),
-        sequences(devices, plan, [this] { return speculator.drop_caches(); }),
+        sequences(devices, plan,
+                  {.free_spare = [this] { return speculator.drop_caches(); },
+                   .rolled_back = [this] { speculator.follow_caches(); }}),
         speculator(std::move(speculation), graph, plan, sequences, sampler, pool, ledger, progress) {
     tokens.reserve(static_cast<std::size_t>(plan.batch_tokens));
     runs.reserve(static_cast<std::size_t>(plan.parallel));
@@ -66,7 +68,7 @@ struct Engine::State {
       if (position + count < sequence->job->size()) continue;
       for (int row = first_row + count - 1; row < std::ssize(tokens); ++row) output_rows.push_back(row);
     }
-    speculator.run(devices, {tokens, runs, output_rows});
+    sequences.note_pass(static_cast<int>(tokens.size()), speculator.run(devices, {tokens, runs, output_rows}));
   }
 
   // Draws the token that follows the history.

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "engine/pieces.h"
 #include "engine/test_engine.h"
 
 // Counted, to show that a decoding step makes none.
@@ -77,6 +78,85 @@ TEST_P(EngineTest, KeepsEachConversationsCacheAndRollsItBack) {
   EXPECT_EQ(engine.step()[0].prompt_done, 100 + 8);
   const Answer reused = answer_all(engine, {})[1];
   EXPECT_TRUE(reused == alone(turn));
+}
+
+Request after_start(RequestId id, int start_size, int own_size, int max_tokens) {
+  Request made = request(id, own_size, max_tokens);
+  const std::vector<Token> start = request(1000, start_size, 0).prompt;
+  made.prompt.insert(made.prompt.begin(), start.begin(), start.end());
+  return made;
+}
+
+TEST_P(EngineTest, AStartThatManyHaveIsComputedAndStoredOnce) {
+  const std::vector<Request> requests = {after_start(1, 140, 9, 8), after_start(2, 140, 1, 8),
+                                         after_start(3, 140, 30, 8)};
+  plan::Plan plan = make_plan(3);
+  plan.batch_tokens = 24;
+  plan.kv_tokens = 5 * 64;
+  Engine& engine = load(plan);
+  for (const Request& each : requests) engine.submit(each);
+  std::map<RequestId, Answer> answers;
+  std::map<RequestId, int> reused;
+  std::size_t most_at_once = 0;
+  while (!engine.idle()) {
+    const std::span<const Event> events = engine.step();
+    note(events, answers);
+    for (const Event& event : events) reused[event.id] = event.prompt_reused;
+    most_at_once = std::max(most_at_once, events.size());
+  }
+  EXPECT_EQ(reused, (std::map<RequestId, int>{{1, 0}, {2, 128}, {3, 128}}));
+  EXPECT_EQ(most_at_once, 3);
+  for (const Request& each : requests) EXPECT_TRUE(answers[each.id] == alone(each)) << each.id;
+}
+
+TEST_P(EngineTest, RequestsThatComeGoAndShareStartsAtRandomGetTheirOwnAnswers) {
+  std::mt19937 random(5);
+  const auto below = [&](int end) { return static_cast<int>(random() % end); };
+  std::vector<Request> requests;
+  for (RequestId id = 1; id <= 40; ++id) requests.push_back(after_start(id, below(200), 1 + below(30), below(25)));
+  plan::Plan plan = make_plan(4);
+  plan.batch_tokens = 40;
+  plan.kv_tokens = 6 * 64;
+  Engine& engine = load(plan);
+  std::map<RequestId, Answer> answers;
+  for (const Request& each : requests) {
+    engine.submit(each);
+    for (int steps = below(12); steps > 0; --steps) note(engine.step(), answers);
+    if (each.id % 5 == 0) engine.cancel(each.id - 1);
+  }
+  while (!engine.idle()) note(engine.step(), answers);
+  for (const Request& each : requests) {
+    EXPECT_TRUE(each.id % 5 == 4 || answers[each.id] == alone(each)) << each.id;
+  }
+}
+
+TEST_P(EngineTest, OldCachesGoBeforeWeightsDo) {
+  plan::Plan plan = make_plan(4);
+  Engine& roomy = load(plan);
+  const auto ask_in_turn = [](Engine& engine) {
+    for (RequestId id = 1; id <= 4; ++id) answer_all(engine, {request(id, 250, 1)});
+    return engine.ledger().used(memory::Tag::kv);
+  };
+  EXPECT_EQ(ask_in_turn(roomy), plan.devices[0].kv);
+  plan.devices[0].peak = roomy.ledger().used() - plan.devices[0].kv / 3;
+  Engine& tight = load(plan);
+  EXPECT_LT(ask_in_turn(tight), plan.devices[0].kv * 2 / 3);
+  EXPECT_EQ(tight.ledger().used(memory::Tag::weights), plan.devices[0].weights);
+}
+
+TEST(Pieces, ALongPromptStallsNeitherAnAnswerNorAShortPrompt) {
+  const auto granted = [](std::vector<int> tokens, int batch, int piece) {
+    grant_tokens(tokens, batch, piece);
+    return tokens;
+  };
+  EXPECT_EQ(granted({9000}, 512, 64), std::vector({512}));
+  EXPECT_EQ(granted({9000, 1, 0, 1}, 512, 64), std::vector({65, 1, 0, 1}));
+  EXPECT_EQ(granted({9000, 8000, 20}, 512, 64), std::vector({255, 237, 20}));
+  EXPECT_EQ(granted({900, 900, 900}, 512, 64), std::vector({510, 1, 1}));
+  EXPECT_EQ(granted({5, 1, 1}, 2, 64), std::vector({1, 1, 0}));
+  EXPECT_EQ(next_piece_tokens(64, 200, 2), 100);
+  EXPECT_EQ(next_piece_tokens(64, 8, 0.1), 64);
+  EXPECT_EQ(next_piece_tokens(64, 64, 50), least_piece_tokens);
 }
 
 TEST_P(EngineTest, TheCacheGrowsWithUseAndADecodingStepAllocatesNothingElse) {

@@ -24,8 +24,8 @@ bool attends(const graph::Stage& stage) { return stage.kind == graph::StageKind:
 
 template <class Visit>
 void for_each_page(const backends::PageTable& pages, const Visit& visit) {
-  for (int sequence = 0; sequence < pages.sequences(); ++sequence) {
-    for (const int page : pages.pages(sequence)) visit(page);
+  for (int page = 0; page < pages.end(); ++page) {
+    if (pages.in_use(page)) visit(page);
   }
 }
 
@@ -94,11 +94,23 @@ void Placement::load(const std::function<void(Bytes)>& report) {
   }
 }
 
+bool Placement::outgrown(std::size_t stage, int capacity) const {
+  return devices_[stage] != 0 && places_[stage].until_capacity < capacity;
+}
+
+bool Placement::would_move(int end) const {
+  const int capacity = capacity_for_pages(end, most_cells_);
+  for (std::size_t stage = 0; stage < places_.size(); ++stage) {
+    if (outgrown(stage, capacity)) return true;
+  }
+  return false;
+}
+
 void Placement::grow(int end) {
   const int capacity = capacity_for_pages(end, most_cells_);
   if (capacity <= capacity_) return;
   for (std::size_t stage = 0; stage < places_.size(); ++stage) {
-    if (devices_[stage] != 0 && places_[stage].until_capacity < capacity) move_to_host(stage);
+    if (outgrown(stage, capacity)) move_to_host(stage);
   }
   for (int device = 1; device < std::ssize(cards_); ++device) {
     if (std::ranges::count(devices_, device) > 0) set_capacity(device, capacity);

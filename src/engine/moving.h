@@ -37,6 +37,9 @@ class Placement {
   // Gives the cards room for the page ids below `end`. Throws Failure::memory if the host has none for what must move.
   void grow(int end);
 
+  // Whether that would move a stage to the host.
+  bool would_move(int end) const;
+
   // Shrinks the cards' caches if they are mostly empty, and brings back the stages that then fit. Pages may
   // get other ids.
   void settle();
@@ -53,6 +56,7 @@ class Placement {
     int capacity = 0;  // lags behind the others' while it has no stage
   };
 
+  bool outgrown(std::size_t stage, int capacity) const;
   Bytes stage_bytes(std::size_t stage) const;
   Bytes growth_bytes(int device, int capacity) const;
   void need_room(const Card& card, Bytes size);

@@ -5,6 +5,7 @@
 
 #include "backends/accelerator.h"
 #include "base/error.h"
+#include "engine/pieces.h"
 
 namespace snug::engine {
 namespace {
@@ -12,24 +13,33 @@ namespace {
 int pages_for(int tokens) { return divide_up(tokens, cpu::page_tokens); }
 
 // A prompt's last token is always computed, for its logits.
-std::size_t reusable(const Sequence& sequence, const Job& job) {
+int reusable(std::span<const Token> tokens, const Job& job) {
   const std::span<const Token> prompt(job.request.prompt.data(), job.request.prompt.size() - 1);
-  return static_cast<std::size_t>(std::ranges::mismatch(prompt, sequence.cached).in1 - prompt.begin());
+  return static_cast<int>(std::ranges::mismatch(prompt, tokens).in1 - prompt.begin());
 }
+
+int reusable_pages(std::span<const Token> tokens, const Job& job) { return reusable(tokens, job) / cpu::page_tokens; }
+
+int uncomputed(const Sequence& sequence) { return sequence.job->size() - static_cast<int>(sequence.cached.size()); }
+
+int full_pages(const Sequence& sequence) { return static_cast<int>(sequence.cached.size()) / cpu::page_tokens; }
 
 }  // namespace
 
-Sequences::Sequences(Devices& devices, const plan::Plan& plan, std::function<bool()> free_spare)
+Sequences::Sequences(Devices& devices, const plan::Plan& plan, Hooks hooks)
     : devices_(&devices),
-      free_spare_(std::move(free_spare)),
+      hooks_(std::move(hooks)),
       pool_pages_(pages_for(plan.kv_tokens)),
       batch_tokens_(plan.batch_tokens),
+      patience_(patience(plan.start_tokens_per_second)),
+      piece_tokens_(first_piece_tokens),
       sequences_(static_cast<std::size_t>(plan.parallel)) {
   for (int index = 0; index < plan.parallel; ++index) {
     sequences_[index].index = index;
     sequences_[index].cached.reserve(static_cast<std::size_t>(plan.context));
   }
   running_.reserve(sequences_.size());
+  wanted_.reserve(sequences_.size());
   shares_.reserve(sequences_.size());
 }
 
@@ -58,47 +68,90 @@ void Sequences::drop_old_caches() {
 }
 
 void Sequences::roll_back(Sequence& sequence, std::size_t tokens) {
+  // The next tokens would be written into a page that another sequence reads.
+  if (static_cast<int>(tokens) / cpu::page_tokens < devices_->pages().own_from(sequence.index)) {
+    tokens -= tokens % cpu::page_tokens;
+  }
   sequence.cached.resize(tokens);
   devices_->resize_cache(sequence.index, static_cast<int>(tokens));
+  hooks_.rolled_back();
 }
 
-int Sequences::pages_in_use() const {
-  int pages = 0;
-  for (const Sequence& sequence : sequences_) pages += devices_->cache_pages(sequence.index);
-  return pages;
-}
-
-// The one that saves the most work. A cache that has little in common with the prompt is left for its own conversation,
-// while there is one that has waited longer.
+// The job's own conversation, if it goes on where that stopped. Otherwise an empty one, since full pages can be
+// borrowed from any other. Otherwise one that is much like it, or the one that has waited longest.
 Sequence& Sequences::best_idle_for(const Job& job) {
   const auto merit = [&](const Sequence& sequence) {
-    const std::size_t kept = reusable(sequence, job);
-    const bool worth_it = 2 * kept >= std::min(sequence.cached.size(), job.request.prompt.size());
-    return std::tuple(!sequence.job, worth_it ? kept : 0, sequence.cached.empty(), ~sequence.last_use);
+    const int cached = static_cast<int>(sequence.cached.size());
+    const int kept = reusable(sequence.cached, job);
+    const bool alike = 2 * kept >= std::min(cached, job.size());
+    const bool goes_on = alike && cached - kept < cpu::page_tokens;
+    return std::tuple(!sequence.job, goes_on ? kept : 0, cached == 0, alike ? pages_for(kept) : 0, ~sequence.last_use);
   };
   return *std::ranges::max_element(sequences_, {}, merit);
 }
 
+int Sequences::pages_needed_with(const Job& newcomer) const {
+  int pages = pages_for(newcomer.size());
+  int borrowed = 0;
+  for (std::size_t rank = 0; rank < running_.size(); ++rank) {
+    const Sequence& sequence = *running_[rank];
+    int counted = 0;
+    for (const Sequence* older : std::span(running_).first(rank)) {
+      counted = std::max(counted, devices_->pages().pages_shared(sequence.index, older->index));
+    }
+    pages += pages_for(sequence.job->size()) - counted;
+    borrowed = std::max(borrowed, reusable_pages(sequence.cached, newcomer));
+  }
+  return pages - borrowed;
+}
+
 void Sequences::admit() {
   while (!waiting_.empty() && running_.size() < sequences_.size()) {
-    int pages = pages_for(waiting_.front().size());
-    for (const Sequence* sequence : running_) pages += pages_for(sequence->job->size());
-    if (pages > pool_pages_) return;
+    if (pages_needed_with(waiting_.front()) > pool_pages_) return;
     Sequence& sequence = best_idle_for(waiting_.front());
-    roll_back(sequence, reusable(sequence, waiting_.front()));
+    roll_back(sequence, reusable(sequence.cached, waiting_.front()));
     sequence.job = std::move(waiting_.front());
     sequence.job->prompt_reused = std::min(static_cast<int>(sequence.cached.size()), sequence.job->prompt_size);
     waiting_.pop_front();
     running_.push_back(&sequence);
+    borrow_start(sequence);
   }
 }
 
-bool Sequences::make_room(std::size_t age_rank) {
-  Sequence* victim = nullptr;
+void Sequences::borrow_start(Sequence& sequence) {
+  Job& job = *sequence.job;
+  const Sequence& donor =
+      *std::ranges::max_element(sequences_, {}, [&](const Sequence& each) { return reusable_pages(each.cached, job); });
+  const int pages = reusable_pages(donor.cached, job);
+  if (pages <= full_pages(sequence)) return;
+  const int had = static_cast<int>(sequence.cached.size());
+  const int tokens = pages * cpu::page_tokens;
+  devices_->share_cache(sequence.index, donor.index, pages);
+  sequence.cached.assign(donor.cached.begin(), donor.cached.begin() + tokens);
+  job.prompt_reused = std::min(job.prompt_reused + tokens - had, job.prompt_size);
+}
+
+// Whether an older job is about to compute this one's next page.
+bool Sequences::follows_another(std::size_t age_rank) const {
+  const Sequence& sequence = *running_[age_rank];
+  return std::ranges::any_of(std::span(running_).first(age_rank), [&](const Sequence* older) {
+    return reusable_pages(older->job->request.prompt, *sequence.job) > full_pages(sequence);
+  });
+}
+
+// Of the idle ones, but for the latest few.
+Sequence* Sequences::oldest_cache(std::size_t spared) {
+  Sequence* oldest = nullptr;
+  std::size_t count = 0;
   for (Sequence& sequence : sequences_) {
-    const bool idle_cache = !sequence.job && devices_->cache_pages(sequence.index) > 0;
-    if (idle_cache && (victim == nullptr || sequence.last_use < victim->last_use)) victim = &sequence;
+    if (sequence.job || devices_->cache_pages(sequence.index) == 0) continue;
+    if (++count == 1 || sequence.last_use < oldest->last_use) oldest = &sequence;
   }
+  return count > spared ? oldest : nullptr;
+}
+
+bool Sequences::make_room(std::size_t age_rank) {
+  Sequence* victim = oldest_cache(0);
   if (victim == nullptr) {
     if (age_rank + 1 == running_.size()) return false;
     victim = running_.back();
@@ -112,8 +165,13 @@ bool Sequences::make_room(std::size_t age_rank) {
 bool Sequences::grow(std::size_t age_rank, int tokens) {
   const int index = running_[age_rank]->index;
   while (devices_->cache_pages(index) < pages_for(tokens)) {
-    if (pages_in_use() - devices_->cache_pages(index) + pages_for(tokens) > pool_pages_) {
+    const int more = pages_for(tokens) - devices_->cache_pages(index);
+    if (pages_in_use() + more > pool_pages_) {
       if (!make_room(age_rank)) return false;
+      continue;
+    }
+    if (Sequence* old = oldest_cache(1); old != nullptr && devices_->would_displace(more)) {
+      roll_back(*old, 0);
       continue;
     }
     try {
@@ -122,7 +180,7 @@ bool Sequences::grow(std::size_t age_rank, int tokens) {
       throw;
     } catch (const Error& error) {
       if (error.failure() != Failure::memory) throw;
-      if (free_spare_() || make_room(age_rank)) continue;
+      if (hooks_.free_spare() || make_room(age_rank)) continue;
       if (age_rank == 0) throw;
       return false;
     }
@@ -150,19 +208,29 @@ void Sequences::trim(Sequence& sequence) {
   if (devices_->cache_pages(sequence.index) > pages_for(tokens)) devices_->resize_cache(sequence.index, tokens);
 }
 
+void Sequences::note_pass(int tokens, double seconds) {
+  piece_tokens_ = next_piece_tokens(piece_tokens_, tokens, seconds / patience_);
+}
+
+void Sequences::want_tokens() {
+  wanted_.clear();
+  for (std::size_t rank = 0; rank < running_.size(); ++rank) {
+    Sequence& sequence = *running_[rank];
+    const bool in_prompt = uncomputed(sequence) > 1;
+    if (in_prompt) borrow_start(sequence);
+    wanted_.push_back(in_prompt && follows_another(rank) ? 0 : uncomputed(sequence));
+  }
+}
+
 std::span<const Share> Sequences::next_pass() {
   admit();
+  want_tokens();
+  grant_tokens(wanted_, batch_tokens_, piece_tokens_);
   shares_.clear();
-  int left = batch_tokens_;
-  for (std::size_t rank = 0; rank < running_.size() && left > 0; ++rank) {
-    Sequence& sequence = *running_[rank];
-    const int cached = static_cast<int>(sequence.cached.size());
-    // A token is kept for each younger job, so that a long prompt stalls no answer.
-    const int younger = static_cast<int>(running_.size() - rank - 1);
-    const int tokens = std::min(sequence.job->size() - cached, std::max(left - younger, 1));
-    if (!grow(rank, cached + tokens)) break;
-    shares_.push_back({&sequence, tokens});
-    left -= tokens;
+  for (std::size_t rank = 0; rank < running_.size(); ++rank) {
+    if (wanted_[rank] == 0) continue;
+    if (!grow(rank, static_cast<int>(running_[rank]->cached.size()) + wanted_[rank])) break;
+    shares_.push_back({running_[rank], wanted_[rank]});
   }
   return shares_;
 }

@@ -1,4 +1,5 @@
 // Who runs in the next pass: admits requests, shares the pool of KV pages among them, and keeps finished caches.
+// A prompt's start is computed once, however many sequences have it.
 #pragma once
 
 #include <deque>
@@ -60,8 +61,12 @@ struct Share {
 
 class Sequences {
  public:
-  // When memory is short, `free_spare` is asked before any cache goes. It returns whether it has freed any.
-  Sequences(Devices& devices, const plan::Plan& plan, std::function<bool()> free_spare);
+  struct Hooks {
+    std::function<bool()> free_spare;   // asked before any cache goes for lack of memory: whether it has freed any
+    std::function<void()> rolled_back;  // before a cache takes other tokens in place of some that it had
+  };
+
+  Sequences(Devices& devices, const plan::Plan& plan, Hooks hooks);
 
   std::span<const Sequence> all() const { return sequences_; }
 
@@ -73,6 +78,9 @@ class Sequences {
   // The oldest job always gets a share, or this throws Failure::memory. When pages are short, idle caches go first, and
   // then the youngest job's, to be computed again later.
   std::span<const Share> next_pass();
+
+  // Sizes the pieces in which prompts are fed while others answer.
+  void note_pass(int tokens, double seconds);
 
   // For how many of these tokens past the job's own there is room, with only such pages as nobody holds.
   int room_ahead(const Sequence& sequence, int tokens);
@@ -89,16 +97,24 @@ class Sequences {
 
  private:
   void admit();
+  int pages_needed_with(const Job& newcomer) const;
   Sequence& best_idle_for(const Job& job);
+  void borrow_start(Sequence& sequence);
+  bool follows_another(std::size_t age_rank) const;
+  void want_tokens();
+  Sequence* oldest_cache(std::size_t spared);
   bool grow(std::size_t age_rank, int tokens);
   bool make_room(std::size_t age_rank);
   void roll_back(Sequence& sequence, std::size_t tokens);
-  int pages_in_use() const;
+  int pages_in_use() const { return devices_->pages().in_use(); }
 
   Devices* devices_;
-  std::function<bool()> free_spare_;
+  Hooks hooks_;
   int pool_pages_;
   int batch_tokens_;
+  double patience_;  // seconds
+  int piece_tokens_;
+  std::vector<int> wanted_;  // in the next pass, by age
   std::vector<Sequence> sequences_;
   std::vector<Sequence*> running_;  // the oldest first
   std::deque<Job> waiting_;

@@ -124,10 +124,12 @@ double Speculator::cost(Pass pass, Clock::time_point start) const {
   return seconds_ ? seconds_(pass, measured) : measured;
 }
 
-void Speculator::run(Devices& devices, const graph::Batch& batch) {
+double Speculator::run(Devices& devices, const graph::Batch& batch) {
   const Clock::time_point start = Clock::now();
   devices.run(batch);
-  if (decoding_) policy_.note_pass(static_cast<int>(batch.tokens.size()), cost(Pass::model, start));
+  const double seconds = cost(Pass::model, start);
+  if (decoding_) policy_.note_pass(static_cast<int>(batch.tokens.size()), seconds);
+  return seconds;
 }
 
 // Returns how many were right.

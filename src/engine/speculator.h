@@ -25,7 +25,7 @@ class Speculator {
   std::span<const Token> draft(std::size_t share) const { return slots_[share].checked; }
 
   // Runs the pass, and learns what it costs.
-  void run(Devices& devices, const graph::Batch& batch);
+  double run(Devices& devices, const graph::Batch& batch);  // returns the pass's seconds
 
   // With the tokens that the pass has added to a share's answer.
   void learn(std::size_t share, std::span<const Token> answer);
