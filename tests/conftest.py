@@ -19,9 +19,9 @@ CACHE = ROOT / ".cache"
 REAL_MODEL = "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 HANG_SECONDS = 900
 
-# Stands in for Ollama's registry, and never listens.
-NO_REGISTRY = socket.socket()
-NO_REGISTRY.bind(("127.0.0.1", 0))
+# Stands in for Ollama's registry and for a running server, and never listens.
+NOBODY = socket.socket()
+NOBODY.bind(("127.0.0.1", 0))
 HIDING_CARDS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "VK_ICD_FILENAMES": os.devnull}
 
 
@@ -61,7 +61,8 @@ class Snug:
         personal = ("SNUG_", "OLLAMA_", "XDG_", "GGML_", "HF_TOKEN", "HF_HOME")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(personal)}
         self.env |= {"HOME": str(home), **HIDING_CARDS}
-        self.env["SNUG_REGISTRY"] = f"http://127.0.0.1:{NO_REGISTRY.getsockname()[1]}"
+        self.env["SNUG_REGISTRY"] = f"http://127.0.0.1:{NOBODY.getsockname()[1]}"
+        self.env["OLLAMA_HOST"] = f"127.0.0.1:{NOBODY.getsockname()[1]}"
 
     def environment(self, changes: Mapping[str, object] | None = None) -> dict[str, str]:
         """None removes a variable."""

@@ -7,24 +7,26 @@
 #include <string_view>
 #include <vector>
 
+#include "api/body.h"
+#include "api/errors.h"
 #include "api/fields.h"
 #include "http/exchange.h"
 #include "service/service.h"
 
 namespace snug::api {
 
-// Decides how errors are worded and streams are framed.
-enum class Protocol { ollama, openai, responses, anthropic, llama };
-
 // A route's function just throws: the router sends the error with a status, or as a started stream's last frame.
 class Call {
  public:
-  Call(http::Exchange& exchange, service::Service& service, Protocol protocol, std::string path_rest);
+  Call(http::Exchange& exchange, service::Service& service, BodyBudget& budget, Protocol protocol,
+       std::string path_rest);
 
   http::Exchange& exchange() { return *exchange_; }
   service::Service& service() { return *service_; }
   std::stop_token gone() const { return exchange_->gone(); }
   const std::string& path_rest() const { return path_rest_; }  // what the route's {…} matched
+
+  std::optional<std::string> query(std::string_view name) const;  // with escapes decoded
 
   // The JSON body, whatever type it claims to have.
   Field body();
@@ -43,14 +45,22 @@ class Call {
   void send_last(json::Object frame);  // with the warnings, and OpenAI's [DONE]
   bool streaming() const { return streaming_; }
 
+  void send_fault(const Fault& fault);  // for the router
+
  private:
+  void start_reply();
+  void add_warnings(json::Object& document) const;
+  std::string framed(const json::Object& frame) const;
+
   http::Exchange* exchange_;
   service::Service* service_;
   Protocol protocol_;
   std::string path_rest_;
+  BodyBudget::Share share_;  // lasts, since what was read from the body does
   std::optional<Field> body_;
   std::vector<std::string> warnings_;
   bool streaming_ = false;
+  std::int64_t next_sequence_number_ = 0;
 };
 
 struct Route {

@@ -18,7 +18,7 @@ class Field {
   explicit Field(json::Value document);
 
   Field operator[](std::string_view key) const;
-  Field operator|(const Field& alias) const;  // the first that holds something
+  Field operator|(const Field& alias) const;  // the first that holds something other than ""
   explicit operator bool() const;
   const Field& required() const;
 
@@ -38,15 +38,23 @@ class Field {
   std::vector<Field> one_or_many() const;
   std::vector<std::pair<std::string, Field>> members() const;
 
+  // Counts as reading it only if it holds this value, which asks for nothing that snug does not do.
+  void accept(const json::Value& harmless) const;
+
   // Throws Failure::usage: this place, as in "messages[2].role", and then `complaint`.
   [[noreturn]] void refuse(std::string_view complaint) const;
 
   // The places in the whole document that hold something that was never read, each kind once: "messages[].name".
+  // Only the readers count as reading. Empty strings, lists and objects are not named. At most 32 are.
   std::vector<std::string> unread() const;
 
  private:
   struct Document;
   Field(std::shared_ptr<Document> document, const json::Value* value, std::string place);
+  Field member(std::string_view key, const json::Value* value) const;
+  template <typename T>
+  const T* open(std::string_view kind) const;
+  std::optional<double> real(std::string_view kind) const;
 
   std::shared_ptr<Document> document_;
   const json::Value* value_ = nullptr;

@@ -1,1 +1,5 @@
-snug_part(http USES snug_os)
+find_package(Boost 1.74 CONFIG REQUIRED)
+
+snug_part(http USES snug_os PRIVATE Boost::headers)
+# The system calls take the time, and optimising the libraries' templates further would only lengthen the build.
+set_source_files_properties(server.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)

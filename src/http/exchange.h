@@ -40,6 +40,7 @@ class Exchange {
   virtual std::string_view path() const = 0;   // with escapes decoded
   virtual std::string_view query() const = 0;  // as it was sent, without the "?"
   virtual std::optional<std::string_view> header(std::string_view name) const = 0;
+  virtual std::string_view peer() const = 0;  // the client's IP address
 
   // Hands over the body in pieces, at most once. Throws a StatusError past `limit`.
   virtual void read_body(Bytes limit, const std::function<void(std::string_view)>& take) = 0;
@@ -54,6 +55,7 @@ class Exchange {
   virtual void reply(int status, std::string_view content_type, std::string_view body) = 0;
   virtual void start_stream(std::string_view content_type) = 0;
   virtual void write(std::string_view piece) = 0;
+  virtual int status() const = 0;  // 0 until the reply starts
 };
 
 using Handler = std::function<void(Exchange&)>;

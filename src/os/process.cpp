@@ -43,6 +43,8 @@ pid_t spawn_self(std::string argument, const Descriptor& socket, ChildProcess::E
   ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   if (errors == ChildProcess::Errors::hidden)
     ::posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  // Libraries open sockets without close-on-exec, and a copy in the child would keep a connection open.
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, child_socket + 1);
 
   // Blocked from its first instruction. It stays in our process group, so that Ctrl-Z stops both.
   sigset_t blocked;
@@ -152,6 +154,15 @@ Channel join_parent(const char* name) {
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   keep_threads_small();
   return Channel(Descriptor(child_socket));
+}
+
+void prepare_for_many_clients() {
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+  ::mallopt(M_ARENA_MAX, 1);
+  ::mallopt(M_MMAP_THRESHOLD, 1 * MiB);
 }
 
 }  // namespace snug::os

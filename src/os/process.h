@@ -47,4 +47,7 @@ class ChildProcess {
 // in lists of processes. Throws Failure::usage when no living ChildProcess started this one.
 Channel join_parent(const char* name);
 
+// Allows as many open files as the system does, and makes threads share a heap that gives large blocks back at once.
+void prepare_for_many_clients();
+
 }  // namespace snug::os
