@@ -1,12 +1,11 @@
 #include "cli/model_settings.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include "cli/model.h"
+#include "service/parameters.h"
 #include "store/parameters.h"
 
 namespace snug::cli {
@@ -29,42 +28,31 @@ constexpr auto flags = std::to_array<std::pair<std::string_view, std::string_vie
     {"seed", "seed"},
 });
 
-// Ollama has more ways to say "off".
-std::string_view as_flag_value(const store::Parameter& parameter) {
-  const auto& [name, value] = parameter;
-  const bool negative = value.starts_with('-');
-  if (name == "num_predict" && (negative || value == "0")) return "-1";
-  if (name == "repeat_penalty" && value == "0") return "1";
-  if (name == "top_k" && negative) return "0";
-  return value;
+void put_into_effect(const service::Parameters& parameters, Options& options) {
+  const service::SamplingWishes& sampling = parameters.sampling;
+  options.sampling = service::overlaid(options.sampling, sampling);
+  options.seed = sampling.seed.value_or(options.seed);
+  options.max_tokens = sampling.max_tokens.value_or(options.max_tokens);
+  if (sampling.stop) options.stop.insert(options.stop.end(), sampling.stop->begin(), sampling.stop->end());
+  if (parameters.context_ceiling) options.context_ceiling = parameters.context_ceiling;
+  if (const std::optional<int> layers = parameters.gpu_layers) {
+    options.wishes.gpu_layers = *layers < 0 ? std::nullopt : layers;
+  }
 }
 
 }  // namespace
 
 bool take_parameter(const store::Parameter& parameter, Options& options) {
-  const auto* flag = std::ranges::find(flags, parameter.name, [](const auto& pair) { return pair.first; });
-  if (flag == flags.end()) return false;
-  const std::optional<int> context = options.wishes.context;
-  for (const SettingGroup& group : declare_settings(options)) {
-    const auto setting = std::ranges::find(group.settings, flag->second, &Setting::name);
-    if (setting != group.settings.end()) setting->value.take(as_flag_value(parameter));
-  }
-  if (parameter.name == "num_ctx") options.context_ceiling = std::exchange(options.wishes.context, context);
-  return true;
+  service::Parameters taken;
+  const bool used = service::take_parameter(parameter, taken);
+  put_into_effect(taken, options);
+  return used;
 }
 
 void take_parameters(const std::vector<store::Parameter>& parameters, Options& options, Console& console) {
-  std::set<std::string> unused;
-  for (const store::Parameter& parameter : parameters) {
-    try {
-      if (!take_parameter(parameter, options)) unused.insert(parameter.name);
-    } catch (const Error& error) {
-      console.warn(fmt::format("the model's parameter {} is ignored: {}", parameter.name, error.what()));
-    }
-  }
-  if (unused.empty()) return;
-  console.warn(
-      fmt::format("snug ignores the model's parameter{} {}", unused.size() == 1 ? "" : "s", fmt::join(unused, ", ")));
+  service::Parameters taken;
+  for (const std::string& warning : service::take_parameters(parameters, taken)) console.warn(warning);
+  put_into_effect(taken, options);
 }
 
 Options with_model_settings(Options options, Console& console) {
@@ -100,9 +88,7 @@ void apply_context_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, std
     chosen = std::get_if<plan::Plan>(&outcome);
   }
   if (chosen == nullptr || chosen->context >= *ceiling) return;
-  console.warn(fmt::format("the model's num_ctx of {} is lowered to {}, {}", *ceiling, chosen->context,
-                           chosen->context == graph.trained_context ? "the length that it was trained for"
-                                                                    : "to suit this machine; --ctx asks for more"));
+  console.warn(service::lowered_ceiling(*ceiling, chosen->context, graph.trained_context, "--ctx"));
 }
 
 }  // namespace snug::cli

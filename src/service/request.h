@@ -130,6 +130,8 @@ struct Delta {
   std::vector<Logprobs> logprobs;
   std::optional<Ending> ending;  // on each answer's last piece
   std::string stop_string;       // that ended it
+
+  bool has_content() const { return !reasoning.empty() || !text.empty() || !tool_calls.empty(); }
 };
 
 struct Usage {

@@ -7,6 +7,7 @@
 #include <stop_token>
 
 #include "scheduler/scheduler.h"
+#include "service/parameters.h"
 #include "service/request.h"
 #include "store/store.h"
 #include "text/tokenizer.h"
@@ -43,7 +44,11 @@ struct Model {
   std::shared_ptr<const text::Tokenizer> tokenizer;
   std::string template_source;  // the one in use, Jinja or Go
   Abilities abilities;
+  Parameters parameters;
 };
+
+// The request's wishes, over the model's parameters, over the request's defaults. The seed is not set.
+engine::Sampling sampling_of(const Model& model, const SamplingWishes& wishes);
 
 // Since the start.
 struct Totals {
@@ -65,6 +70,8 @@ struct Rendered {
   std::string text;
   std::vector<Token> tokens;
 };
+
+struct State;
 
 // Thread-safe. Calls wait, and call their listeners, on the caller's thread. They throw the errors of request.h and
 // scheduler.h, Failure::usage for a bad request, and Failure::memory for one that does not fit.
@@ -94,7 +101,6 @@ class Service {
   Totals totals() const;
 
  private:
-  struct State;
   std::unique_ptr<State> state_;
 };
 

@@ -39,15 +39,15 @@ AnswerStream::AnswerStream(std::vector<std::string> stop_strings, bool drop_lead
 }
 
 std::string AnswerStream::push(std::string_view piece) {
-  if (stopped_ || piece.empty()) return {};
+  if (stopped() || piece.empty()) return {};
   if (std::exchange(drop_leading_space_, false) && piece.front() == ' ') piece.remove_prefix(1);
   return release(complete_characters(piece));
 }
 
 std::string AnswerStream::finish() {
   std::string text;
-  if (!stopped_ && !partial_character_.empty()) text = release(replacement_character);
-  if (!stopped_) text += held();
+  if (!stopped() && !partial_character_.empty()) text = release(replacement_character);
+  if (!stopped()) text += held();
   partial_character_.clear();
   for (Stop& stop : stops_) stop.matched = 0;
   return text;
@@ -82,16 +82,14 @@ std::string_view AnswerStream::held() const {
 std::string AnswerStream::release(std::string_view text) {
   const std::string_view held_before = held();
   std::size_t read = 0;
-  std::size_t stop_size = 0;
-  while (read < text.size() && stop_size == 0) {
+  while (read < text.size() && !stopped()) {
     for (Stop& stop : stops_) {
       stop.matched = stop.extended(stop.matched, text[read]);
-      if (stop.matched == stop.text.size()) stop_size = std::max(stop_size, stop.text.size());
+      if (stop.matched == stop.text.size() && stop.text.size() > found_.size()) found_ = stop.text;
     }
     ++read;
   }
-  stopped_ = stop_size > 0;
-  const std::size_t final_size = held_before.size() + read - (stopped_ ? stop_size : held().size());
+  const std::size_t final_size = held_before.size() + read - (stopped() ? found_.size() : held().size());
   std::string result(held_before.substr(0, final_size));
   return result.append(text.substr(0, final_size - result.size()));
 }

@@ -20,7 +20,9 @@ class AnswerStream {
   // Returns what was held back.
   std::string finish();
 
-  bool stopped() const { return stopped_; }  // a stop string has appeared
+  bool stopped() const { return !found_.empty(); }           // a stop string has appeared
+  const std::string& stop_string() const { return found_; }  // that one
+  bool holds_back() const { return !stopped() && (!partial_character_.empty() || !held().empty()); }
 
  private:
   // Searches for one stop string by the method of Knuth, Morris and Pratt.
@@ -40,7 +42,7 @@ class AnswerStream {
   std::vector<Stop> stops_;
   std::string partial_character_;
   bool drop_leading_space_;
-  bool stopped_ = false;
+  std::string found_;
 };
 
 }  // namespace snug::text
