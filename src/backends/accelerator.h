@@ -65,7 +65,7 @@ class Accelerator {
   virtual void write_page(int layer, int page, KvPage from) = 0;
 
   // Runs the stages [first, end), all of which it has taken. Reads what they need of earlier stages from the host, and
-  // leaves there what later ones need, or the logits.
+  // leaves there what later ones need, or the pass's results.
   virtual void run(std::size_t first, std::size_t end, const graph::Batch& batch, const PageTable& pages,
                    HostData& host) = 0;
 

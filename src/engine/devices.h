@@ -51,6 +51,7 @@ class Devices {
 
   // Of the last pass's `output`th output row. They last until a cache grows or `tend` is called.
   std::span<const float> logits(int output) const { return host_.logits(output); }
+  std::span<const float> pooled(int row) const { return host_.pooled(row); }
 
  private:
   bool worth_borrowing(const graph::Node& node, const graph::Batch& batch) const;

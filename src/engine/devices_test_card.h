@@ -139,7 +139,7 @@ class FakeCard final : public backends::Accelerator {
     const auto copy = [&](std::size_t makers, std::size_t edge, std::size_t users_end, const backends::HostData& from,
                           const backends::HostData& to) {
       std::vector<bool> used(model_.values.size());
-      used[static_cast<std::size_t>(model_.logits)] = true;
+      for (const graph::ValueId id : {model_.logits, model_.pooled}) used[static_cast<std::size_t>(id)] = true;
       for (std::size_t node = edge; node < users_end; ++node) {
         for (const graph::ValueId id : model_.nodes[node].inputs) used[static_cast<std::size_t>(id)] = true;
       }

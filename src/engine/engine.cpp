@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/devices.h"
+#include "engine/pooler.h"
 #include "engine/sampler.h"
 #include "engine/sequences.h"
 #include "engine/speculator.h"
@@ -22,6 +23,7 @@ struct Engine::State {
         sampler_reservation(ledger.reserve(memory::Tag::scratch, plan::sampler_bytes(graph))),
         cached_tokens_reservation(ledger.reserve(memory::Tag::requests, sizeof(Token) * plan.parallel * plan.context)),
         sampler(graph.vocabulary),
+        pooler(graph, plan, ledger),
         pool(plan.threads),
         devices(graph, files, plan, pool, ledger),
         sequences(devices, plan,
@@ -38,6 +40,7 @@ struct Engine::State {
 
   void check_request(const Request& request) const {
     check(request.sampling);
+    pooler.check(request);
     if (sequences.has(request.id)) fail(Failure::usage, "request {} is already running", request.id);
     if (request.max_tokens.value_or(0) < 0)
       fail(Failure::usage, "an answer cannot have {} tokens", *request.max_tokens);
@@ -62,12 +65,14 @@ struct Engine::State {
       const int position = static_cast<int>(sequence->cached.size());
       const int first_row = static_cast<int>(tokens.size());
       const auto first = sequence->job->request.prompt.begin() + position;
-      runs.push_back({sequence->index, position, first_row, count + static_cast<int>(draft.size())});
+      runs.push_back({sequence->index, position, first_row, count + static_cast<int>(draft.size()),
+                      sequence->job->request.second_text});
       tokens.insert(tokens.end(), first, first + count);
       tokens.insert(tokens.end(), draft.begin(), draft.end());
-      if (position + count < sequence->job->size()) continue;
+      if (position + count < sequence->job->size() || is_pooled(*sequence->job)) continue;
       for (int row = first_row + count - 1; row < std::ssize(tokens); ++row) output_rows.push_back(row);
     }
+    pooler.ask(shares, runs, output_rows);
     sequences.note_pass(static_cast<int>(tokens.size()), speculator.run(devices, {tokens, runs, output_rows}));
   }
 
@@ -110,7 +115,7 @@ struct Engine::State {
                          .prompt_reused = job.prompt_reused,
                          .drafted = job.drafted,
                          .accepted = job.accepted};
-      if (done < job.size()) {
+      if (done < job.size() || is_pooled(job)) {
         events.push_back(common);
       } else {
         check_draft(job, speculator.draft(i), output, common);
@@ -147,6 +152,7 @@ struct Engine::State {
   memory::Reservation sampler_reservation;
   memory::Reservation cached_tokens_reservation;
   Sampler sampler;
+  Pooler pooler;
   cpu::ThreadPool pool;
   Devices devices;
   Sequences sequences;
@@ -167,6 +173,7 @@ Engine::~Engine() = default;
 
 void Engine::submit(Request request) {
   state_->check_request(request);
+  if (request.output != Output::answer) request.max_tokens = 0;
   Job job{.prompt_size = static_cast<int>(request.prompt.size())};
   job.end_size =
       job.prompt_size + std::min(request.max_tokens.value_or(state_->context), state_->context - job.prompt_size);
@@ -178,6 +185,7 @@ void Engine::submit(Request request) {
   }
   job.reservation = state_->ledger.reserve(memory::Tag::requests, bytes);
   job.request = std::move(request);
+  state_->pooler.prepare(job);
   job.request.prompt.reserve(static_cast<std::size_t>(job.end_size));
   state_->sequences.enqueue(std::move(job));
 }
@@ -199,6 +207,7 @@ std::span<const Event> Engine::step() {
   state_->speculator.propose(shares);
   state_->run(shares);
   state_->decide(shares);
+  state_->pooler.gather(state_->devices, state_->events);
   state_->commit(shares);
   return state_->events;
 }

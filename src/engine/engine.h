@@ -42,6 +42,7 @@ struct Request {
   int answered = 0;                    // in a replay, how many of the prompt's last tokens are the answer so far
   std::optional<int> top_logprobs;     // asks for each token's log probability, and for this many of the likeliest
   Output output = Output::answer;
+  int second_text = 0;  // where it starts, if the prompt is a pair of texts to score
 };
 
 enum class Finish { stop, length };
@@ -58,7 +59,8 @@ struct Event {
   int accepted = 0;               // and how many of those were right
   float logprob = 0;
   std::span<const TokenValue> top_logprobs;
-  std::span<const float> pooled;  // with `finish`: the embedding, not normalised, or the one score
+  std::span<const float>
+      pooled;  // with `finish`: the embedding, not normalised, or a score for each of the model's classes
 };
 
 // A small model with the same tokenizer, which proposes tokens.

@@ -55,4 +55,12 @@ inline void grant_tokens(std::span<int> tokens, int batch, int piece) {
   }
 }
 
+// The same where each needs all its tokens or none. The oldest always fits.
+inline void grant_whole(std::span<int> tokens, int batch) {
+  for (int& count : tokens) {
+    if (count > batch) count = 0;
+    batch -= count;
+  }
+}
+
 }  // namespace snug::engine

@@ -14,6 +14,7 @@ int pages_for(int tokens) { return divide_up(tokens, cpu::page_tokens); }
 
 // A prompt's last token is always computed, for its logits.
 int reusable(std::span<const Token> tokens, const Job& job) {
+  if (!job.reuses) return 0;
   const std::span<const Token> prompt(job.request.prompt.data(), job.request.prompt.size() - 1);
   return static_cast<int>(std::ranges::mismatch(prompt, tokens).in1 - prompt.begin());
 }
@@ -225,7 +226,11 @@ void Sequences::want_tokens() {
 std::span<const Share> Sequences::next_pass() {
   admit();
   want_tokens();
-  grant_tokens(wanted_, batch_tokens_, piece_tokens_);
+  if (!running_.empty() && running_.front()->job->whole) {
+    grant_whole(wanted_, batch_tokens_);
+  } else {
+    grant_tokens(wanted_, batch_tokens_, piece_tokens_);
+  }
   shares_.clear();
   for (std::size_t rank = 0; rank < running_.size(); ++rank) {
     if (wanted_[rank] == 0) continue;

@@ -25,6 +25,8 @@ struct Job {
   int drafted = 0;
   int accepted = 0;
   TextLookup lookup;
+  bool reuses = true;  // otherwise every token is computed, whatever is cached
+  bool whole = false;  // all its tokens go in one pass
 
   int size() const { return static_cast<int>(request.prompt.size()); }
 };

@@ -13,6 +13,7 @@ struct Run {
   int first_position = 0;
   int first_row = 0;
   int rows = 0;
+  int second_text = 0;  // the position where it starts, in a pair of texts
 };
 
 struct Batch {

@@ -53,10 +53,12 @@ struct Value {
   Rows rows = Rows::tokens;
 };
 
-// Looks up a row for each token: the token's own, or its position's.
+// Looks up a row for each token: the token's own, its position's, or that of the text of a pair that it belongs to.
 struct Embed {
+  enum class By { token, position, text };
+
   WeightId table;
-  bool by_position = false;
+  By by = By::token;
 };
 
 // RMS norm, or layer norm when `centred`, over each run of as many numbers as `scale` has.
@@ -77,7 +79,7 @@ struct Matmul {
   std::vector<Linear> linears;
 };
 
-enum class Activation { silu, gelu };
+enum class Activation { silu, gelu, tanh };
 
 // activation(gate x) * (up x), or activation(up x) without a gate.
 struct GatedMatmul {
@@ -106,12 +108,14 @@ struct Rope {
 };
 
 // Stores keys and values in the layer's cache, and attends causally. Inputs: queries, keys and values.
+// One that is not causal has no cache: each token sees all of its run, and nothing else.
 struct Attention {
   int heads = 0;
   int kv_heads = 0;
   int key_size = 0;
   int value_size = 0;
   float scale = 1;
+  bool causal = true;
 };
 
 // Keeps the rows whose logits are asked for.
@@ -160,6 +164,12 @@ struct Stage {
   std::vector<WeightId> weights;  // all that it uses; the head may share the input's table
 };
 
+// What a model is made for. One that answers gives embeddings too.
+enum class Purpose { answers, embeddings, scores };
+
+// Which of an input's rows make its embedding or its score.
+enum class Pooling { last, first, mean };
+
 struct Graph {
   std::string family;
   int layers = 0;
@@ -167,12 +177,18 @@ struct Graph {
   int trained_context = 0;
   bool learned_positions = false;  // then no context can be longer than the trained one
   Bytes header_bytes = 0;          // of the model's file, which the processes hold in some form
+  bool causal = true;              // otherwise a pass must hold the whole of an input
+  Purpose purpose = Purpose::answers;
+  Pooling pooling = Pooling::last;
 
   std::vector<Weight> weights;
   std::vector<Value> values;
   std::vector<Node> nodes;  // in the order they run
   std::vector<Stage> stages;
+
+  // A pass's results. A model that does not answer has only the one, under both names.
   ValueId logits{};
+  ValueId pooled{};  // the last states or the scores: of every token if their mean is taken, and else of the outputs
 
   const Weight& operator[](WeightId id) const { return weights[static_cast<std::size_t>(id)]; }
   const Value& operator[](ValueId id) const { return values[static_cast<std::size_t>(id)]; }

@@ -40,7 +40,7 @@ std::size_t index(ValueId id) { return static_cast<std::size_t>(id); }
 std::vector<std::vector<ValueId>> last_uses(const Graph& graph) {
   std::vector<std::vector<ValueId>> ending(graph.nodes.size());
   std::vector<bool> used_later(graph.values.size());
-  used_later[index(graph.logits)] = true;
+  for (const ValueId result : {graph.logits, graph.pooled}) used_later[index(result)] = true;
   for (std::size_t node = graph.nodes.size(); node-- > 0;) {
     for (const auto* values : {&graph.nodes[node].inputs, &graph.nodes[node].outputs}) {
       for (const ValueId value : *values) {

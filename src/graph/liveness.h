@@ -20,7 +20,7 @@ struct Extent {
   Bytes size = 0;
 };
 
-// Two extents overlap only if they are never in use at once. The logits stay until the pass ends.
+// Two extents overlap only if they are never in use at once. The results stay until the pass ends.
 struct ScratchLayout {
   std::vector<Extent> values;  // by ValueId
   std::vector<Extent> work;    // by node

@@ -13,11 +13,18 @@ namespace {
 struct Family {
   std::string_view name;  // as in general.architecture
   ValueId (*forward)(Network&);
+  Kind kind = Kind::decoder;
 };
 
 constexpr std::array families = {
-    Family{"gpt2", gpt2},   Family{"llama", llama}, Family{"phi3", qwen2},
-    Family{"qwen2", qwen2}, Family{"qwen3", qwen3}, Family{"qwen3moe", qwen3},
+    Family{"gpt2", gpt2},
+    Family{"llama", llama},
+    Family{"phi3", qwen2},
+    Family{"qwen2", qwen2},
+    Family{"qwen3", qwen3},
+    Family{"qwen3moe", qwen3},
+    Family{"bert", bert, Kind::encoder},
+    Family{"nomic-bert", nomic_bert, Kind::encoder},
 };
 
 const Family& family_of(const gguf::Metadata& metadata) {
@@ -35,7 +42,7 @@ const Family& family_of(const gguf::Metadata& metadata) {
 graph::Graph build_graph(const gguf::Header& header) {
   const Family& family = family_of(header.metadata);
   if (header.tensors.empty()) fail("the file holds no weights: a vocabulary alone serves only `snug tokenize`");
-  Network net(header, family.name);
+  Network net(header, family.name, family.kind);
   const ValueId last = family.forward(net);
   return net.finish(last);
 }

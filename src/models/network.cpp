@@ -33,7 +33,7 @@ graph::Attention read_attention(const Settings& settings, int width) {
 
 }  // namespace
 
-Network::Network(const gguf::Header& header, std::string_view family)
+Network::Network(const gguf::Header& header, std::string_view family, Kind kind)
     : settings_(header.metadata, family),
       tensors_(header),
       width_(settings_.count("embedding_length", Settings::most_width)),
@@ -44,11 +44,32 @@ Network::Network(const gguf::Header& header, std::string_view family)
   graph_.vocabulary = tensors_.rows_of("token_embd.weight", Settings::most_vocabulary);
   graph_.trained_context = settings_.count("context_length", Settings::most_context);
   graph_.header_bytes = header.size;
+  read_purpose(kind);
   start_stage(graph::StageKind::input);
 }
 
+void Network::read_purpose(Kind kind) {
+  enum Code { none, mean, cls, last, rank };  // as GGUF numbers the ways of pooling
+  const std::int64_t code = settings_.code("pooling_type");
+  if (code < none || code > rank) {
+    fail("the model's {} is {}, and must be from 0 to 4", settings_.full_key("pooling_type"), code);
+  }
+  graph_.causal = attention_.causal = kind == Kind::decoder && settings_.flag("attention.causal", true);
+  // Most rerankers' files say nothing of their pooling.
+  if (code == rank || tensors_.has("cls.output.weight")) {
+    if (graph_.causal)
+      fail("the model is a reranker made from a chat model, and snug runs only cross-encoders such as BERT");
+    graph_.purpose = graph::Purpose::scores;
+    graph_.pooling = graph::Pooling::first;
+  } else if (code != none || !graph_.causal) {
+    graph_.purpose = graph::Purpose::embeddings;
+    if (code != last) graph_.pooling = code == cls ? graph::Pooling::first : graph::Pooling::mean;
+  }
+}
+
 void Network::start_stage(graph::StageKind kind) {
-  graph_.stages.push_back({.kind = kind, .layer = std::max(layer_, 0), .first_node = graph_.nodes.size()});
+  const std::size_t next = graph_.nodes.size();
+  graph_.stages.push_back({.kind = kind, .layer = std::max(layer_, 0), .first_node = next, .end_node = next});
 }
 
 bool Network::next_layer() {
@@ -130,11 +151,13 @@ ValueId Network::project(ValueId x, std::string_view name, int rows) {
 }
 
 ValueId Network::select_outputs(ValueId x) {
-  return graph_[x].rows == graph::Rows::outputs ? x : apply(graph::SelectOutputs{}, {x}, width_of(x));
+  if (graph_[x].rows == graph::Rows::outputs || graph_.pooling == graph::Pooling::mean) return x;
+  return apply(graph::SelectOutputs{}, {x}, width_of(x));
 }
 
 ValueId Network::embed_tokens() {
-  const Use use = tensors_.has("output.weight") ? Use::table : Use::matrix;
+  const bool tied = graph_.purpose == graph::Purpose::answers && !tensors_.has("output.weight");
+  const Use use = tied ? Use::matrix : Use::table;
   token_table_ = add_weight(tensors_.take("token_embd.weight", use, width_, graph_.vocabulary));
   return apply(graph::Embed{token_table_}, {}, width_);
 }
@@ -142,7 +165,14 @@ ValueId Network::embed_tokens() {
 ValueId Network::embed_positions() {
   graph_.learned_positions = true;
   const auto table = add_weight(tensors_.take("position_embd.weight", Use::table, width_, graph_.trained_context));
-  return apply(graph::Embed{.table = table, .by_position = true}, {}, width_);
+  return apply(graph::Embed{table, graph::Embed::By::position}, {}, width_);
+}
+
+ValueId Network::add_token_types(ValueId x) {
+  const std::string name = "token_types.weight";
+  if (!tensors_.has(name)) return x;
+  const auto table = add_weight(tensors_.take(name, Use::table, width_, tensors_.rows_of(name, Settings::most_width)));
+  return add(x, apply(graph::Embed{table, graph::Embed::By::text}, {}, width_));
 }
 
 ValueId Network::rope_angles() {
@@ -237,11 +267,27 @@ ValueId Network::mixture_of_experts(ValueId x) {
   return apply(graph::MixExperts{}, {x, routed[1]}, width_);
 }
 
+ValueId Network::classify(ValueId x) {
+  if (tensors_.has("cls.weight")) {
+    const graph::GatedMatmul pooler{.up = take_linear("cls", width_, width_), .activation = graph::Activation::tanh};
+    x = apply(pooler, {x}, width_);
+  }
+  return project(x, "cls.output", tensors_.rows_of("cls.output.weight", Settings::most_width));
+}
+
 graph::Graph Network::finish(ValueId x) {
-  const graph::Linear head =
-      tensors_.has("output.weight") ? take_linear("output", width_, graph_.vocabulary) : graph::Linear{token_table_};
-  graph_.logits = apply(graph::Matmul{{head}}, {select_outputs(x)}, graph_.vocabulary);
-  if (head.matrix == token_table_) graph_.stages.back().weights.push_back(token_table_);
+  graph_.pooled = x = select_outputs(x);
+  const bool has_head = tensors_.has("output.weight");
+  if (graph_.purpose == graph::Purpose::answers) {
+    const graph::Linear head =
+        has_head ? take_linear("output", width_, graph_.vocabulary) : graph::Linear{token_table_};
+    graph_.logits = apply(graph::Matmul{{head}}, {x}, graph_.vocabulary);
+    if (!has_head) graph_.stages.back().weights.push_back(token_table_);
+  } else {
+    graph_.logits = graph_.pooled = graph_.purpose == graph::Purpose::scores ? classify(x) : x;
+    // A model that was made from a chat model may still have its head, which is never read.
+    if (has_head) tensors_.take("output.weight", Use::matrix, width_, graph_.vocabulary);
+  }
   tensors_.check_all_taken(graph_.family);
   return std::move(graph_);
 }

@@ -22,17 +22,21 @@ struct Heads {
   ValueId values;
 };
 
+// An encoder's tokens see those after them too, and it does not answer.
+enum class Kind { decoder, encoder };
+
 // Inside the loop over `next_layer`, tensors are named without "blk.N."; they are always named without ".weight".
 // A bias is used wherever the file has one.
 class Network {
  public:
-  Network(const gguf::Header& header, std::string_view family);
+  Network(const gguf::Header& header, std::string_view family, Kind kind);
 
   bool next_layer();
   bool has_experts() const { return experts_ > 0; }
 
   ValueId embed_tokens();
   ValueId embed_positions();
+  ValueId add_token_types(ValueId x);  // if the file has any
   ValueId rope_angles();
 
   ValueId add(ValueId x, ValueId y);
@@ -48,9 +52,10 @@ class Network {
   ValueId gelu_feed_forward(ValueId x);
   ValueId mixture_of_experts(ValueId x);
 
-  graph::Graph finish(ValueId x);  // with the output head
+  graph::Graph finish(ValueId x);  // with the head that the model's purpose calls for
 
  private:
+  void read_purpose(Kind kind);
   void start_stage(graph::StageKind kind);
   std::string tensor_name(std::string_view name, std::string_view suffix = ".weight") const;
   graph::WeightId add_weight(graph::Weight weight);
@@ -65,6 +70,7 @@ class Network {
   ValueId project(ValueId x, std::string_view name, int rows);
   ValueId norm(ValueId x, std::string_view name, int size, bool centred);
   ValueId select_outputs(ValueId x);
+  ValueId classify(ValueId x);
   int width_of(ValueId x) const { return graph_[x].width; }
 
   Settings settings_;

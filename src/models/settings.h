@@ -28,6 +28,8 @@ class Settings {
   // Finite and above 0. Where there is a fallback, 0 stands for it.
   float positive(std::string_view key, std::optional<float> fallback = {}) const;
 
+  std::int64_t code(std::string_view key) const { return metadata_->integer(full_key(key)).value_or(0); }
+  bool flag(std::string_view key, bool fallback) const { return metadata_->boolean(full_key(key)).value_or(fallback); }
   std::string_view text(std::string_view key, std::string_view fallback) const;
 
   std::string full_key(std::string_view key) const { return family_ + "." + std::string(key); }

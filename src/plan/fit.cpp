@@ -92,12 +92,13 @@ class Fit {
 
   void choose_batch() {
     const HostShare& share = full_.share;
+    const int least_level = problem_.least_level(full_.extent);
     const int most_slots = share.pages ? paging_ring_slots : resident_ring_slots;
     const auto slots_within = [&](int level, Bytes bytes) {
       const auto fits = [&](int slots) { return host_.comfort(level, slots) <= bytes; };
       return largest_passing(least_ring_slots, most_slots, fits).value_or(least_ring_slots);
     };
-    int first_slots = share.pages ? slots_within(0, share.comfort / ring_share) : least_ring_slots;
+    int first_slots = share.pages ? slots_within(least_level, share.comfort / ring_share) : least_ring_slots;
     if (!share.starts_paged) {
       const bool roomy =
           host_.comfort(problem_.level_for(dense_batch, full_.extent), resident_ring_slots) <= share.comfort;
@@ -108,7 +109,8 @@ class Fit {
     const bool largest =
         (full_.cards.empty() ? share.pages : share.starts_paged) || (borrows_ && full_.arrangement.host.experts > 0);
     level_ = largest ? problem_.level_for(paging_batch, full_.extent) : host_.resident_level();
-    while (level_ > 0 && (host_.comfort(level_, first_slots) > share.comfort || !cards_allow(level_))) --level_;
+    while (level_ > least_level && (host_.comfort(level_, first_slots) > share.comfort || !cards_allow(level_)))
+      --level_;
     ring_slots_ = slots_within(level_, share.comfort);
   }
 

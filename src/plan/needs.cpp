@@ -29,6 +29,10 @@ Plan draft_plan(const Plan& plan, const graph::Graph& draft) {
 
 Bytes sampler_bytes(const graph::Graph& model) { return Bytes{12} * model.vocabulary; }
 
+Bytes pooling_bytes(const graph::Graph& model, int parallel) {
+  return model.pooling == graph::Pooling::last ? 0 : sizeof(float) * model[model.pooled].width * parallel;
+}
+
 Bytes request_bytes(const Plan& plan) { return 2 * sizeof(Token) * plan.parallel * plan.context + 1 * MiB; }
 
 }  // namespace snug::plan

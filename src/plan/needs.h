@@ -21,6 +21,9 @@ Plan draft_plan(const Plan& plan, const graph::Graph& draft);
 // For each token of the vocabulary, the sampler keeps a candidate and a count.
 Bytes sampler_bytes(const graph::Graph& model);
 
+// An embedding for each sequence, where it is gathered over several passes or rows.
+Bytes pooling_bytes(const graph::Graph& model, int parallel);
+
 // The tokens of each sequence's request and cache, and of requests that wait.
 Bytes request_bytes(const Plan& plan);
 

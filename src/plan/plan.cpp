@@ -31,10 +31,27 @@ void check(const graph::Graph& model, const Wishes& wishes) {
   check_range("--draft-tokens", wishes.draft_tokens, 0, max_draft_tokens);
   check_range("--gpu-layers", wishes.gpu_layers, 0, max_context);
   if (!(wishes.min_speed >= 0)) fail(Failure::usage, "--min-speed is {}, and must be 0 or more", wishes.min_speed);
-  if (model.learned_positions && wishes.context > model.trained_context) {
+  if (wishes.draft != nullptr && wishes.draft->purpose != graph::Purpose::answers) {
+    fail(Failure::usage, "the draft model gives embeddings or scores, and cannot propose tokens");
+  }
+  if (model.causal && model.learned_positions && wishes.context > model.trained_context) {
     fail(Failure::usage, "--ctx is {}, but this model knows only {} positions", *wishes.context, model.trained_context);
   }
   cpu::check_kv_type(model, wishes.kv_type);
+}
+
+// A server's wishes are for all its models, so those that mean nothing for this one are dropped.
+Wishes suited(const graph::Graph& model, Wishes wishes) {
+  if (model.purpose != graph::Purpose::answers) {
+    wishes.draft = nullptr;
+    wishes.draft_tokens = 0;
+  }
+  if (!model.causal) {
+    wishes.gpu_layers = 0;
+    wishes.kv_type = gguf::Type::f16;
+    if (wishes.context > model.trained_context) wishes.context = model.trained_context;
+  }
+  return wishes;
 }
 
 bool starts_as_fast(const Problem& problem, const Budget& budget, const Plan& plan, const Plan& brief) {
@@ -120,8 +137,9 @@ int layers_on_cards(const Plan& plan) {
   return layers;
 }
 
-std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& machine, const Wishes& wishes) {
-  check(model, wishes);
+std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& machine, const Wishes& asked) {
+  check(model, asked);
+  const Wishes wishes = suited(model, asked);
   const Problem problem(model, machine, wishes);
   const Budget budget = host_budget(machine.host, wishes.memory);
   const int context = wishes.context ? *wishes.context : default_context(problem, budget);
@@ -129,6 +147,10 @@ std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& 
   std::optional<Plan> plan = fit(problem, budget, context);
   if (plan && fast_enough(plan->pages, plan->tokens_per_second, wishes)) {
     plan->warnings = warnings_about(*plan, problem);
+    if (asked.context > context) {
+      plan->warnings.push_back(
+          fmt::format("the context is {} tokens, the longest input that this model takes", context));
+    }
     return *std::move(plan);
   }
   if (problem.sizes.draft().batch_tokens == 0) return refuse(problem, budget, context);

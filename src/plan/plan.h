@@ -113,6 +113,6 @@ struct Refusal {
 
 // `machine.host.available` is the room that there was before snug's processes started.
 // Throws Failure::usage for a wish that no machine could grant.
-std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& machine, const Wishes& wishes);
+std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& machine, const Wishes& asked);
 
 }  // namespace snug::plan

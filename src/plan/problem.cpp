@@ -21,7 +21,8 @@ Problem::Problem(const graph::Graph& graph, const Machine& given_machine, const 
 }
 
 int Problem::level_for(int batch_tokens, Extent extent) const {
-  return sizes.level_for(std::min(batch_tokens, std::min(extent.context, batch_tokens) * wishes.parallel));
+  const int tokens = std::min(batch_tokens, std::min(extent.context, batch_tokens) * wishes.parallel);
+  return std::max(sizes.level_for(tokens), least_level(extent));
 }
 
 }  // namespace snug::plan

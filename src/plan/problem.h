@@ -37,6 +37,9 @@ struct Problem {
   // No batch is longer than the sequences in it.
   int level_for(int batch_tokens, Extent extent) const;
 
+  // An encoder's batch holds a whole input.
+  int least_level(Extent extent) const { return model.causal ? 0 : sizes.level_for(extent.context); }
+
   const graph::Graph& model;
   const Machine& machine;
   const Wishes& wishes;

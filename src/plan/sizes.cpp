@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <utility>
 
 #include "base/error.h"
 #include "plan/needs.h"
@@ -43,6 +45,12 @@ Sizes::Sizes(const graph::Graph& model, const Wishes& wishes)
     levels_.push_back({batches.front(), 0});
   }
   for (const int batch : batches) levels_.push_back({batch, std::min(wishes.draft_tokens, batch - 1)});
+  // For an encoder's longest input the ladder goes on: 1536, 2048, 3072 and so on.
+  for (auto batch = static_cast<unsigned>(batches.back());
+       !model.causal && std::cmp_less(batch, model.trained_context);) {
+    batch += std::bit_floor(batch) / 2;
+    levels_.push_back({static_cast<int>(batch), 0});
+  }
   count_weights();
   weigh_stages();
 }

@@ -40,8 +40,9 @@ auto members(T& value) {
     return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak,
                     expert_layers, start, shared);
   } else if constexpr (std::is_same_v<Type, engine::Request>) {
-    auto& [id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output] = value;
-    return std::tie(id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output);
+    auto& [id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second] = value;
+    return std::tie(id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output,
+                    second);
   } else if constexpr (std::is_same_v<Type, Event>) {
     auto& [id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled] = value;
     return std::tie(id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled);

@@ -10,7 +10,7 @@
 
 namespace snug::cpu {
 
-// One layer's attention for a batch. The cache already has pages for its tokens.
+// One layer's attention for a batch.
 struct AttentionStep {
   graph::Attention shape;
   int layer = 0;
@@ -21,7 +21,14 @@ struct AttentionStep {
   float* results = nullptr;
 };
 
+// Causal. The cache already has pages for the batch's tokens.
 void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, const KvCache& cache,
             const backends::PageTable& pages);
+
+// Not causal. The keys and values are laid out in `work`, which has `attention_work_bytes`.
+void attend_within_runs(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, std::byte* work);
+
+// For batches that have an output for each run.
+Bytes attention_work_bytes(const graph::Attention& shape, graph::BatchLimits limits);
 
 }  // namespace snug::cpu

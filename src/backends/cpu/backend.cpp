@@ -35,7 +35,7 @@ class Backend::Step {
       const auto held = backend_.pager_.hold();
       backend_.pool_->for_each(std::min(rows_at_once, rows_ - first), 4, [&](int offset) {
         const int row = first + offset;
-        backend_.pager_.read_row(embed.table, embed.by_position ? position(row) : batch_.tokens[row], output(0, row));
+        backend_.pager_.read_row(embed.table, table_row(embed, row), output(0, row));
       });
     }
   }
@@ -63,7 +63,11 @@ class Backend::Step {
   void operator()(const graph::Attention& attention) const {
     const AttentionStep step{attention,          node_.layer,        batch_.runs,        input(0, 0).data(),
                              input(1, 0).data(), input(2, 0).data(), output(0, 0).data()};
-    attend(*backend_.pool_, *backend_.kernels_, step, backend_.kv_, pages_);
+    if (attention.causal) {
+      attend(*backend_.pool_, *backend_.kernels_, step, backend_.kv_, pages_);
+    } else {
+      attend_within_runs(*backend_.pool_, *backend_.kernels_, step, work_);
+    }
   }
 
   void operator()(const graph::SelectOutputs& /*select*/) const {
@@ -105,9 +109,20 @@ class Backend::Step {
     return {reinterpret_cast<std::int32_t*>(first.data()), first.size() * rows};
   }
 
+  const graph::Run& run_of(int row) const {
+    return *std::prev(std::ranges::upper_bound(batch_.runs, row, {}, &graph::Run::first_row));
+  }
+
   int position(int row) const {
-    const graph::Run& run = *std::prev(std::ranges::upper_bound(batch_.runs, row, {}, &graph::Run::first_row));
+    const graph::Run& run = run_of(row);
     return run.first_position + row - run.first_row;
+  }
+
+  int table_row(const graph::Embed& embed, int row) const {
+    if (embed.by == graph::Embed::By::token) return batch_.tokens[row];
+    if (embed.by == graph::Embed::By::position) return position(row);
+    const int second_text = run_of(row).second_text;
+    return second_text > 0 && position(row) >= second_text && model_[embed.table].rows > 1 ? 1 : 0;
   }
 
   template <class Body>

@@ -40,6 +40,7 @@ class Backend final : public backends::HostData {
 
   // Of the last pass's `output`th output row.
   std::span<const float> logits(int output) const { return row_of(model_->logits, output); }
+  std::span<const float> pooled(int row) const { return row_of(model_->pooled, row); }
 
   float* rows_of(graph::ValueId value) const override { return row_of(value, 0).data(); }
   void copy_rows(graph::WeightId matrix, int expert, int first_row, int rows, std::byte* to) override {

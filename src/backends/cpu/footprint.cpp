@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/accelerator.h"
+#include "backends/cpu/attention.h"
 #include "backends/cpu/kv_cache.h"
 #include "backends/cpu/matrix_node.h"
 #include "backends/cpu/weights/residence.h"
@@ -25,7 +26,8 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
         if (!counted[&sheet - slices.sheets().data()]) weights += slices.bytes(sheet);
         counted[&sheet - slices.sheets().data()] = true;
       }
-      if (const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation)) {
+      const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation);
+      if (attention != nullptr && attention->causal) {
         kv += layer_page_bytes(*attention, shape.kv_type);
         card_buffer = std::max(card_buffer, unpacked_page_bytes(*attention));
       }
@@ -33,6 +35,9 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
   }
 
   const auto work_bytes = [&](const graph::Node& node) -> Bytes {
+    if (const auto* attention = std::get_if<graph::Attention>(&node.operation)) {
+      return attention_work_bytes(*attention, shape.limits);
+    }
     const int rows = graph::most_rows(model[node.outputs[0]], shape.limits);
     std::optional<MatrixNode> matrices =
         as_matrix_node(model, slices, &node - model.nodes.data(), rows, portable_kernels);
@@ -48,7 +53,7 @@ void check_kv_type(const graph::Graph& model, gguf::Type kv_type) {
   const gguf::TypeInfo& type = gguf::info(kv_type);
   for (const graph::Node& node : model.nodes) {
     const auto* attention = std::get_if<graph::Attention>(&node.operation);
-    if (attention == nullptr) continue;
+    if (attention == nullptr || !attention->causal) continue;
     for (const int size : {attention->key_size, attention->value_size}) {
       if (size % type.block_weights == 0) continue;
       fail(Failure::usage,

@@ -41,7 +41,7 @@ KvCache::KvCache(const graph::Graph& model, const std::vector<bool>& stages, ggu
     for (std::size_t index = model.stages[stage].first_node; index < model.stages[stage].end_node; ++index) {
       const graph::Node& node = model.nodes[index];
       const auto* attention = std::get_if<graph::Attention>(&node.operation);
-      if (attention == nullptr) continue;
+      if (attention == nullptr || !attention->causal) continue;
       const int bank = stages[stage] ? 0 : 1 + node.layer;
       layers_[node.layer] = {*attention, bank, banks_[bank].page_bytes};
       if (stages[stage]) banks_[bank].page_bytes += layer_page_bytes(*attention, type);

@@ -1,6 +1,20 @@
 #include "backends/cpu/matrix_node.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace snug::cpu {
+namespace {
+
+Kernels::Activate activation_of(graph::Activation activation, const Kernels& kernels) {
+  if (activation != graph::Activation::tanh) return activation == graph::Activation::silu ? kernels.silu : kernels.gelu;
+  // It is applied to one row of an input, which is not worth a kernel.
+  return [](float* values, int count) {
+    std::transform(values, values + count, values, [](float x) { return std::tanh(x); });
+  };
+}
+
+}  // namespace
 
 std::optional<MatrixNode> as_matrix_node(const graph::Graph& model, const Slices& slices, std::size_t node, int rows,
                                          const Kernels& kernels) {
@@ -16,7 +30,7 @@ std::optional<MatrixNode> as_matrix_node(const graph::Graph& model, const Slices
     if (sheet.gate) projection.gate = {model[*sheet.gate].type};
   }
   if (const auto* gated = std::get_if<graph::GatedMatmul>(&operation)) {
-    result.all[0].activate = gated->activation == graph::Activation::silu ? kernels.silu : kernels.gelu;
+    result.all[0].activate = activation_of(gated->activation, kernels);
   } else if (std::holds_alternative<graph::ExpertGatedMatmul>(operation)) {
     result.all[0].activate = kernels.silu;
     result.routing.products_per_input = model[inputs[1]].width;

@@ -22,7 +22,7 @@ std::vector<std::size_t> last_readers(const graph::Graph& model) {
   for (std::size_t node = 0; node < model.nodes.size(); ++node) {
     for (const graph::ValueId input : model.nodes[node].inputs) last[index(input)] = node;
   }
-  last[index(model.logits)] = model.nodes.size();
+  for (const graph::ValueId result : {model.logits, model.pooled}) last[index(result)] = model.nodes.size();
   return last;
 }
 
@@ -49,6 +49,7 @@ graph::ScratchLayout lay_out_values(const graph::Graph& model, graph::BatchLimit
     flow.nodes.push_back(std::move(step));
   }
   flow.logits = home[index(model.logits)];
+  flow.pooled = home[index(model.pooled)];
 
   const auto work_of_step = [&](const graph::Node& step) { return work_bytes(model.nodes[&step - flow.nodes.data()]); };
   graph::ScratchLayout layout = graph::lay_out_scratch(flow, limits, {alignment, work_of_step});

@@ -8,7 +8,7 @@
 
 namespace snug::gpu {
 
-// For each value, the last node that reads it, or one past all nodes for the logits.
+// For each value, the last node that reads it, or one past all nodes for the results.
 std::vector<std::size_t> last_readers(const graph::Graph& model);
 
 // As graph::lay_out_scratch, but sums, RMS norms and rotations overwrite an input that nothing else needs. ggml's fused
