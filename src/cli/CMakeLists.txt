@@ -1,15 +1,14 @@
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 snug_part(cli
   USES snug_api
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEDIT PkgConfig::UTF8PROC
+  PRIVATE CLI11::CLI11 PkgConfig::LIBEDIT PkgConfig::UTF8PROC
   EXCLUDE "^main\\.cpp$")
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS SNUG_VERSION="${PROJECT_VERSION}")
-# These run once, for microseconds, and optimising their libraries' templates would only lengthen the build.
-set_source_files_properties(command_line.cpp json_output.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# It runs once, for microseconds, and optimising its library's templates would only lengthen the build.
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(snug main.cpp)
 target_link_libraries(snug PRIVATE snug_cli)

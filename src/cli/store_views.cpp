@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "cli/console.h"
 #include "store/modelfile.h"
+#include "store/views.h"
 
 namespace snug::cli {
 namespace {
@@ -67,14 +68,10 @@ Rows opening(std::string_view text) {
 
 Rows parameter_rows(const store::Definition& definition) {
   Rows rows;
-  for (const auto& [name, value] : definition.parameters) {
-    rows.push_back({name, name == "stop" ? fmt::format("{:?}", value) : value});
+  for (const store::Parameter& parameter : definition.parameters) {
+    rows.push_back({parameter.name, store::shown_value(parameter)});
   }
   return rows;
-}
-
-std::string licenses(const store::Definition& definition) {
-  return fmt::format("{}", fmt::join(definition.licenses, "\n"));
 }
 
 std::string summary(const store::Description& model) {
@@ -87,7 +84,7 @@ std::string summary(const store::Description& model) {
   facts.push_back({"quantization", model.details.quantization});
   return section("Model", facts) + section("Parameters", parameter_rows(model.definition)) +
          section("System", opening(model.definition.system.value_or(""))) +
-         section("License", opening(licenses(model.definition)));
+         section("License", opening(store::license_text(model.definition)));
 }
 
 }  // namespace
@@ -111,14 +108,14 @@ std::string show_view(const store::Description& model, Part part) {
     case Part::modelfile:
       return store::format_modelfile(model);
     case Part::chat_template:
-      return definition.uses_go_template() ? *definition.go_template : model.jinja_template;
+      return store::template_text(model);
     case Part::parameters:
-      for (const auto& row : parameter_rows(definition)) text += fmt::format("{:30} {}\n", row[0], row[1]);
-      return text;
+      text = store::parameters_text(definition);
+      break;
     case Part::system:
       return definition.system.value_or("");
     case Part::license:
-      text = licenses(definition);
+      text = store::license_text(definition);
       break;
   }
   return text.empty() ? text : text + "\n";

@@ -1,5 +1,5 @@
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json REQUIRED)
-snug_part(store USES snug_gguf PRIVATE CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json
+snug_part(store USES snug_gguf snug_json PRIVATE CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json
           TEST_USES nlohmann_json::nlohmann_json)

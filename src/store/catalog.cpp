@@ -18,12 +18,15 @@ std::string config_text(const Layout& layout, const Manifest& manifest) {
   return layout.has_blob(manifest.config) ? read_small_file(layout.blob(manifest.config)) : "";
 }
 
+std::chrono::system_clock::time_point modified_at(const fs::path& path) {
+  return std::chrono::time_point_cast<std::chrono::system_clock::duration>(
+      std::chrono::file_clock::to_sys(fs::last_write_time(path)));
+}
+
 Entry read_entry(const Layout& layout, const Name& name, const fs::path& path) {
   const std::string json = read_small_file(path);
   const Manifest manifest = parse_manifest(json);
-  Entry entry = {name.tagged(), sha256_hex(json), manifest.config.size,
-                 std::chrono::time_point_cast<std::chrono::system_clock::duration>(
-                     std::chrono::file_clock::to_sys(fs::last_write_time(path))),
+  Entry entry = {name.tagged(), sha256_hex(json), manifest.config.size, modified_at(path),
                  details_in_config(config_text(layout, manifest))};
   for (const Layer& layer : manifest.layers) entry.size = checked_add(entry.size, layer.size);
   return entry;
@@ -72,15 +75,18 @@ Definition read_definition(const Layout& layout, const Manifest& manifest) {
 }
 
 Description describe_files(std::string name, Paths files) {
-  const gguf::Header header = gguf::open(files).header;
-  const gguf::Metadata& metadata = header.metadata;
+  const auto header = std::make_shared<const gguf::Header>(gguf::open(files).header);
+  const auto modified = modified_at(files.front());
+  const gguf::Metadata& metadata = header->metadata;
   const std::string family(metadata.text("general.architecture").value_or(""));
   return {.name = std::move(name),
           .files = std::move(files),
-          .details = details_of(header),
+          .details = details_of(*header),
           .context_length = metadata.integer(family + ".context_length").value_or(0),
           .embedding_length = metadata.integer(family + ".embedding_length").value_or(0),
-          .jinja_template = std::string(metadata.text("tokenizer.chat_template").value_or(""))};
+          .jinja_template = std::string(metadata.text("tokenizer.chat_template").value_or("")),
+          .header = header,
+          .modified = modified};
 }
 
 Description describe_manifest(const Layout& layout, const Name& name, const Manifest& manifest) {
@@ -90,6 +96,7 @@ Description describe_manifest(const Layout& layout, const Name& name, const Mani
   description.projectors = blobs_of(layout, manifest, projector_media_type);
   description.adapters = blobs_of(layout, manifest, adapter_media_type);
   description.definition = read_definition(layout, manifest);
+  description.modified = modified_at(layout.manifest_path(name));
   return description;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,8 @@ struct Description {
   std::int64_t embedding_length = 0;
   std::string jinja_template;
   Definition definition;
+  std::shared_ptr<const gguf::Header> header;
+  std::chrono::system_clock::time_point modified;  // its manifest, or else its first file
 };
 
 // The names that start with `prefix`, in any letter case.

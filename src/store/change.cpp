@@ -1,9 +1,11 @@
 #include "store/change.h"
 
+#include <chrono>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "os/output_file.h"
 #include "store/files.h"
 
 namespace snug::store {
@@ -11,10 +13,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr Bytes room_for_manifest = MiB;
+constexpr std::string_view upload_prefix = "upload-";
+constexpr std::chrono::hours upload_life(24);
+
 void make_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail("cannot create {}: {}", folder.string(), error.message());
+}
+
+// Adds their blobs to `candidates`.
+void forget_old_uploads(const Layout& layout, std::vector<Layer>& candidates) {
+  const auto expiry = fs::file_time_type::clock::now() - upload_life;
+  for (const fs::path& path : entries_of(make_partial_folder(layout))) {
+    const std::string file = path.filename().string();
+    std::error_code error;
+    if (!file.starts_with(upload_prefix) || fs::last_write_time(path, error) > expiry || error) continue;
+    fs::remove(path, error);
+    if (!path.has_extension()) candidates.push_back({.sha256 = file.substr(upload_prefix.size())});
+  }
 }
 
 }  // namespace
@@ -25,6 +43,18 @@ fs::path make_partial_folder(const Layout& layout) {
   fs::path folder = layout.blobs() / "partial";
   make_folder(folder);
   return folder;
+}
+
+void require_room(const Layout& layout, std::string_view who, Bytes more) {
+  const Bytes needed = checked_add(more, room_for_manifest);
+  const Bytes free = os::free_space(make_partial_folder(layout));
+  if (needed <= free) return;
+  fail("{} needs {} more on the disk, but {} has {} free. Make room, or choose another folder with --models", who,
+       format_bytes(needed), layout.directory().string(), format_bytes(free));
+}
+
+fs::path upload_note(const Layout& layout, std::string_view sha256) {
+  return make_partial_folder(layout) / fmt::format("{}{}", upload_prefix, sha256);
 }
 
 Change::Change(Layout layout)
@@ -65,7 +95,14 @@ void Change::remove(const Name& name) const {
   remove_unused(previous.blobs());
 }
 
+void Change::add_upload(const fs::path& file, const std::string& sha256) const {
+  const fs::path note = upload_note(layout_, sha256);
+  replace_file(note, fs::path(note) += ".new", "");
+  os::move_into_place(file, layout_.blob({.sha256 = sha256}));
+}
+
 void Change::remove_unused(std::vector<Layer> candidates) const {
+  forget_old_uploads(layout_, candidates);
   if (candidates.empty()) return;
   try {
     for (const fs::path& path : layout_.all_manifests()) {

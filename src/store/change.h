@@ -13,6 +13,12 @@ namespace snug::store {
 // blobs/partial, which this creates.
 std::filesystem::path make_partial_folder(const Layout& layout);
 
+// Throws unless the disk has room for `more` bytes, which `who` needs.
+void require_room(const Layout& layout, std::string_view who, Bytes more);
+
+// Says when a blob was uploaded. It is deleted a day later, and so is any file whose name starts with its name.
+std::filesystem::path upload_note(const Layout& layout, std::string_view sha256);
+
 // There is one at a time in a store, so no blob is deleted between its arrival and that of the manifest that names it.
 class Change {
  public:
@@ -25,9 +31,13 @@ class Change {
   // Empty if there is none, or it is damaged.
   Manifest current(const Name& name) const;
 
- private:
+  // Moves a verified file in as a blob that no name uses yet.
+  void add_upload(const std::filesystem::path& file, const std::string& sha256) const;
+
+  // Deletes those blobs that no name uses, among these and the uploads of over a day ago.
   void remove_unused(std::vector<Layer> candidates) const;
 
+ private:
   Layout layout_;
   os::FileLock lock_;
 };

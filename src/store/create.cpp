@@ -113,11 +113,48 @@ std::vector<StagedFile> stage_parent(const Staging& staging, const Name& parent,
 }
 
 StagedFile stage_text(const Staging& staging, const std::string& media_type, const std::string& text) {
-  if (text.size() > MiB) fail("the layer {} would be larger than 1 MiB", media_type);
+  if (text.size() > MiB) fail(Failure::usage, "the layer {} would be larger than 1 MiB", media_type);
   const Layer layer = {media_type, sha256_hex(text), text.size()};
   const fs::path path = staging.partial(layer.sha256);
   replace_file(path, staging.partial("text"), text);
   return {layer, path};
+}
+
+// Ollama's client sends a folder's JSON files along with its GGUF ones.
+std::vector<StagedFile> stage_blobs(const Staging& staging, const NamedBlobs& blobs) {
+  std::vector<StagedFile> staged;
+  for (auto [name, layer] : blobs) {
+    const auto same = [&sha256 = layer.sha256](const StagedFile& file) { return file.layer.sha256 == sha256; };
+    if (is_checkpoint_file(name) || std::ranges::any_of(staged, same)) continue;
+    const std::optional<fs::path> held = staging.hold(layer);
+    if (!held) fail("{} was deleted just now", printable(name));
+    try {
+      layer.media_type = is_projector(*held) ? projector_media_type : model_media_type;
+    } catch (const Error& error) {
+      fail(Failure::usage, "{}: {}", printable(name), error.what());
+    }
+    staged.push_back({layer, *held});
+  }
+  if (std::ranges::none_of(staged, [](const StagedFile& file) { return file.layer.media_type == model_media_type; })) {
+    fail(Failure::usage, "the files include neither a GGUF model nor safetensors");
+  }
+  return staged;
+}
+
+std::string version_of(const Source& source, convert::Quantization quantization) {
+  return fmt::format("{} {}", source.fingerprint(), static_cast<int>(quantization));
+}
+
+void commit(const Staging& staging, std::vector<StagedFile> staged, const Definition& definition) {
+  for (const auto& [media_type, text] : definition_layers(definition))
+    staged.push_back(stage_text(staging, media_type, text));
+
+  Manifest manifest;
+  for (const StagedFile& file : staged) manifest.layers.push_back(file.layer);
+  staged.push_back(
+      stage_text(staging, std::string(config_media_type), with_definition(staging.config_of(staged, ""), definition)));
+  manifest.config = staged.back().layer;
+  staging.commit_manifest(staged, to_json(manifest));
 }
 
 }  // namespace
@@ -142,9 +179,7 @@ void assemble(const Layout& layout, const Name& name, const std::vector<Referenc
   const auto* folder = std::get_if<SafetensorsFolder>(&sources.front());
   std::optional<FolderSource> source;
   if (folder != nullptr) source.emplace(folder->path);
-  const std::string version =
-      source ? fmt::format("{} {}", source->fingerprint(), static_cast<int>(folder->quantization)) : "";
-  const Staging staging(layout, name, version, progress);
+  const Staging staging(layout, name, source ? version_of(*source, folder->quantization) : "", progress);
 
   std::vector<StagedFile> staged;
   if (source) {
@@ -154,15 +189,21 @@ void assemble(const Layout& layout, const Name& name, const std::vector<Referenc
   } else {
     staged = stage_files(staging, sources, progress);
   }
-  for (const auto& [media_type, text] : definition_layers(definition))
-    staged.push_back(stage_text(staging, media_type, text));
+  commit(staging, std::move(staged), definition);
+}
 
-  Manifest manifest;
-  for (const StagedFile& file : staged) manifest.layers.push_back(file.layer);
-  staged.push_back(
-      stage_text(staging, std::string(config_media_type), with_definition(staging.config_of(staged, ""), definition)));
-  manifest.config = staged.back().layer;
-  staging.commit_manifest(staged, to_json(manifest));
+bool holds_safetensors(const NamedBlobs& blobs) {
+  return std::ranges::any_of(blobs, [](const auto& blob) { return blob.first.ends_with(".safetensors"); });
+}
+
+void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, convert::Quantization quantization,
+              const Definition& definition, const Progress& progress) {
+  BlobSource source(layout, blobs);
+  const Staging staging(layout, name, version_of(source, quantization), progress);
+  commit(staging,
+         holds_safetensors(blobs) ? std::vector{stage_conversion(staging, source, quantization, progress)}
+                                  : stage_blobs(staging, blobs),
+         definition);
 }
 
 }  // namespace snug::store

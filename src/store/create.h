@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "store/blobs.h"
 #include "store/layout.h"
 #include "store/reference.h"
 
@@ -19,5 +20,11 @@ std::vector<Reference> resolve_sources(const Layout& layout, const std::vector<s
 // A source that is a name is in the store, and with `inherits` passes on what `definition` does not replace.
 void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources, Definition definition,
               bool inherits, const Progress& progress);
+
+// Whether they are to be converted, and are not GGUF files.
+bool holds_safetensors(const NamedBlobs& blobs);
+
+void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, convert::Quantization quantization,
+              const Definition& definition, const Progress& progress);
 
 }  // namespace snug::store

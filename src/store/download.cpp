@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 
 // `files` are where `layers` come from. Room is checked for all before any is fetched.
 std::vector<StagedFile> stage(const Staging& staging, const std::vector<Layer>& layers,
-                              const std::vector<RemoteFile>& files, const Progress& progress) {
+                              const std::vector<RemoteFile>& files, const Progress& progress,
+                              const BlobStarted& started) {
   std::vector<StagedFile> staged;
   std::vector<std::size_t> wanted;
   Bytes missing = 0;
@@ -28,7 +29,10 @@ std::vector<StagedFile> stage(const Staging& staging, const std::vector<Layer>& 
     wanted.push_back(i);
   }
   staging.require_room(missing);
-  for (const std::size_t i : wanted) staged[i].layer.sha256 = fetch_verified(files[i], staged[i].path, progress);
+  for (const std::size_t i : wanted) {
+    started(layers[i]);
+    staged[i].layer.sha256 = fetch_verified(files[i], staged[i].path, progress);
+  }
   return staged;
 }
 
@@ -57,14 +61,14 @@ void check_definition(const Staging& staging, const Name& name, const std::vecto
     }
   } catch (const Error& error) {
     staging.discard();
-    fail("snug cannot read {}, so it was not kept: {}", name.text(), error.what());
+    fail_as_not_kept(name.text(), error);
   }
 }
 
 }  // namespace
 
 Paths download(const Hub& hub, const std::vector<HubFile>& files, const Layout& layout, const Name& name,
-               const Progress& progress) {
+               const Progress& progress, const BlobStarted& started) {
   std::string version;
   std::vector<Layer> layers;
   std::vector<RemoteFile> sources;
@@ -79,10 +83,10 @@ Paths download(const Hub& hub, const std::vector<HubFile>& files, const Layout& 
   if (layout.intact_model_files(name) == blobs) return blobs;
 
   const Staging staging(layout, name, version, progress);
-  return staging.commit(stage(staging, layers, sources, progress), "");
+  return staging.commit(stage(staging, layers, sources, progress, started), "");
 }
 
-Paths download(const Remote& remote, const Layout& layout, const Progress& progress) {
+Paths download(const Remote& remote, const Layout& layout, const Progress& progress, const BlobStarted& started) {
   const Name& name = remote.name;
   const auto looking_up = [&] { progress("looking up " + name.text(), 0, 0); };
   looking_up();
@@ -103,7 +107,7 @@ Paths download(const Remote& remote, const Layout& layout, const Progress& progr
     sources.push_back({layer.sha256.substr(0, 12), layer.size, layer.sha256, is_model, connect});
   }
   const Staging staging(layout, name, version, progress);
-  const std::vector<StagedFile> staged = stage(staging, layers, sources, progress);
+  const std::vector<StagedFile> staged = stage(staging, layers, sources, progress, started);
   check_definition(staging, name, staged);
   return staging.commit_manifest(staged, json);
 }

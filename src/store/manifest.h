@@ -1,6 +1,7 @@
 // The JSON documents of Ollama's store: a model's manifest, and the config that it points to.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,6 +26,11 @@ struct Layer {
 
   bool operator==(const Layer&) const = default;
 };
+
+// Told which blob the reports of progress that follow are about.
+using BlobStarted = std::function<void(const Layer&)>;
+
+inline void ignore_blob(const Layer& /*layer*/) {}
 
 struct Manifest {
   Layer config;

@@ -114,8 +114,7 @@ void read_instruction(std::string_view& text, Modelfile& modelfile) {
     const std::string_view name = take_word(text);
     definition.parameters.push_back(checked_parameter(name, value()));
   } else if (instruction == "message") {
-    const std::string role = lower_case(take_word(text));
-    if (!is_role(role)) fail("a message's role is system, user or assistant, not '{}'", printable(role));
+    const std::string role = checked_role(take_word(text));
     definition.messages.push_back({role, value()});
   } else if (instruction == "adapter") {
     fail("snug cannot apply a LoRA adapter");
@@ -125,6 +124,12 @@ void read_instruction(std::string_view& text, Modelfile& modelfile) {
 }
 
 }  // namespace
+
+std::string checked_role(std::string_view role) {
+  std::string lower = lower_case(role);
+  if (!is_role(lower)) fail("a message's role is system, user or assistant, not '{}'", printable(lower));
+  return lower;
+}
 
 Modelfile parse_modelfile(std::string_view text) {
   const std::string plain = with_plain_line_ends(text);

@@ -51,6 +51,7 @@ class Registry {
 };
 
 // Sends the blobs that the registry lacks, and then the manifest as it is.
-void upload(const Remote& remote, const Layout& layout, const std::string& manifest_json, const Progress& progress);
+void upload(const Remote& remote, const Layout& layout, const std::string& manifest_json, const Progress& progress,
+            const BlobStarted& started);
 
 }  // namespace snug::store

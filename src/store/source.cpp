@@ -13,17 +13,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A new README is no reason to convert again.
-bool matters(std::string_view file) {
-  constexpr auto endings = std::to_array<std::string_view>({".safetensors", ".json", ".jinja", ".model", "merges.txt"});
-  return std::ranges::any_of(endings, [&](std::string_view ending) { return file.ends_with(ending); });
-}
-
 // By sizes and times, since hashing the weights at every run would take too long.
 std::string fingerprint_of(const fs::path& folder) {
   std::string list;
   for (const fs::path& path : entries_of(folder)) {
-    if (!matters(path.filename().string()) || !fs::is_regular_file(path)) continue;
+    if (!is_checkpoint_file(path.filename().string()) || !fs::is_regular_file(path)) continue;
     list += fmt::format("{} {} {}\n", path.filename().string(), fs::file_size(path),
                         fs::last_write_time(path).time_since_epoch().count());
   }
@@ -31,6 +25,12 @@ std::string fingerprint_of(const fs::path& folder) {
 }
 
 }  // namespace
+
+// A new README is no reason to convert again.
+bool is_checkpoint_file(std::string_view file) {
+  constexpr auto endings = std::to_array<std::string_view>({".safetensors", ".json", ".jinja", ".model", "merges.txt"});
+  return std::ranges::any_of(endings, [&](std::string_view ending) { return file.ends_with(ending); });
+}
 
 FolderSource::FolderSource(fs::path folder) : folder_(std::move(folder)), fingerprint_(fingerprint_of(folder_)) {}
 
@@ -46,6 +46,24 @@ void FolderSource::stream(const std::string& file, Bytes offset, Bytes size, con
 void FolderSource::verify() {
   if (fingerprint_of(folder_) == fingerprint_) return;
   throw DamagedSource(Failure::failed, fmt::format("{} changed during the conversion. Try again", folder_.string()));
+}
+
+std::optional<Bytes> BlobSource::size(const std::string& file) {
+  const auto found = blobs_.find(file);
+  if (found == blobs_.end()) return std::nullopt;
+  return found->second.size;
+}
+
+void BlobSource::stream(const std::string& file, Bytes offset, Bytes size, const Receiver& receive) {
+  const auto found = blobs_.find(file);
+  if (found == blobs_.end()) fail("the files do not include {}", printable(file));
+  read_in_pieces(os::InputFile(layout_.blob(found->second)), offset, size, receive);
+}
+
+std::string BlobSource::fingerprint() const {
+  std::string list;
+  for (const auto& [name, layer] : blobs_) list += fmt::format("{} {}\n", name, layer.sha256);
+  return sha256_hex(list);
 }
 
 HubSource::HubSource(Hub& hub) : hub_(&hub) {
@@ -91,7 +109,7 @@ void HubSource::stream_hashed(const HubFile& file, Bytes offset, Bytes size, con
 std::string HubSource::fingerprint() const {
   std::string list;
   for (const auto& [name, file] : files_) {
-    if (matters(name)) list += fmt::format("{} {} {}\n", name, file->size, file->version);
+    if (is_checkpoint_file(name)) list += fmt::format("{} {} {}\n", name, file->size, file->version);
   }
   return sha256_hex(list);
 }

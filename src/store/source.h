@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "store/blobs.h"
 #include "store/convert/convert.h"
 #include "store/hub.h"
 #include "store/sha256.h"
@@ -17,6 +18,9 @@ class DamagedSource : public Error {
  public:
   using Error::Error;
 };
+
+// Whether a conversion may read a file of this name.
+bool is_checkpoint_file(std::string_view file);
 
 class Source : public convert::Repository {
  public:
@@ -46,6 +50,24 @@ class FolderSource : public Source {
  private:
   std::filesystem::path folder_;
   std::string fingerprint_;
+};
+
+// Blobs were verified as they came, and do not change.
+class BlobSource : public Source {
+ public:
+  BlobSource(Layout layout, NamedBlobs blobs) : layout_(std::move(layout)), blobs_(std::move(blobs)) {}
+
+  std::optional<Bytes> size(const std::string& file) override;
+  void stream(const std::string& file, Bytes offset, Bytes size, const Receiver& receive) override;
+
+  std::string fingerprint() const override;
+  std::string save() const override { return ""; }
+  bool restore(const std::string& /*saved*/) override { return true; }
+  void verify() override {}
+
+ private:
+  Layout layout_;
+  NamedBlobs blobs_;
 };
 
 // Hashes each byte of a large file as it first streams by.

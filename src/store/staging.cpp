@@ -11,13 +11,12 @@
 #include "store/change.h"
 #include "store/files.h"
 #include "store/sha256.h"
+#include "store/text.h"
 
 namespace snug::store {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr Bytes room_for_manifest = MiB;
 
 std::string short_hash(std::string_view text) { return sha256_hex(text).substr(0, 16); }
 
@@ -59,13 +58,7 @@ void Staging::place(const std::vector<StagedFile>& files) const {
   }
 }
 
-void Staging::require_room(Bytes more) const {
-  const Bytes needed = checked_add(more, room_for_manifest);
-  const Bytes free = os::free_space(folder_);
-  if (needed <= free) return;
-  fail("{} needs {} more on the disk, but {} has {} free. Make room, or choose another folder with --models",
-       name_.text(), format_bytes(needed), layout_.directory().string(), format_bytes(free));
-}
+void Staging::require_room(Bytes more) const { store::require_room(layout_, name_.text(), more); }
 
 void Staging::discard() const { remove_partials_but(""); }
 
@@ -85,7 +78,7 @@ std::string Staging::config_of(const std::vector<StagedFile>& files, std::string
     return config_json(gguf::open(paths).header, source);
   } catch (const Error& error) {
     discard();
-    fail("snug cannot read {}, so it was not kept: {}", name_.text(), error.what());
+    fail_as_not_kept(name_.text(), error);
   }
 }
 

@@ -36,7 +36,7 @@ Name valid_name(std::string_view text) {
 }
 
 [[noreturn]] void fail_as_absent(const Layout& layout, std::string_view name) {
-  fail("model '{}' not found in {}", printable(name), layout.directory().string());
+  throw NotFound(fmt::format("model '{}' not found in {}", printable(name), layout.directory().string()));
 }
 
 // The name as it is listed comes first, since Ollama may have filed one model under both of the Hub's hosts.
@@ -71,7 +71,7 @@ std::optional<Paths> find_files(const Layout& layout, const Reference& reference
   return std::nullopt;
 }
 
-Paths pull_from_hub(const Layout& layout, const HubName& name, const Progress& progress) {
+Paths pull_from_hub(const Layout& layout, const HubName& name, const Progress& progress, const BlobStarted& started) {
   // The last report is repeated while the network is silent, which lets the caller cancel.
   std::string last_step;
   std::uint64_t last_done = 0;
@@ -86,15 +86,16 @@ Paths pull_from_hub(const Layout& layout, const HubName& name, const Progress& p
   Hub hub(name.id(), [&] { progress(last_step, last_done, last_total); });
 
   const std::vector<HubFile> files = choose_gguf(hub.files(), name);
-  if (!files.empty()) return download(hub, files, layout, stored_name(name), report);
+  if (!files.empty()) return download(hub, files, layout, stored_name(name), report, started);
   HubSource source(hub);
   return import_safetensors(source, convert::parse_quantization(name.tag).value_or(convert::Quantization::none), layout,
                             stored_name(name), report);
 }
 
-Paths pull_files(const Layout& layout, Reach reach, std::string_view model, const Progress& progress, bool insecure) {
+Paths pull_files(const Layout& layout, Reach reach, std::string_view model, const Progress& progress, bool insecure,
+                 const BlobStarted& started) {
   const Reference reference = resolve_within(reach, model);
-  if (const auto* name = std::get_if<HubName>(&reference)) return pull_from_hub(layout, *name, progress);
+  if (const auto* name = std::get_if<HubName>(&reference)) return pull_from_hub(layout, *name, progress, started);
   if (const auto* folder = std::get_if<SafetensorsFolder>(&reference)) {
     FolderSource source(folder->path);
     return import_safetensors(source, folder->quantization, layout, folder->name, progress);
@@ -106,12 +107,24 @@ Paths pull_files(const Layout& layout, Reach reach, std::string_view model, cons
   }
   const auto* name = std::get_if<Name>(&reference);
   if (name != nullptr && names_a_registry(*name) && (reach == Reach::names || !is_meant_as_path(model))) {
-    return download(remote_of(*name, insecure), layout, progress);
+    return download(remote_of(*name, insecure), layout, progress, started);
   }
   if (find_files(layout, reference))
     fail("{} is in the store and ready to run, but there is nowhere to pull it from", model);
   if (reach == Reach::names) fail_as_absent(layout, model);
   fail_as_missing(model);
+}
+
+// Nothing if none is asked for.
+std::optional<convert::Quantization> quantization_for(std::string_view quant, bool from_safetensors) {
+  if (quant.empty()) return std::nullopt;
+  const auto quantization = convert::parse_quantization(trimmed(quant));
+  if (!quantization) {
+    fail(Failure::usage, "there is no quant '{}'. The choices are {}", printable(quant), convert::quantization_names());
+  }
+  if (!from_safetensors)
+    fail(Failure::usage, "snug quantises only safetensors: a folder, or FROM hf.co/OWNER/REPO:QUANT");
+  return quantization;
 }
 
 }  // namespace
@@ -130,8 +143,9 @@ std::optional<LocalModel> Store::find(std::string_view model) const {
   return LocalModel{std::move(*files)};
 }
 
-LocalModel Store::pull(std::string_view model, const Progress& progress, bool insecure) const {
-  return {with_plain_errors([&] { return pull_files(layout_, reach_, model, progress, insecure); })};
+LocalModel Store::pull(std::string_view model, const Progress& progress, bool insecure,
+                       const BlobStarted& started) const {
+  return {with_plain_errors([&] { return pull_files(layout_, reach_, model, progress, insecure, started); })};
 }
 
 LocalModel Store::obtain(std::string_view model, const Progress& progress, bool insecure) const {
@@ -139,14 +153,14 @@ LocalModel Store::obtain(std::string_view model, const Progress& progress, bool 
   return pull(model, progress, insecure);
 }
 
-void Store::push(std::string_view name, const Progress& progress, bool insecure) const {
+void Store::push(std::string_view name, const Progress& progress, bool insecure, const BlobStarted& started) const {
   with_plain_errors([&] {
     const Name present = present_name(layout_, name);
     if (parse_hub_name(name) || !names_a_registry(present)) {
       fail(Failure::usage, "cannot push to {}. Give the model a name in a registry with `snug cp`", present.host);
     }
     if (!layout_.manifest(present)) fail_as_absent(layout_, name);
-    upload(remote_of(present, insecure), layout_, read_small_file(layout_.manifest_path(present)), progress);
+    upload(remote_of(present, insecure), layout_, read_small_file(layout_.manifest_path(present)), progress, started);
   });
 }
 
@@ -184,14 +198,8 @@ void Store::create(std::string_view name, const Modelfile& modelfile, const Crea
     std::vector<Reference> sources =
         resolve_sources(layout_, modelfile.from, reach_ == Reach::files ? std::optional(options.folder) : std::nullopt);
     Reference& first = sources.front();
-    if (!options.quantize.empty()) {
-      const auto quantization = convert::parse_quantization(trimmed(options.quantize));
-      if (!quantization)
-        fail(Failure::usage, "there is no quant '{}'. The choices are {}", printable(options.quantize),
-             convert::quantization_names());
-      auto* folder = std::get_if<SafetensorsFolder>(&first);
-      if (folder == nullptr)
-        fail(Failure::usage, "snug quantises only safetensors: a folder, or FROM hf.co/OWNER/REPO:QUANT");
+    auto* folder = std::get_if<SafetensorsFolder>(&first);
+    if (const auto quantization = quantization_for(options.quantize, folder != nullptr)) {
       folder->quantization = *quantization;
     }
     if (std::holds_alternative<Name>(first) || std::holds_alternative<HubName>(first)) {
@@ -199,6 +207,28 @@ void Store::create(std::string_view name, const Modelfile& modelfile, const Crea
       first = valid_name(modelfile.from.front());
     }
     assemble(layout_, target, sources, modelfile.definition, options.inherits, progress);
+  });
+}
+
+bool Store::has_blob(std::string_view digest) const { return find_blob(layout_, digest).has_value(); }
+
+bool Store::add_blob(const Upload& upload) const {
+  return with_plain_errors([&] { return receive_blob(layout_, upload); });
+}
+
+void Store::create_from_blobs(std::string_view name, const std::map<std::string, std::string>& digests,
+                              const Definition& definition, std::string_view quantize, const Progress& progress) const {
+  with_plain_errors([&] {
+    const Name target = valid_name(name);
+    NamedBlobs blobs;
+    for (const auto& [file, digest] : digests) {
+      const std::optional<Layer> blob = find_blob(layout_, digest);
+      if (!blob)
+        fail(Failure::usage, "{} has not been uploaded: there is no blob {}", printable(file), trimmed(digest));
+      blobs[file] = *blob;
+    }
+    const auto quantization = quantization_for(quantize, holds_safetensors(blobs));
+    assemble(layout_, target, blobs, quantization.value_or(convert::Quantization::none), definition, progress);
   });
 }
 

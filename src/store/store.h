@@ -2,15 +2,24 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "base/progress.h"
+#include "store/blobs.h"
 #include "store/catalog.h"
 #include "store/modelfile.h"
 
 namespace snug::store {
+
+// The store has no such name.
+class NotFound : public Error {
+ public:
+  explicit NotFound(const std::string& message) : Error(Failure::failed, message) {}
+};
 
 struct LocalModel {
   std::vector<std::filesystem::path> files;  // as gguf::open takes them
@@ -39,13 +48,15 @@ class Store {
 
   // Downloads or converts the model, unless the store has its newest version.
   // `insecure` allows plain HTTP to a registry on a private network, and changes nothing for any other.
-  LocalModel pull(std::string_view model, const Progress& progress, bool insecure = false) const;
+  LocalModel pull(std::string_view model, const Progress& progress, bool insecure = false,
+                  const BlobStarted& started = ignore_blob) const;
 
   // `find`, or else `pull`.
   LocalModel obtain(std::string_view model, const Progress& progress, bool insecure = false) const;
 
   // Sends the model to the registry that its name says.
-  void push(std::string_view name, const Progress& progress, bool insecure = false) const;
+  void push(std::string_view name, const Progress& progress, bool insecure = false,
+            const BlobStarted& started = ignore_blob) const;
 
   // Empty for a file, and for a model that the store lacks.
   Definition definition(std::string_view model) const;
@@ -58,6 +69,14 @@ class Store {
   // Pulls a name in FROM that the store lacks. Replaces `name` if it exists. The template is not checked.
   void create(std::string_view name, const Modelfile& modelfile, const CreateOptions& options,
               const Progress& progress) const;
+
+  // As `find_blob` and `receive_blob`. An upload that no name uses is deleted after a day.
+  bool has_blob(std::string_view digest) const;
+  bool add_blob(const Upload& upload) const;
+
+  // From blobs, which `digests` gives by file name: a GGUF model's parts, or a safetensors folder's files.
+  void create_from_blobs(std::string_view name, const std::map<std::string, std::string>& digests,
+                         const Definition& definition, std::string_view quantize, const Progress& progress) const;
 
   // These take names, and never files. A blob is deleted when the last name that uses it goes.
   void remove(std::string_view name) const;

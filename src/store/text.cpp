@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/error.h"
 #include "base/strings.h"
 
 namespace snug::store {
@@ -31,6 +32,10 @@ std::string setting(const char* variable) {
     value = value.substr(1, value.size() - 2);
   }
   return std::string(value);
+}
+
+void fail_as_not_kept(std::string_view what, const std::exception& cause) {
+  fail("snug cannot read {}, so it was not kept: {}", what, cause.what());
 }
 
 }  // namespace snug::store

@@ -1,6 +1,7 @@
 // Text for the store's messages and settings.
 #pragma once
 
+#include <exception>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,5 +16,8 @@ std::string listed(const std::vector<std::string>& items);
 
 // An environment variable without the blanks and quotes that an env file leaves around it. Empty if it is not set.
 std::string setting(const char* variable);
+
+// For what has arrived, and was deleted again.
+[[noreturn]] void fail_as_not_kept(std::string_view what, const std::exception& cause);
 
 }  // namespace snug::store

@@ -13,6 +13,7 @@
 #include "gguf/parser.h"
 #include "os/output_file.h"
 #include "store/sha256.h"
+#include "store/text.h"
 
 namespace snug::store {
 namespace {
@@ -37,7 +38,7 @@ void check_header(const RemoteFile& file, const fs::path& path) {
     gguf::parse_header(os::InputFile(path), gguf::max_header_size, file.size);
   } catch (const Error& error) {
     fs::remove(path);
-    fail("snug cannot read {}, so it was not kept: {}", file.name, error.what());
+    fail_as_not_kept(file.name, error);
   }
 }
 

@@ -69,7 +69,8 @@ bool lost_the_upload(const http::Refusal& refusal) {
 
 }  // namespace
 
-void upload(const Remote& remote, const Layout& layout, const std::string& manifest_json, const Progress& progress) {
+void upload(const Remote& remote, const Layout& layout, const std::string& manifest_json, const Progress& progress,
+            const BlobStarted& started) {
   std::string step;
   Bytes done = 0;
   Bytes total = 0;
@@ -80,8 +81,12 @@ void upload(const Remote& remote, const Layout& layout, const std::string& manif
     for (const Layer& layer : parse_manifest(manifest_json).blobs()) {
       step = "uploading " + layer.sha256.substr(0, 12);
       total = layer.size;
+      started(layer);
       report(0);
-      if (registry_has(registry, layer)) continue;
+      if (registry_has(registry, layer)) {
+        report(layer.size);
+        continue;
+      }
       const os::InputFile file(layout.blob(layer));
       for (int uploads = 1;; ++uploads) {
         try {
