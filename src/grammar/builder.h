@@ -55,6 +55,8 @@ class Builder {
   void warn(std::string warning);
 
  private:
+  void append(std::string_view rules);
+
   std::string rules_;
   std::size_t count_ = 0;
   std::unordered_map<std::string, std::string> names_;  // by expression
