@@ -42,21 +42,24 @@ std::optional<service::Seconds> read_keep_alive(const Field& field) {
   return *time > longest || time->count() < 0 ? service::Seconds(-1) : *time;
 }
 
+chat::Tool read_tool(const Field& item) {
+  const std::string type = item["type"].string().value_or("");
+  if (!type.empty() && type != "function") item["type"].refuse(R"(must be "function")");
+  const Field function = item["function"] | item;
+  chat::Tool tool;
+  tool.name = function["name"].required().string().value_or("");
+  if (tool.name.empty()) function["name"].refuse("cannot be empty");
+  tool.description = function["description"].string().value_or("");
+  const Field parameters = function["parameters"];
+  if (parameters && !parameters.is_object()) parameters.refuse("must be a JSON schema");
+  tool.parameters = parameters.whole().value_or(nullptr);
+  function["strict"].boolean();  // a schema is always enforced
+  return tool;
+}
+
 std::vector<chat::Tool> read_tools(const Field& list) {
   std::vector<chat::Tool> tools;
-  for (const Field& item : list.items()) {
-    const std::string type = item["type"].string().value_or("");
-    if (!type.empty() && type != "function") item["type"].refuse(R"(must be "function")");
-    const Field function = item["function"] | item;
-    chat::Tool& tool = tools.emplace_back();
-    tool.name = function["name"].required().string().value_or("");
-    if (tool.name.empty()) function["name"].refuse("cannot be empty");
-    tool.description = function["description"].string().value_or("");
-    const Field parameters = function["parameters"];
-    if (parameters && !parameters.is_object()) parameters.refuse("must be a JSON schema");
-    tool.parameters = parameters.whole().value_or(nullptr);
-    function["strict"].boolean();  // a schema is always enforced
-  }
+  for (const Field& item : list.items()) tools.push_back(read_tool(item));
   return tools;
 }
 

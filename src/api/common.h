@@ -14,7 +14,8 @@ std::optional<service::Seconds> parse_duration(std::string_view text);
 // Seconds, or a duration. Negative is for ever.
 std::optional<service::Seconds> read_keep_alive(const Field& field);
 
-// Functions, with their fields under `function` or beside `type`.
+// A function, with its fields under `function` or beside `type`.
+chat::Tool read_tool(const Field& item);
 std::vector<chat::Tool> read_tools(const Field& list);
 
 // In lower case, and "system" for "developer".

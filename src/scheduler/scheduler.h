@@ -75,6 +75,7 @@ struct Snapshot {
     plan::DeviceKind kind = plan::DeviceKind::cpu;
     Bytes budget = 0;
     std::string limited_by;
+    std::string id;  // a card's
   };
   struct Waiting {
     std::string model;

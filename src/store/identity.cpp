@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "store/base64.h"
 #include "store/files.h"
 #include "store/sha256.h"
 #include "store/text.h"
@@ -23,25 +24,13 @@ constexpr std::string_view private_key_start = "\0\0\0\x40"sv;
 unsigned char* bytes_of(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
 const unsigned char* view_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
 
-std::string base64(std::string_view bytes) {
-  std::string text(bytes.size() / 3 * 4 + 5, '\0');
-  text.resize(
-      static_cast<std::size_t>(EVP_EncodeBlock(bytes_of(text), view_of(bytes), static_cast<int>(bytes.size()))));
-  return text;
-}
-
 // Empty if the text is not a key in OpenSSH's armour.
 std::string without_armour(std::string_view text) {
   constexpr std::string_view begin = "-----BEGIN OPENSSH PRIVATE KEY-----";
   const std::size_t start = text.find(begin);
   if (start == std::string_view::npos) return "";
   text.remove_prefix(start + begin.size());
-  std::string digits(text.substr(0, text.find('-')));
-  std::erase_if(digits, [](unsigned char c) { return c <= ' '; });
-  std::string bytes(digits.size(), '\0');
-  bytes.resize(static_cast<std::size_t>(
-      std::max(0, EVP_DecodeBlock(bytes_of(bytes), view_of(digits), static_cast<int>(digits.size())))));
-  return bytes;
+  return from_base64(text.substr(0, text.find('-'))).value_or("");
 }
 
 std::string ed25519(std::string_view seed, std::string_view message) {

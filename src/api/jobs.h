@@ -1,0 +1,47 @@
+// What requests to OpenAI's, Anthropic's and llama-server's routes have in common.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/call.h"
+
+namespace snug::api {
+
+// Counts as read a field that changes no answer, whatever it holds: a label, or a hint to a cache.
+inline void pass_over(const Field& field) { static_cast<void>(field.whole()); }
+
+std::string required_string(const Field& field);
+
+// Joins the parts of a message's content.
+void append_part(std::string& content, std::string_view part);
+
+// The file in base64, bare or in a data: URL. Any other URL is refused, and never fetched.
+std::string decode_image(const Field& field);
+
+// A text, or a list of texts and token ids.
+service::Raw read_raw(const Field& field);
+
+// One prompt, or a list of them. A list that holds a number is one.
+std::vector<service::Raw> read_raws(const Field& field);
+
+// {"type": "text" | "json_object" | "json_schema"}, with the schema beside the type or under `json_schema`.
+std::optional<json::Value> read_output_format(const Field& format);
+
+void read_effort(const Field& effort, service::Chat& chat);
+
+service::Target read_target(const Field& body);
+
+// The target, and the sampling and constraints that llama-server takes on all its routes. No prompt, nor token limit.
+service::Generation read_generation(const Field& body);
+
+// Ends the reading of the body, and passes the service's warnings on.
+service::Answers generate(Call& call, service::Generation job, const service::Listener& listener = {});
+service::Embeddings embed(Call& call, const service::EmbeddingJob& job);
+
+// Agents ask every model to think, so here one that cannot gets a warning rather than a refusal.
+void drop_futile_thinking(Call& call, const service::Target& target, service::Chat& chat);
+
+}  // namespace snug::api

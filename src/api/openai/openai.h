@@ -1,0 +1,24 @@
+// OpenAI's routes, and the readers that they share.
+#pragma once
+
+#include "api/call.h"
+
+namespace snug::api::openai {
+
+void chat_completions(Call& call);
+void completions(Call& call);
+void responses(Call& call);
+
+// The conversation in the body of a chat completion.
+service::Chat read_chat(const Field& body);
+
+// A text or a list of parts, as either chat completions or responses spell them.
+void read_content(const Field& content, chat::Message& message);
+
+chat::ToolChoice read_tool_choice(const Field& body);
+void read_template_variables(const Field& body, service::Chat& chat);
+
+// Counts as read the fields that are only about OpenAI's accounts and machines.
+void pass_over_bookkeeping(const Field& body);
+
+}  // namespace snug::api::openai
