@@ -80,6 +80,11 @@ void Call::reply(json::Value document, int status) {
   exchange_->reply(status, json_type, json::dump(document));
 }
 
+void Call::reply_empty(int status) {
+  start_reply();
+  exchange_->reply(status, "", "");
+}
+
 std::string Call::framed(const json::Object& frame) const {
   const std::string text = json::dump(frame);
   if (protocol_ == Protocol::ollama) return text + "\n";

@@ -39,6 +39,7 @@ class Call {
   void warn(std::span<const std::string> sentences);
 
   void reply(json::Value document, int status = 200);
+  void reply_empty(int status);
 
   // The first frame starts the stream: lines of JSON, or events, which a frame's `type` names where the protocol does.
   void send(const json::Object& frame);
@@ -69,6 +70,7 @@ struct Route {
   Protocol protocol;
   void (*answer)(Call&);
   bool needs_key = true;
+  bool logs_success = true;  // not where the page asks every second
 };
 
 // Each is in the folder of its name.

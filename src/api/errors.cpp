@@ -5,6 +5,7 @@
 
 #include "http/exchange.h"
 #include "service/request.h"
+#include "store/store.h"
 
 namespace snug::api {
 namespace {
@@ -82,6 +83,8 @@ Fault current_fault(Protocol protocol) {
   } catch (const service::TooLong& error) {
     return worded(protocol, 400, error.what(), {"context_length_exceeded", &error});
   } catch (const service::UnknownModel& error) {
+    return worded(protocol, 404, error.what(), {"model_not_found"});
+  } catch (const store::NotFound& error) {
     return worded(protocol, 404, error.what(), {"model_not_found"});
   } catch (const service::Unsupported& error) {
     return worded(protocol, protocol == Protocol::llama ? 501 : 400, error.what());

@@ -88,7 +88,7 @@ void Router::answer(http::Exchange& exchange) {
   Call call(exchange, service_, budget_, match.protocol, std::string(match.rest));
   try {
     dispatch(match, call);
-    log(exchange.status(), "");
+    if (match.route == nullptr || match.route->logs_success) log(exchange.status(), "");
   } catch (const std::exception&) {
     const Fault fault = current_fault(match.protocol);
     log(exchange.status() != 0 ? exchange.status() : fault.status, fault.message);

@@ -80,13 +80,8 @@ void apply_context_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, std
                            const graph::Graph& graph, const plan::Machine& machine, plan::Wishes wishes,
                            Console& console) {
   if (!ceiling) return;
+  service::keep_under_ceiling(outcome, *ceiling, graph, machine, std::move(wishes));
   const auto* chosen = std::get_if<plan::Plan>(&outcome);
-  if (chosen == nullptr || chosen->context > *ceiling) {
-    wishes.context = std::min(*ceiling, graph.trained_context);
-    auto other = plan::make_plan(graph, machine, wishes);
-    if (chosen != nullptr || std::holds_alternative<plan::Plan>(other)) outcome = std::move(other);
-    chosen = std::get_if<plan::Plan>(&outcome);
-  }
   if (chosen == nullptr || chosen->context >= *ceiling) return;
   console.warn(service::lowered_ceiling(*ceiling, chosen->context, graph.trained_context, "--ctx"));
 }

@@ -109,6 +109,15 @@ std::uint64_t seed_for(std::int64_t wish) {
   return wish < 0 ? std::random_device()() : static_cast<std::uint64_t>(wish);
 }
 
+void keep_under_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, int ceiling, const graph::Graph& graph,
+                        const plan::Machine& machine, plan::Wishes wishes) {
+  const auto* chosen = std::get_if<plan::Plan>(&outcome);
+  if (chosen != nullptr && chosen->context <= ceiling) return;
+  wishes.context = std::min(ceiling, graph.trained_context);
+  auto other = plan::make_plan(graph, machine, wishes);
+  if (chosen != nullptr || std::holds_alternative<plan::Plan>(other)) outcome = std::move(other);
+}
+
 std::string lowered_ceiling(int ceiling, int context, int trained_context, std::string_view remedy) {
   return fmt::format("the model's num_ctx of {} is lowered to {}, {}", ceiling, context,
                      context == trained_context ? "the length that it was trained for"

@@ -26,6 +26,10 @@ engine::Sampling overlaid(engine::Sampling sampling, const SamplingWishes& wishe
 // The wished one, or a random one for a negative wish.
 std::uint64_t seed_for(std::int64_t wish);
 
+// Keeps the planner's own choice of context, in `outcome`, under a model's num_ctx.
+void keep_under_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, int ceiling, const graph::Graph& graph,
+                        const plan::Machine& machine, plan::Wishes wishes);
+
 // The warning for a num_ctx that is not kept. `remedy` is what asks for more than the machine's share.
 std::string lowered_ceiling(int ceiling, int context, int trained_context, std::string_view remedy);
 

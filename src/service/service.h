@@ -88,6 +88,9 @@ class Service {
   Usage load(const Target& target, const std::stop_token& stop);
   void unload(const Target& target);
 
+  // From the store. Weights that go with the name are unloaded.
+  void remove(std::string_view name);
+
   // These load no weights.
   std::shared_ptr<const Model> open(const Target& target);
   Rendered render(const Target& target, const Prompt& prompt);

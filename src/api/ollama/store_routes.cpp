@@ -1,0 +1,283 @@
+// Ollama's routes that list, change and move the store's models.
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <limits>
+#include <semaphore>
+
+#include "api/call.h"
+#include "api/common.h"
+#include "api/ollama/show.h"
+#include "base/strings.h"
+#include "chat/chat_template.h"
+#include "service/parameters.h"
+#include "store/parameters.h"
+#include "store/text.h"
+#include "store/views.h"
+
+namespace snug::api {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::string_view ollama_version = "0.24.0";  // whose API this is: clients choose their features by it
+constexpr std::size_t max_items = 2000;                // files, licenses, stop strings or messages of a new model
+constexpr int max_transfers = 4;
+
+// ---- Listing
+
+json::Object listed(const store::Entry& entry) {
+  return store::to_json(entry).set("model", entry.name).set("details", ollama_details(entry.details));
+}
+
+void version(Call& call) { call.reply(json::Object{{"version", ollama_version}}); }
+
+void tags(Call& call) {
+  json::Array models;
+  for (const store::Entry& entry : call.service().list()) models.emplace_back(listed(entry));
+  call.reply(json::Object{{"models", std::move(models)}});
+}
+
+Bytes held_on(const scheduler::Snapshot::Model& model, plan::DeviceKind kind) {
+  Bytes bytes = 0;
+  for (std::size_t i = 0; i < model.held.size(); ++i) bytes += model.plan.devices[i].kind == kind ? model.held[i] : 0;
+  return bytes;
+}
+
+void ps(Call& call) {
+  const std::vector<store::Entry> entries = call.service().list();
+  const auto never = std::chrono::system_clock::now() + std::chrono::years(100);
+  json::Array models;
+  for (const scheduler::Snapshot::Model& model : call.service().snapshot().models) {
+    const auto found = std::ranges::find(entries, model.name, &store::Entry::name);
+    // Its name may have been deleted since. Ollama's client crashes on a short digest.
+    const store::Entry entry = found != entries.end() ? *found : store::Entry{model.name, std::string(64, '0')};
+    const Bytes on_cards = held_on(model, plan::DeviceKind::gpu);
+    models.emplace_back(json::Object{{"name", entry.name},
+                                     {"model", entry.name},
+                                     {"size", held_on(model, plan::DeviceKind::cpu) + on_cards},
+                                     {"digest", entry.digest},
+                                     {"details", ollama_details(entry.details)},
+                                     {"expires_at", rfc3339(model.expires.value_or(never))},
+                                     {"size_vram", on_cards},
+                                     {"context_length", model.context}});
+  }
+  call.reply(json::Object{{"models", std::move(models)}});
+}
+
+// ---- Names and blobs
+
+void copy(Call& call) {
+  const Field body = call.body();
+  const std::string source = *body["source"].required().string();
+  const std::string destination = *body["destination"].required().string();
+  call.service().store().copy(source, destination);
+  call.reply_empty(200);
+}
+
+void remove(Call& call) {
+  call.service().remove(read_model_name(call.body()));
+  call.reply_empty(200);
+}
+
+void check_blob(Call& call) {
+  if (!call.service().store().has_blob(call.path_rest())) throw http::StatusError(404, "blob not found");
+  call.reply_empty(200);
+}
+
+void heed_stop(const Call& call) {
+  if (call.gone().stop_requested()) throw scheduler::Stopped();
+}
+
+void add_blob(Call& call) {
+  const auto read = [&](const store::Receiver& receive) {
+    call.exchange().read_body(std::numeric_limits<Bytes>::max(),
+                              [&](std::string_view piece) { receive(std::as_bytes(std::span(piece))); });
+  };
+  const Bytes size = parse_bytes(call.exchange().header("Content-Length").value_or("0"));
+  const bool is_new = call.service().store().add_blob({call.path_rest(), size, read, [&] { heed_stop(call); }});
+  // A client that is still sending would meet a closed connection, and not the reply.
+  if (!is_new) read([](std::span<const std::byte>) {});
+  call.reply_empty(is_new ? 201 : 200);
+}
+
+// ---- Transfers
+
+// A pull, a push or a creation: waits for its turn, turns progress into frames, and stops when the client goes.
+class Transfer {
+ public:
+  Transfer(Call& call, const Field& body) : call_(call), streams_(body["stream"].boolean().value_or(true)) {
+    call.done_reading();
+    while (!turns().try_acquire_for(100ms)) report("waiting for other transfers", 0, 0);
+  }
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer() { turns().release(); }
+
+  Progress progress() {
+    return [this](std::string_view step, std::uint64_t done, std::uint64_t total) { report(step, done, total); };
+  }
+
+  store::BlobStarted blobs(std::string_view verb) {
+    return [this, verb](const store::Layer& layer) {
+      digest_ = layer.sha256.empty() ? "" : "sha256:" + layer.sha256;
+      blob_status_ = fmt::format("{} {:.12}", verb, layer.sha256);
+    };
+  }
+
+  // Clients look for Ollama's `last_steps`, which the store takes along with the others.
+  void finish(std::initializer_list<std::string_view> last_steps) {
+    for (const std::string_view step : last_steps) report(step, 0, 0);
+    const json::Object success = {{"status", "success"}};
+    streams_ ? call_.send_last(success) : call_.reply(success);
+  }
+
+ private:
+  // Each has buffers and threads that no plan has counted.
+  static std::counting_semaphore<max_transfers>& turns() {
+    static std::counting_semaphore<max_transfers> free(max_transfers);
+    return free;
+  }
+
+  void report(std::string_view step, std::uint64_t done, std::uint64_t total) {
+    heed_stop(call_);
+    const auto now = std::chrono::steady_clock::now();
+    const bool is_news = step != step_ || (done != done_ && (done == total || now >= sent_ + 100ms));
+    if (!streams_ || !is_news) return;
+    step_ = step;
+    done_ = done;
+    sent_ = now;
+    if (total == 0) return call_.send({{"status", step.starts_with("looking up") ? "pulling manifest" : step}});
+    // Clients draw a bar for each digest, so a step that is about no blob has its name there.
+    call_.send({{"status", digest_.empty() ? step_ : blob_status_},
+                {"digest", digest_.empty() ? step_ : digest_},
+                {"total", total},
+                {"completed", done}});
+  }
+
+  Call& call_;
+  bool streams_;
+  std::string digest_;
+  std::string blob_status_;
+  std::string step_;  // of the last frame
+  std::uint64_t done_ = 0;
+  std::chrono::steady_clock::time_point sent_;
+};
+
+void pull(Call& call) {
+  const Field body = call.body();
+  const std::string name = read_model_name(body);
+  const bool insecure = body["insecure"].boolean().value_or(false);
+  Transfer transfer(call, body);
+  call.service().store().pull(name, transfer.progress(), insecure, transfer.blobs("pulling"));
+  transfer.finish({"verifying sha256 digest", "writing manifest"});
+}
+
+void push(Call& call) {
+  const Field body = call.body();
+  const std::string name = read_model_name(body);
+  const bool insecure = body["insecure"].boolean().value_or(false);
+  Transfer transfer(call, body);
+  call.service().store().push(name, transfer.progress(), insecure, transfer.blobs("pushing"));
+  transfer.finish({"pushing manifest"});
+}
+
+// ---- Creating
+
+template <typename Items>
+Items few(const Field& field, Items items) {
+  if (items.size() > max_items) field.refuse(fmt::format("has more than {} items", max_items));
+  return items;
+}
+
+// Makes what `check` throws the field's fault.
+template <typename Check>
+auto checked(const Field& field, const Check& check) {
+  try {
+    return check();
+  } catch (const Error& error) {
+    field.refuse(fmt::format("is not valid: {}", error.what()));
+  }
+}
+
+// As a Modelfile would spell it.
+std::string parameter_text(const Field& field) {
+  const json::Value value = *field.required().whole();
+  if (const std::string* text = value.string()) return *text;
+  const double* real = value.real();
+  return real != nullptr ? fmt::format("{}", *real) : json::dump(value);
+}
+
+store::Definition read_definition(const Field& body) {
+  const auto text = [&](std::string_view key) {
+    const std::optional<std::string> found = body[key].string();
+    return found == "" ? std::nullopt : found;
+  };
+  store::Definition definition = {.go_template = text("template"),
+                                  .system = text("system"),
+                                  .renderer = text("renderer").value_or(""),
+                                  .parser = text("parser").value_or(""),
+                                  .required_version = text("requires").value_or("")};
+  if (definition.uses_go_template()) {
+    checked(body["template"], [&] { return chat::ChatTemplate(*definition.go_template); });
+  }
+  for (const auto& member : few(body["parameters"], body["parameters"].members())) {
+    for (const Field& item : few(member.second, member.second.one_or_many())) {
+      const std::string value = parameter_text(item);
+      definition.parameters.push_back(checked(item, [&] { return store::checked_parameter(member.first, value); }));
+    }
+  }
+  for (const Field& license : few(body["license"], body["license"].one_or_many())) {
+    definition.licenses.push_back(*license.required().string());
+  }
+  for (const Field& message : few(body["messages"], body["messages"].items())) {
+    const std::string role = *message["role"].required().string();
+    definition.messages.push_back({checked(message["role"], [&] { return store::checked_role(role); }),
+                                   message["content"].string().value_or("")});
+  }
+  return definition;
+}
+
+void create(Call& call) {
+  const Field body = call.body();
+  const std::string name = read_model_name(body);
+  const std::string from = body["from"].string().value_or("");
+  const std::string quantize = (body["quantize"] | body["quantization"]).string().value_or("");
+  const store::Definition definition = read_definition(body);
+  std::map<std::string, std::string> files;
+  for (const auto& [file, digest] : few(body["files"], body["files"].members())) {
+    files[file] = *digest.required().string();
+  }
+  if (!body["adapters"].members().empty()) fail(Failure::usage, "snug cannot apply a LoRA adapter");
+  if (from.empty() == files.empty()) fail(Failure::usage, "give either 'from' or 'files'");
+  service::Parameters trial;
+  call.warn(service::take_parameters(definition.parameters, trial));
+
+  Transfer transfer(call, body);
+  const store::Store& store = call.service().store();
+  if (files.empty()) {
+    store.create(name, {{from}, definition}, {.quantize = quantize}, transfer.progress());
+  } else {
+    store.create_from_blobs(name, files, definition, quantize, transfer.progress());
+  }
+  transfer.finish({"writing manifest"});
+}
+
+}  // namespace
+
+std::vector<Route> ollama_store_routes() {
+  constexpr Protocol ollama = Protocol::ollama;
+  return {{"GET", "/api/version", ollama, version},
+          {"GET", "/api/tags", ollama, tags},
+          {"GET", "/api/ps", ollama, ps},
+          {"POST", "/api/show", ollama, show},
+          {"POST", "/api/copy", ollama, copy},
+          {"DELETE", "/api/delete", ollama, remove},
+          {"HEAD", "/api/blobs/{digest}", ollama, check_blob},
+          {"POST", "/api/blobs/{digest}", ollama, add_blob},
+          {"POST", "/api/pull", ollama, pull},
+          {"POST", "/api/push", ollama, push},
+          {"POST", "/api/create", ollama, create}};
+}
+
+}  // namespace snug::api
