@@ -71,7 +71,7 @@ ChatTemplate chat_template(const std::string& source) {
 // Untrusted text is shown «so».
 std::string marked(const std::string& source, const std::vector<Message>& messages) {
   std::string result;
-  for (const auto& [text, trusted] : chat_template(source).render(messages))
+  for (const auto& [text, trusted] : chat_template(source).render(messages).segments)
     result += trusted ? text : "«" + text + "»";
   return result;
 }
@@ -250,7 +250,8 @@ TEST(ChatTemplate, ReportsTheTemplatesOwnRefusal) {
 
 TEST(ChatTemplate, LimitsGrowWithTheConversation) {
   const std::vector<Message> messages = {{"user", times(40'000, std::string(1000, 'a'))}};
-  EXPECT_EQ(chat_template("{{ '<' + messages[0].content|trim + '>' }}").render(messages).at(1).text.size(), 40'000'000);
+  EXPECT_EQ(chat_template("{{ '<' + messages[0].content|trim + '>' }}").render(messages).segments.at(1).text.size(),
+            40'000'000);
   EXPECT_THAT(error_of([] { marked("{{ 'a' * 1000 * 5000 }}", {}); }), HasSubstr("writes more than"));
 }
 
@@ -261,7 +262,7 @@ TEST(ChatTemplate, BaseModelsHaveNone) {
 
 std::string go_prompt(const std::string& source, const std::vector<Message>& messages, bool mark = false) {
   std::string result;
-  for (const auto& [text, trusted] : ChatTemplate(source).render(messages))
+  for (const auto& [text, trusted] : ChatTemplate(source).render(messages).segments)
     result += trusted || !mark ? text : "«" + text + "»";
   return result;
 }

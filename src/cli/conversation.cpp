@@ -100,7 +100,7 @@ std::vector<Token> Conversation::encode(const Prompt& prompt, int context) const
   messages.push_back(user_message(prompt));
   std::vector<text::Segment> segments;
   if (template_) {
-    segments = template_->render(messages);
+    segments = template_->render(messages).segments;
   } else {
     for (chat::Message& message : messages) segments.push_back({std::move(message.content), message.role == "user"});
   }

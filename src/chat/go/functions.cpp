@@ -51,26 +51,52 @@ void print_quoted(const Text& text, std::string (*escape)(char32_t), Text& out) 
   out.append("\"");
 }
 
+const Value* json_of(const Value& value) { return value.is(Type::dict) ? value.dict().find(json_key()) : nullptr; }
+
 void print_json(const Value& value, Text& out) {
+  Budget::spend();
   if (value.is_string()) return print_quoted(value.text(), json_escape, out);
-  if (value.is_integral()) return print(value, out);
-  if (!value.truthy()) return out.append("null");  // Ollama's empty lists are nil
-  std::string_view separator;
-  out.append(value.has_items() ? "[" : "{");
+  if (value.is_number()) return print(value, out);
+  if (const Value* map = json_of(value)) return print_json(*map, out);
+  if (value.is(names_type) && value.items().size() == 1) return print_json(value.items()[0], out);
+  if (!is_true(value) && !value.is(array_type) && !value.is(map_type)) return out.append("null");
+  const bool is_object = value.is(Type::dict) || value.is(map_type);
+  std::size_t count = 0;
+  const auto print_item = [&](const Value& item) {
+    if (count++ > 0) out.append(is_object && count % 2 == 0 ? ":" : ",");
+    print_json(item, out);
+  };
+  out.append(is_object ? "{" : "[");
   if (value.has_items()) {
-    for (const Value& item : value.items()) {
-      out.append(std::exchange(separator, ","));
-      print_json(item, out);
-    }
+    std::ranges::for_each(value.items(), print_item);
   } else {
     for (const auto& [key, item] : value.dict().entries()) {
-      out.append(std::exchange(separator, ","));
-      print_json(key, out);
-      out.append(":");
-      print_json(item, out);
+      print_item(key);
+      print_item(item);
     }
   }
-  out.append(value.has_items() ? "]" : "}");
+  out.append(is_object ? "}" : "]");
+}
+
+std::string_view typescript_name(std::string_view type) {
+  for (const std::string_view same : {"string", "number", "boolean", "null"}) {
+    if (type == same) return same;
+  }
+  if (type == "integer") return "number";
+  if (type == "array") return "any[]";
+  return type == "object" ? "Record<string, any>" : "any";
+}
+
+std::string typescript_type(const Value& property) {
+  const Value* choices = property.is(Type::dict) ? property.dict().find(Value::string("AnyOf")) : nullptr;
+  if (choices == nullptr) return "any";
+  std::string names;
+  for (const Value& item : (is_true(*choices) ? choices : property.dict().find(Value::string("Type")))->items()) {
+    Budget::spend();
+    names += names.empty() ? "" : " | ";
+    names += item.is_string() ? std::string(typescript_name(item.view())) : typescript_type(item);
+  }
+  return names.empty() ? "any" : names;
 }
 
 Value print_all(const List& arguments, bool as_line) {
@@ -127,12 +153,14 @@ int compare(const Value& left, const Value& right) {
 bool equals_any(const List& arguments) {
   const Value& first = arguments[0];
   return std::any_of(arguments.begin() + 1, arguments.end(), [&](const Value& other) {
-    const auto is_nothing = [](const Value& value) { return is_nil(value) || (value.has_items() && !value.truthy()); };
+    const auto is_nothing = [](const Value& value) { return is_nil(value) || (value.has_items() && !is_true(value)); };
     return is_nil(first) || is_nil(other) ? is_nothing(first) && is_nothing(other) : compare(first, other) == 0;
   });
 }
 
-std::size_t size_of(const Value& value) { return value.is_string() ? value.view().size() : value.items().size(); }
+std::size_t size_of(const Value& value) {
+  return value.is_string() ? value.view().size() : value.items().size() / (value.is(map_type) ? 2 : 1);
+}
 
 std::size_t position(const Value& index, std::size_t end) {
   if (!index.is(Type::integer)) index.reject("a whole number");
@@ -145,6 +173,10 @@ std::size_t position(const Value& index, std::size_t end) {
 Value index(const List& arguments) {
   Value value = arguments[0];
   for (std::size_t i = 1; i < arguments.size(); ++i) {
+    if (value.is(map_type)) {
+      value = entry_of(value, arguments[i].view());
+      continue;
+    }
     if (value.is(Type::dict)) {
       const Value* found = value.dict().find(arguments[i]);
       value = found == nullptr ? Value() : Value(*found);
@@ -159,6 +191,7 @@ Value index(const List& arguments) {
 
 Value slice(const List& arguments) {
   const Value& value = arguments[0];
+  if (value.is(map_type)) fail("a map cannot be sliced");
   const std::size_t end = arguments.size() > 2 ? position(arguments[2], size_of(value) + 1) : size_of(value);
   const std::size_t begin = arguments.size() > 1 ? position(arguments[1], end + 1) : 0;
   if (value.is_string()) return value.text().slice(begin, end);
@@ -185,7 +218,7 @@ struct Function {
 constexpr std::size_t any = SIZE_MAX;
 
 constexpr auto functions = std::to_array<Function>({
-    {"not", 1, 1, [](const List& a, Time) { return Value::boolean(!a[0].truthy()); }},
+    {"not", 1, 1, [](const List& a, Time) { return Value::boolean(!is_true(a[0])); }},
     {"eq", 2, any, [](const List& a, Time) { return Value::boolean(equals_any(a)); }},
     {"ne", 2, 2, [](const List& a, Time) { return Value::boolean(!equals_any(a)); }},
     {"lt", 2, 2, [](const List& a, Time) { return Value::boolean(compare(a[0], a[1]) < 0); }},
@@ -201,11 +234,23 @@ constexpr auto functions = std::to_array<Function>({
     {"json", 1, 1, [](const List& a, Time) { return json(a[0]); }},
     {"currentDate", 0, any, [](const List&, Time now) { return date(now); }},
     {"yesterdayDate", 0, any, [](const List&, Time now) { return date(now - std::chrono::hours(24)); }},
-    // Ollama's answer for all but a tool's property, and no template is given a tool.
-    {"toTypeScriptType", 1, 1, [](const List&, Time) { return Value::string("any"); }},
+    {"toTypeScriptType", 1, 1, [](const List& a, Time) { return Value::string(typescript_type(a[0])); }},
 });
 
 }  // namespace
+
+bool is_true(const Value& value) { return value.has_items() ? !value.items().empty() : value.truthy(); }
+
+Value entry_of(const Value& map, std::string_view key) {
+  const List& items = map.items();
+  std::size_t low = 0;
+  for (std::size_t high = items.size() / 2; low < high;) {
+    Budget::spend_on_bytes(key.size());
+    const std::size_t middle = (low + high) / 2;
+    items[2 * middle].view() < key ? low = middle + 1 : high = middle;
+  }
+  return 2 * low < items.size() && items[2 * low].view() == key ? items[2 * low + 1] : Value();
+}
 
 bool is_function(std::string_view name) { return std::ranges::count(functions, name, &Function::name) > 0; }
 
@@ -221,10 +266,13 @@ void print(const Value& value, Text& out) {
   if (value.is_string()) return out.append(value.text());
   if (value.is(Type::integer)) return out.append(std::to_string(value.as_integer()), value.trusted());
   if (value.is(Type::boolean)) return out.append(value.truthy() ? "true" : "false");
-  if (value.is(Type::tuple)) return print_json(value, out);
+  if (value.is(Type::real)) return out.append(fmt::format("{}", value.as_real()), value.trusted());
+  if (value.is(json_list_type) || value.is(map_type) || json_of(value) != nullptr) return print_json(value, out);
+  if (value.is(names_type) && value.items().size() < 2) return print(is_true(value) ? value.items()[0] : Text(), out);
   if (is_nil(value)) return out.append("<nil>");
   std::string_view separator;
   const auto print_item = [&](const Value& item) {
+    Budget::spend();
     out.append(std::exchange(separator, " "));
     print(item, out);
   };

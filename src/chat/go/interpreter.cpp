@@ -47,7 +47,7 @@ Interpreter::Flow Interpreter::execute(const Node& node, const Value& dot) {
     case Kind::if_:
     case Kind::with: {
       const Value value = evaluate(node.children[0], dot);
-      if (!value.truthy()) return execute(node.children[2], dot);
+      if (!is_true(value)) return execute(node.children[2], dot);
       return execute(node.children[1], node.kind == Kind::with ? value : dot);
     }
     case Kind::range:
@@ -69,17 +69,18 @@ Interpreter::Flow Interpreter::execute(const Node& node, const Value& dot) {
 Interpreter::Flow Interpreter::execute_range(const Node& node, const Value& dot) {
   const std::vector<std::size_t>& slots = node.children[0].slots;
   const Value source = evaluate(node.children[0], dot);
+  const bool is_map = source.is(map_type);
   std::int64_t count = 0;
   if (source.is(Type::integer) && slots.size() < 2) {
     count = source.as_integer();
   } else if (!source.is(Type::undefined)) {
-    count = std::ssize(source.items());
+    count = std::ssize(source.items()) / (is_map ? 2 : 1);
   }
   if (count <= 0) return execute(node.children[2], dot);
   for (std::int64_t i = 0; i < count; ++i) {
-    const Value item =
-        source.has_items() ? source.items()[static_cast<std::size_t>(i)] : Value::integer(i, source.trusted());
-    if (slots.size() == 2) variables_[slots.front()] = Value::integer(i);
+    const auto at = static_cast<std::size_t>(is_map ? 2 * i + 1 : i);
+    const Value item = source.has_items() ? source.items()[at] : Value::integer(i, source.trusted());
+    if (slots.size() == 2) variables_[slots.front()] = is_map ? source.items()[at - 1] : Value::integer(i);
     if (!slots.empty()) variables_[slots.back()] = item;
     if (execute(node.children[1], item) == Flow::break_) break;
   }
@@ -103,7 +104,7 @@ Value Interpreter::command(const Node& node, const Value& dot, const std::option
   List arguments;
   for (std::size_t i = 1; i < node.children.size(); ++i) {
     arguments.push_back(evaluate(node.children[i], dot));
-    if (logical && arguments.back().truthy() == (first.text == "or")) return arguments.back();
+    if (logical && is_true(arguments.back()) == (first.text == "or")) return arguments.back();
   }
   if (piped) arguments.push_back(*piped);
   if (!logical) return call_function(first.text, arguments, now_);
@@ -116,6 +117,10 @@ Value Interpreter::evaluate(const Node& node, const Value& dot) {
   Budget::spend();
   Value value = without_fields(node, dot);
   for (const std::string& field : node.fields) {
+    if (value.is(map_type)) {
+      value = entry_of(value, field);
+      continue;
+    }
     const bool is_dict = value.is(Type::dict);
     const Value* found = is_dict ? value.dict().find(Value::string(field)) : nullptr;
     if (found == nullptr && !(is_dict && &value.dict() == &context_.dict())) fail("there is no field {} here", field);
