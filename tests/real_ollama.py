@@ -1,4 +1,4 @@
-"""The real Ollama, on a loopback port and a store of its own. `./dev test slow` installs it."""
+"""The real Ollama, on a loopback port and a store of its own. `./dev test` installs it."""
 
 import contextlib
 import json

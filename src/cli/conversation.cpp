@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 #include <utility>
 
 #include "cli/model_settings.h"
 #include "cli/progress_display.h"
 #include "os/terminal.h"
-#include "text/answer_stream.h"
+#include "service/answer.h"
+#include "service/parameters.h"
+#include "service/prompt.h"
 
 namespace snug::cli {
 namespace {
@@ -20,44 +21,7 @@ std::string timing(std::size_t tokens, std::chrono::duration<double> time) {
   return fmt::format(", {:.2f} s, {:.1f} tokens/s", time.count(), static_cast<double>(tokens) / time.count());
 }
 
-// Counting a huge text's tokens takes seconds and many times its size in memory, so its length alone refuses it.
-void refuse_if_huge(std::string_view text, const text::Tokenizer& tokenizer, int context) {
-  if (text.size() <= 64 * KiB) return;
-  std::size_t longest = 1;
-  for (Token token = 0; std::cmp_less(token, tokenizer.size()); ++token) {
-    longest = std::max({longest, tokenizer.piece(token).size(), tokenizer.spelling(token).size()});
-  }
-  const std::size_t fewest = text.size() / longest;
-  if (std::cmp_greater(fewest, context)) throw PromptTooLong(fmt::format("at least {}", fewest), context);
-}
-
-// Keeps an answer's counts and times, from the worker's events.
-class AnswerClock {
- public:
-  void record(const scheduler::Event& event, Answer& answer) {
-    if (!started_) {
-      started_ = true;
-      start_ = event.pass_start;
-      answer.reused_tokens = event.prompt_reused;
-    }
-    if (answer.tokens.empty()) {
-      answer.prompt_time = event.pass_end - start_;
-      first_token_ = event.pass_end;
-    } else if (event.token) {
-      answer.answer_time = event.pass_end - first_token_;
-    }
-  }
-
- private:
-  bool started_ = false;
-  Clock::time_point start_;
-  Clock::time_point first_token_;
-};
-
 }  // namespace
-
-PromptTooLong::PromptTooLong(const std::string& tokens, int context)
-    : Error(Failure::failed, fmt::format("the prompt has {} tokens, and the context holds {}", tokens, context)) {}
 
 Conversation::Conversation(const Options& options, Console& console, const std::optional<Prompt>& first)
     : options_(with_model_settings(options, console)), console_(console) {
@@ -74,10 +38,9 @@ Conversation::Conversation(const Options& options, Console& console, const std::
 
 void Conversation::read_header(const gguf::Header& header) {
   tokenizer_ = std::make_unique<text::Tokenizer>(header.metadata);
-  if (!options_.raw && options_.definition.uses_go_template()) {
-    template_ = std::make_unique<chat::ChatTemplate>(*options_.definition.go_template);
-  } else if (!options_.raw && chat::ChatTemplate::exists_in(header.metadata)) {
-    template_ = std::make_unique<chat::ChatTemplate>(header.metadata, *tokenizer_);
+  const chat::Overrides overrides = service::overrides_of(options_.definition);
+  if (!options_.raw && chat::ChatTemplate::exists_in(header.metadata, overrides)) {
+    template_ = std::make_unique<chat::ChatTemplate>(header.metadata, *tokenizer_, overrides);
   } else if (options_.system || (options_.definition.system && !options_.raw)) {
     console_.warn(fmt::format("the system message is ignored, because {}",
                               options_.raw ? "the prompt is raw" : "the model has no chat template"));
@@ -90,45 +53,27 @@ chat::Message Conversation::user_message(const Prompt& prompt) const {
 }
 
 std::vector<Token> Conversation::encode(const Prompt& prompt, int context) const {
-  refuse_if_huge(template_ ? prompt.message : prompt.raw, *tokenizer_, context);
-  std::vector<chat::Message> messages;
-  if (const store::Definition& definition = options_.definition; template_) {
-    if (options_.system || !definition.system.value_or("").empty()) messages.push_back({"system", *definition.system});
-    for (const auto& [role, content] : definition.messages) messages.push_back({role, content});
-  }
-  messages.insert(messages.end(), turns_.begin(), turns_.end());
+  std::vector<chat::Message> messages = turns_;
   messages.push_back(user_message(prompt));
   std::vector<text::Segment> segments;
   if (template_) {
-    segments = template_->render(messages).segments;
+    if (options_.system) messages.insert(messages.begin(), {"system", options_.definition.system.value_or("")});
+    segments = template_->render(service::with_opening(options_.definition, std::move(messages))).segments;
   } else {
     for (chat::Message& message : messages) segments.push_back({std::move(message.content), message.role == "user"});
   }
-  std::vector<Token> tokens = tokenizer_->encode_prompt(segments);
+  std::vector<Token> tokens = service::encode_text(segments, *tokenizer_, context);
   if (tokens.empty()) fail(Failure::usage, "the prompt is empty");
-  if (std::cmp_greater(tokens.size(), context)) throw PromptTooLong(std::to_string(tokens.size()), context);
   return tokens;
-}
-
-// A control token adds no text to an answer, so a stop string that spells one must stop at the token.
-std::vector<Token> Conversation::end_tokens() const {
-  std::vector<Token> ends(tokenizer_->end_tokens().begin(), tokenizer_->end_tokens().end());
-  for (const std::string& stop : options_.stop) {
-    const std::vector<Token> tokens = tokenizer_->encode(std::array{text::Segment{stop, true}});
-    if (tokens.size() == 1 && tokenizer_->piece(tokens[0]).empty() && tokenizer_->spelling(tokens[0]) == stop) {
-      ends.push_back(tokens[0]);
-    }
-  }
-  return ends;
 }
 
 Answer Conversation::ask(const Prompt& prompt) {
   engine::Request request{.id = ++last_request_, .prompt = std::exchange(first_prompt_, {})};
   if (request.prompt.empty()) request.prompt = encode(prompt, model_->worker().plan().context);
   request.sampling = options_.sampling;
-  request.sampling.seed = options_.seed < 0 ? std::random_device()() : static_cast<std::uint64_t>(options_.seed);
+  request.sampling.seed = service::seed_for(options_.seed);
   if (options_.max_tokens >= 0) request.max_tokens = options_.max_tokens;
-  request.end_tokens = end_tokens();
+  request.end_tokens = service::end_tokens(*tokenizer_, options_.stop);
 
   Answer answer{.seed = request.sampling.seed, .prompt_tokens = static_cast<int>(request.prompt.size())};
   const auto end_turn = [&] {
@@ -153,14 +98,16 @@ Answer Conversation::ask(const Prompt& prompt) {
 }
 
 void Conversation::receive(Answer& answer) {
-  text::AnswerStream stream(options_.stop, template_ && tokenizer_->adds_leading_space());
-  AnswerClock clock;
+  service::AnswerReader reader(*tokenizer_, {.stop = options_.stop,
+                                             .drop_leading_space = template_ && tokenizer_->adds_leading_space(),
+                                             .max_tokens = options_.max_tokens});
+  service::AnswerClock clock;
   ProgressDisplay progress(console_, Unit::tokens);
   int prompt_done = 0;
-  std::optional<engine::Finish> finish;
-  while (!finish && !stream.stopped()) {
+  for (std::optional<service::Ending> ending; !ending;) {
     if (os::InterruptCatcher::take()) {
       answer.ending = Ending::interrupt;
+      show(reader.break_off().text, answer);
       break;
     }
     if (prompt_done < answer.prompt_tokens) {
@@ -169,19 +116,18 @@ void Conversation::receive(Answer& answer) {
     }
     const std::optional<scheduler::Event> event = model_->next_event();
     if (!event) continue;
-    clock.record(*event, answer);
+    clock.record(*event);
+    if (prompt_done == 0) answer.reused_tokens = event->prompt_reused;
     prompt_done = event->prompt_done;
-    finish = event->finish;
-    if (event->token) {
-      answer.tokens.push_back(*event->token);
-      show(stream.push(tokenizer_->piece(*event->token)), answer);
-    }
+    if (event->token) answer.tokens.push_back(*event->token);
+    const service::Delta delta = reader.take(*event);
+    show(delta.text, answer);
+    ending = delta.ending;
+    if (ending == service::Ending::token_limit) answer.ending = Ending::token_limit;
+    if (ending == service::Ending::context_full) answer.ending = Ending::context_full;
   }
-  show(stream.finish(), answer);
-  if (finish == engine::Finish::length && !stream.stopped()) {
-    const bool at_limit = std::cmp_equal(answer.tokens.size(), options_.max_tokens);
-    answer.ending = at_limit ? Ending::token_limit : Ending::context_full;
-  }
+  answer.prompt_time = clock.prompt_time();
+  answer.answer_time = clock.answer_time();
 }
 
 void Conversation::show(std::string_view text, Answer& answer) {
@@ -191,8 +137,7 @@ void Conversation::show(std::string_view text, Answer& answer) {
 
 void Conversation::remark_on(const Answer& answer) {
   if (answer.ending == Ending::context_full) {
-    console_.warn(
-        fmt::format("the answer stopped at the end of the context, {} tokens", model_->worker().plan().context));
+    console_.warn(service::context_full_warning(model_->worker().plan().context));
   }
   if (!options_.verbose || (answer.ending == Ending::interrupt && answer.tokens.empty())) return;
   const auto computed = static_cast<std::size_t>(answer.prompt_tokens - answer.reused_tokens);

@@ -13,14 +13,10 @@
 #include "cli/console.h"
 #include "cli/model.h"
 #include "cli/options.h"
+#include "service/request.h"
 #include "text/tokenizer.h"
 
 namespace snug::cli {
-
-class PromptTooLong : public Error {
- public:
-  PromptTooLong(const std::string& tokens, int context);
-};
 
 enum class Ending { stop, token_limit, context_full, interrupt };
 
@@ -43,7 +39,7 @@ struct Prompt {
 
 class Conversation {
  public:
-  // Loads the model. If `first` is too long, that is found without waiting for the load.
+  // Loads the model. If `first` is too long, service::TooLong is thrown without waiting for the load.
   Conversation(const Options& options, Console& console, const std::optional<Prompt>& first = std::nullopt);
 
   // Prints the answer as it comes, unless it is wanted as JSON, and then any remarks on it. Stops at a caught Ctrl-C.
@@ -62,7 +58,6 @@ class Conversation {
   void read_header(const gguf::Header& header);
   chat::Message user_message(const Prompt& prompt) const;
   std::vector<Token> encode(const Prompt& prompt, int context) const;
-  std::vector<Token> end_tokens() const;
   void receive(Answer& answer);
   void show(std::string_view text, Answer& answer);
   void remark_on(const Answer& answer);

@@ -71,7 +71,7 @@ void send(const std::string& message, Conversation& conversation, Console& conso
     if (conversation.ask({.message = message, .raw = message}).ending == Ending::context_full) {
       console.note("Type /clear to start a new conversation.");
     }
-  } catch (const PromptTooLong& error) {
+  } catch (const service::TooLong& error) {
     console.note(
         fmt::format("Error: {}.\nThe message was not sent, and Up brings it back. Shorten it, {}or start snug "
                     "with a larger --ctx.",

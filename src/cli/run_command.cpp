@@ -35,7 +35,7 @@ void answer_once(const Options& options, Console& console, const Prompt& prompt)
   try {
     const Answer answer = Conversation(options, console, prompt).ask(prompt);
     if (options.json) console.print(to_json(answer));
-  } catch (const PromptTooLong& error) {
+  } catch (const service::TooLong& error) {
     fail("{}: shorten it, or ask for more with --ctx", error.what());
   }
 }
