@@ -27,6 +27,9 @@ constexpr auto markers = std::to_array<Marker>({
     {"<|eom_id|>", true},
     {"<|im_end|>", true},
     {"<|end|>", true},
+    {"<|return|>", true},
+    {"<|call|>", true},
+    {"<|observation|>", true},
     {"<|fim_pad|>", true},
     {"<|repo_name|>", true},
     {"<|file_sep|>", true},
@@ -166,6 +169,10 @@ void Vocabulary::read_roles(const gguf::Metadata& metadata, std::span<const std:
     if (marker != nullptr) kinds_[token] = Kind::control;
     const bool declared_end = std::ranges::find(ends, std::optional(token)) != ends.end();
     if (declared_end || (marker != nullptr && marker->ends_answer)) end_tokens_.push_back(token);
+  }
+  // In Harmony, <|end|> stands between the reasoning and the answer.
+  if (std::ranges::any_of(end_tokens_, [&](Token token) { return spellings[token] == "<|call|>"; })) {
+    std::erase_if(end_tokens_, [&](Token token) { return spellings[token] == "<|end|>"; });
   }
 }
 
