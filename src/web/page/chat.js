@@ -108,7 +108,10 @@ export function startChat() {
     event.preventDefault();
     const text = prompt.value.trim();
     if (running || !text) return;
-    if (!byId("model").value) return byId("pull-name").focus();
+    if (!byId("model").value) {
+      if (!byId("server").offsetParent) byId("show-server").click();
+      return byId("pull-name").focus();
+    }
     setPrompt("");
     ask(byId("model").value, text);
   });
