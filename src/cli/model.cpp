@@ -6,19 +6,10 @@
 #include "cli/model_settings.h"
 #include "models/models.h"
 #include "os/memory.h"
-#include "plan/search.h"
 #include "scheduler/draft_tokens.h"
 
 namespace snug::cli {
 namespace {
-
-constexpr int least_context = 256;  // of a restart that has to shorten it
-
-std::string describe(const plan::Refusal& refusal) {
-  std::string text = refusal.reason;
-  for (const std::string& suggestion : refusal.suggestions) text += "\n  - " + suggestion;
-  return text;
-}
 
 std::filesystem::path store_folder(const Options& options) {
   return options.models ? *options.models : store::Store::default_directory();
@@ -37,9 +28,6 @@ scheduler::Warn warnings_to(Console& console) {
 }
 
 }  // namespace
-
-Refused::Refused(const plan::Refusal& refusal)
-    : Error(Failure::memory, describe(refusal)), refusal_(std::make_shared<plan::Refusal>(refusal)) {}
 
 store::Store open_store(const Options& options) { return store::Store(store_folder(options)); }
 
@@ -85,8 +73,7 @@ LoadedModel::LoadedModel(const Options& options, Console& console,
   scheduler::Planned planned = model_.plan_for_this_machine();
   apply_context_ceiling(planned.outcome, options.context_ceiling, graph(), planned.machine, model_.wishes(), console);
   const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
-  cards_ = std::move(planned.machine.gpus);
-  context_ = plan.context;
+  replanner_.emplace(graph(), model_.files(), model_.wishes(), std::move(planned.machine.gpus), plan.context);
 
   while_loading_ = [&] {
     if (const gguf::Header header = model_.take_header(); use_header) use_header(header, plan);
@@ -111,50 +98,9 @@ LoadedModel::LoadedModel(const Options& options, Console& console,
 
 std::optional<scheduler::Event> LoadedModel::next_event() { return worker_->next(std::chrono::milliseconds(100)); }
 
-// One that is written again would never run out.
-void LoadedModel::remember_new(const scheduler::Ceilings& ceilings) {
-  if (ceilings.host && ceilings.host != remembered_.host)
-    scheduler::remember_host_ceiling(model_.files(), *ceilings.host);
-  for (const plan::Gpu& card : cards_) {
-    const auto found = ceilings.cards.find(card.id);
-    if (found != ceilings.cards.end() && found->second != remembered_.cards[card.id]) {
-      scheduler::remember_ceiling(model_.files(), card, found->second);
-    }
-  }
-  remembered_ = ceilings;
-}
-
-// Keeps the context if it still fits, so that the answer goes on as it would have, however slowly.
 plan::Plan LoadedModel::replan(const scheduler::Ceilings& ceilings) {
   load_progress_.finish();
-  remember_new(ceilings);
-  plan::Wishes wishes = model_.wishes();
-  wishes.min_speed = 0;
-  const auto attempt = [&](int context) {
-    wishes.context = context;
-    try {
-      return scheduler::plan_for_this_machine(graph(), model_.files(), wishes, ceilings);
-    } catch (const Error& error) {
-      if (error.failure() != Failure::usage) throw;
-    }
-    // The wishes were sound at first, so a card that they count on has gone.
-    wishes.devices.emplace();
-    wishes.gpu_memory.clear();
-    return scheduler::plan_for_this_machine(graph(), model_.files(), wishes, ceilings);
-  };
-  scheduler::Planned planned = attempt(context_);
-  if (auto* plan = std::get_if<plan::Plan>(&planned.outcome)) return std::move(*plan);
-  if (!model_.wishes().context) {
-    const auto longest = plan::largest_passing(least_context, context_, [&](int context) {
-      wishes.context = context;
-      return std::holds_alternative<plan::Plan>(plan::make_plan(graph(), planned.machine, wishes));
-    });
-    // A little under it, since the machine is read once more.
-    if (longest) planned = attempt(*longest - *longest / 32);
-  }
-  plan::Plan smaller = plan_or_refuse(std::move(planned.outcome), console_);
-  context_ = smaller.context;
-  return smaller;
+  return replanner_->plan(ceilings);
 }
 
 }  // namespace snug::cli

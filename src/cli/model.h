@@ -13,21 +13,13 @@
 #include "gguf/reader.h"
 #include "graph/graph.h"
 #include "plan/plan.h"
-#include "scheduler/this_machine.h"
+#include "scheduler/planning.h"
 #include "scheduler/worker.h"
 #include "store/store.h"
 
 namespace snug::cli {
 
-// The message holds the reason and the suggestions.
-class Refused : public Error {
- public:
-  explicit Refused(const plan::Refusal& refusal);
-  const plan::Refusal& refusal() const { return *refusal_; }
-
- private:
-  std::shared_ptr<const plan::Refusal> refusal_;
-};
+using scheduler::Refused;
 
 store::Store open_store(const Options& options);
 
@@ -86,13 +78,10 @@ class LoadedModel {
 
  private:
   plan::Plan replan(const scheduler::Ceilings& ceilings);
-  void remember_new(const scheduler::Ceilings& ceilings);
 
   Console& console_;
   OpenedModel model_;
-  std::vector<plan::Gpu> cards_;  // as they were first found
-  scheduler::Ceilings remembered_;
-  int context_ = 0;
+  std::optional<scheduler::Replanner> replanner_;
   ProgressDisplay load_progress_;
   std::function<void()> while_loading_;
   std::unique_ptr<scheduler::Worker> worker_;

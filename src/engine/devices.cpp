@@ -25,6 +25,7 @@ Devices::Devices(const graph::Graph& model, std::span<const os::InputFile> files
                  cpu::ThreadPool& pool, memory::Ledger& ledger, const OpenCard& open)
     : model_(&model),
       ledger_(&ledger),
+      planned_bytes_(ledger.used() + ledger.unused()),
       cushion_{plan.cushion},
       borrowing_(plan.borrowing),
       pages_(plan.parallel),
@@ -59,6 +60,25 @@ bool Devices::tend() {
   return false;
 }
 
+bool Devices::grant(const Grant& grant) {
+  granted_tokens_ = grant.cache_tokens;
+  if (placement_.capacity() > grant.card_tokens) placement_.settle();
+  withheld_ = {};
+  if (const Bytes used = ledger_->used(); used > grant.host) host_.pager().give_up(used - grant.host);
+  const Bytes wanted = planned_bytes_ - std::min(planned_bytes_, grant.host);
+  withheld_bytes_ = std::min(wanted, ledger_->unused());
+  withheld_ = ledger_->reserve(memory::Tag::scratch, withheld_bytes_);
+  return withheld_bytes_ == wanted && placement_.capacity() <= grant.card_tokens;
+}
+
+void Devices::read_holding(Holding& holding) const {
+  placement_.read_held(holding.devices);
+  holding.devices.front() = host_bytes();
+  holding.weights = ledger_->used(memory::Tag::weights);
+  holding.cache_tokens = pages_.in_use() * backends::page_tokens;
+  holding.card_tokens = placement_.capacity();
+}
+
 void Devices::resize_cache(int sequence, int tokens) {
   const int had = cache_pages(sequence);
   const int wanted = divide_up(tokens, backends::page_tokens);
@@ -67,6 +87,7 @@ void Devices::resize_cache(int sequence, int tokens) {
     pages_.resize(sequence, wanted);
     return;
   }
+  if (pages_.in_use() + wanted - had > granted_tokens_ / backends::page_tokens) throw GrantUsedUp();
   placement_.grow(pages_.end_after(wanted - had));
   try {
     pages_.resize(sequence, wanted);

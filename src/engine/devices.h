@@ -5,6 +5,7 @@
 #include <span>
 
 #include "backends/cpu/backend.h"
+#include "engine/grant.h"
 #include "engine/moving.h"
 #include "memory/watch.h"
 #include "plan/plan.h"
@@ -30,6 +31,11 @@ class Devices {
   // Between passes: takes back some of what was given up, if the room is back, and returns stages to cards whose
   // caches have emptied. Returns whether others want memory.
   bool tend();
+
+  // Gives up weights to get under the grant. Returns false if caches would have to go too.
+  bool grant(const Grant& grant);
+  Bytes host_bytes() const { return ledger_->used() - withheld_bytes_; }
+  void read_holding(Holding& holding) const;
 
   // Grows a sequence's cache, or rolls it back, to this many tokens. All caches together stay within the plan's pool.
   // Growing may move stages to the host, and may throw Failure::memory, which leaves every cache as it was.
@@ -59,11 +65,15 @@ class Devices {
 
   const graph::Graph* model_;
   memory::Ledger* ledger_;
+  Bytes planned_bytes_;
   memory::Cushion cushion_;
   plan::Borrowing borrowing_;
   backends::PageTable pages_;
   cpu::Backend host_;
   Placement placement_;
+  int granted_tokens_ = Grant().cache_tokens;
+  Bytes withheld_bytes_ = 0;  // of the plan, but not of the grant
+  memory::Reservation withheld_;
   std::optional<memory::Watch> watch_;
 };
 

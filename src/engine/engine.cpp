@@ -212,6 +212,21 @@ std::span<const Event> Engine::step() {
   return state_->events;
 }
 
+void Engine::grant(const Grant& grant) {
+  State& state = *state_;
+  Devices& devices = state.devices;
+  if (devices.host_bytes() > grant.host) {
+    state.sequences.drop_old_caches();
+    state.speculator.follow_caches();
+  }
+  if (devices.grant(grant)) return;
+  state.sequences.drop_idle_caches();
+  state.speculator.follow_caches();
+  devices.grant(grant);
+}
+
+void Engine::read_holding(Holding& holding) const { state_->devices.read_holding(holding); }
+
 const memory::Ledger& Engine::ledger() const { return state_->ledger; }
 
 }  // namespace snug::engine

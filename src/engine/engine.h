@@ -11,6 +11,7 @@
 
 #include "base/progress.h"
 #include "base/token.h"
+#include "engine/grant.h"
 #include "engine/sampling.h"
 #include "graph/graph.h"
 #include "memory/ledger.h"
@@ -103,6 +104,11 @@ class Engine {
 
   // Follows the machine's free memory, as every step does. To be called a few times a second while idle.
   void tend();
+
+  // To get under it, idle caches but the latest go, then weights, and then that cache too. Weights come back with
+  // `tend`. A step that would pass it throws GrantUsedUp.
+  void grant(const Grant& grant);
+  void read_holding(Holding& holding) const;
 
   const memory::Ledger& ledger() const;
 

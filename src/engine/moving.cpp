@@ -73,6 +73,11 @@ Placement::Placement(const graph::Graph& model, std::span<const os::InputFile> f
   }
 }
 
+void Placement::read_held(std::vector<Bytes>& held) const {
+  held.clear();
+  for (const std::unique_ptr<Card>& card : cards_) held.push_back(card ? card->ledger.used() : 0);
+}
+
 Bytes Placement::bytes_to_load() const {
   Bytes size = 0;
   for (std::size_t stage = 0; stage < places_.size(); ++stage) {

@@ -30,6 +30,9 @@ class Placement {
   int device_of(std::size_t stage) const { return devices_[stage]; }
   backends::Accelerator& card(int device) const { return *cards_[device]->accelerator; }
 
+  int capacity() const { return capacity_; }       // in cells
+  void read_held(std::vector<Bytes>& held) const;  // by device; 0 for one that is no card
+
   // Reads the cards' weights, and reports how many of these bytes are done.
   Bytes bytes_to_load() const;
   void load(const std::function<void(Bytes)>& report);

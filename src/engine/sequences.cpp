@@ -68,6 +68,12 @@ void Sequences::drop_old_caches() {
   }
 }
 
+void Sequences::drop_idle_caches() {
+  for (Sequence& sequence : sequences_) {
+    if (!sequence.job) roll_back(sequence, 0);
+  }
+}
+
 void Sequences::roll_back(Sequence& sequence, std::size_t tokens) {
   // The next tokens would be written into a page that another sequence reads.
   if (static_cast<int>(tokens) / cpu::page_tokens < devices_->pages().own_from(sequence.index)) {

@@ -96,6 +96,7 @@ class Sequences {
   // All idle ones but the latest: that conversation is likely to go on, and would cost far more than weights read
   // again.
   void drop_old_caches();
+  void drop_idle_caches();  // the latest too
 
  private:
   void admit();

@@ -1,6 +1,7 @@
 #include "os/channel.h"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -24,7 +25,29 @@ void check_length(Bytes length) {
        format_bytes(Channel::max_message));
 }
 
+// For events on the socket. False when the time is up, a signal has arrived or the bell has rung. -1 is no descriptor.
+bool wait_on(int socket, short events, int bell, std::chrono::milliseconds timeout) {
+  std::array<pollfd, 2> watched = {{{.fd = socket, .events = events}, {.fd = bell, .events = POLLIN}}};
+  const int ready =
+      ::poll(watched.data(), watched.size(), static_cast<int>(std::min<std::int64_t>(timeout.count(), INT_MAX)));
+  if (ready < 0 && errno != EINTR) fail("cannot wait for snug's other process: {}", error_text());
+  if (watched[1].revents == 0) return ready > 0;
+  eventfd_t rings = 0;
+  ::eventfd_read(bell, &rings);
+  return false;
+}
+
 }  // namespace
+
+Bell::Bell() : counter_(std::make_unique<Descriptor>(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {
+  if (!*counter_) fail("cannot open a line between threads: {}", error_text());
+}
+
+Bell::~Bell() = default;
+
+void Bell::ring() const { ::eventfd_write(counter_->get(), 1); }
+
+void Bell::wait(std::chrono::milliseconds timeout) const { wait_on(-1, 0, counter_->get(), timeout); }
 
 struct Channel::State {
   Descriptor socket;
@@ -73,12 +96,8 @@ struct Channel::State {
     return rest.substr(sizeof length, length);
   }
 
-  // False when the time is up or a signal has arrived.
-  bool wait(short events, std::chrono::milliseconds timeout) const {
-    pollfd watched{.fd = socket.get(), .events = events};
-    const int ready = ::poll(&watched, 1, static_cast<int>(std::min<std::int64_t>(timeout.count(), INT_MAX)));
-    if (ready < 0 && errno != EINTR) fail("cannot wait for snug's other process: {}", error_text());
-    return ready > 0;
+  bool wait(short events, std::chrono::milliseconds timeout, const Bell* bell = nullptr) const {
+    return wait_on(socket.get(), events, bell != nullptr ? bell->counter_->get() : -1, timeout);
   }
 };
 
@@ -100,12 +119,12 @@ void Channel::flush() {
   }
 }
 
-std::optional<std::string_view> Channel::receive(std::chrono::milliseconds timeout) {
+std::optional<std::string_view> Channel::receive(std::chrono::milliseconds timeout, const Bell* bell) {
   // The time starts again whenever bytes move, which they do only until a message is whole or all are sent.
   for (;;) {
     if (const auto message = state_->take_message()) return message;
     const bool sending = !state_->outgoing.empty();
-    if (state_->ended || !state_->wait(sending ? POLLIN | POLLOUT : POLLIN, timeout)) return std::nullopt;
+    if (state_->ended || !state_->wait(sending ? POLLIN | POLLOUT : POLLIN, timeout, bell)) return std::nullopt;
     if (sending) state_->write_some();
     state_->read_some();
   }

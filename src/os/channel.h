@@ -11,6 +11,22 @@ namespace snug::os {
 
 class Descriptor;
 
+// Lets any thread end another's wait. A ring that nobody waits for ends the next wait.
+class Bell {
+ public:
+  Bell();
+  Bell(const Bell&) = delete;
+  Bell& operator=(const Bell&) = delete;
+  ~Bell();
+
+  void ring() const;
+  void wait(std::chrono::milliseconds timeout) const;
+
+ private:
+  friend class Channel;
+  std::unique_ptr<Descriptor> counter_;
+};
+
 // One end of a two-way line between processes, which carries whole messages in order. Not thread-safe.
 class Channel {
  public:
@@ -27,8 +43,9 @@ class Channel {
   void send(std::string_view message);
   void flush();
 
-  // The message lasts until the next call. None when the time is up, a signal has arrived or the line has ended.
-  std::optional<std::string_view> receive(std::chrono::milliseconds timeout);
+  // The message lasts until the next call. None when the time is up, a signal has arrived, the bell has rung or the
+  // line has ended.
+  std::optional<std::string_view> receive(std::chrono::milliseconds timeout, const Bell* bell = nullptr);
 
   // The other end has closed, and every whole message from it has been received.
   bool ended() const;

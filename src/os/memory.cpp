@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "os/cgroup.h"
+#include "os/process.h"
 
 namespace snug::os {
 namespace {
@@ -130,6 +131,10 @@ HostMemory read_host_memory_often() {
 Bytes peak_resident_bytes() { return kibibytes_of(SystemFiles().read("/proc/self/status"), "VmHWM"); }
 
 Bytes anonymous_resident_bytes() { return kibibytes_of(SystemFiles().read("/proc/self/status"), "RssAnon"); }
+
+Bytes anonymous_resident_bytes(int process) {
+  return kibibytes_of(SystemFiles().read(fmt::format("/proc/{}/status", process)), "RssAnon");
+}
 
 void trim_heap() { ::malloc_trim(0); }
 

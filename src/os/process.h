@@ -30,6 +30,7 @@ class ChildProcess {
   ~ChildProcess();
 
   Channel& channel() { return *channel_; }
+  int id() const { return id_; }
 
   // Kills it if it still runs, and returns once its memory is back. At most once.
   Ending end();
@@ -42,6 +43,9 @@ class ChildProcess {
   int id_ = 0;
   std::uint64_t earlier_kills_ = 0;
 };
+
+// What a process holds that the system cannot reclaim. 0 once it is dying.
+Bytes anonymous_resident_bytes(int process);
 
 // The child's first call. It makes this process the system's first choice when memory runs out, and gives it `name`
 // in lists of processes. Throws Failure::usage when no living ChildProcess started this one.

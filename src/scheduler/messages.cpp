@@ -46,6 +46,12 @@ auto members(T& value) {
   } else if constexpr (std::is_same_v<Type, Event>) {
     auto& [id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled] = value;
     return std::tie(id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled);
+  } else if constexpr (std::is_same_v<Type, Held>) {
+    auto& [holding, answers_grant] = value;
+    return std::tie(holding, answers_grant);
+  } else if constexpr (std::is_same_v<Type, engine::Holding>) {
+    auto& [devices, weights, cache_tokens, card_tokens] = value;
+    return std::tie(devices, weights, cache_tokens, card_tokens);
   } else if constexpr (std::is_same_v<Type, Loading>) {
     auto& [step, done, total] = value;
     return std::tie(step, done, total);
@@ -103,12 +109,18 @@ std::string_view encode_variant(const Variant& message, std::string& buffer) {
 }
 
 template <typename... Alternatives>
-std::variant<Alternatives...> decode_variant(std::string_view in, std::variant<Alternatives...> message) {
+void decode_into(std::string_view in, std::variant<Alternatives...>& message) {
   std::uint8_t tag = 0;
   get(in, tag);
   std::size_t index = 0;
   ((index++ == tag ? get(in, message.template emplace<Alternatives>()) : void()), ...);
   expect(tag < index && in.empty());
+}
+
+template <typename Variant>
+Variant decode_variant(std::string_view in) {
+  Variant message;
+  decode_into(in, message);
   return message;
 }
 
@@ -122,12 +134,12 @@ std::string_view encode(const Question& question, std::string& buffer) { return 
 
 std::string_view encode(const Answer& answer, std::string& buffer) { return encode_variant(answer, buffer); }
 
-Command decode_command(std::string_view message) { return decode_variant(message, Command()); }
+Command decode_command(std::string_view message) { return decode_variant<Command>(message); }
 
-Report decode_report(std::string_view message) { return decode_variant(message, Report()); }
+Report decode_report(std::string_view message) { return decode_variant<Report>(message); }
 
-Question decode_question(std::string_view message) { return decode_variant(message, Question()); }
+Question decode_question(std::string_view message) { return decode_variant<Question>(message); }
 
-Answer decode_answer(std::string_view message) { return decode_variant(message, Answer()); }
+Answer decode_answer(std::string_view message) { return decode_variant<Answer>(message); }
 
 }  // namespace snug::scheduler

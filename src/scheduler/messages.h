@@ -26,7 +26,7 @@ struct Cancel {
   engine::RequestId id = 0;
 };
 
-using Command = std::variant<Load, engine::Request, Cancel>;
+using Command = std::variant<Load, engine::Request, Cancel, engine::Grant>;
 
 struct Loading {
   std::string step;
@@ -46,8 +46,14 @@ struct Failed {
   std::string message;
 };
 
+// Answers each Grant, and from the first on tells of every change.
+struct Held {
+  engine::Holding holding;
+  bool answers_grant = false;
+};
+
 // After a Loss the process ends.
-using Report = std::variant<Loading, Loaded, Peak, Event, Failed, Loss>;
+using Report = std::variant<Loading, Loaded, Peak, Event, Failed, Loss, Held>;
 
 struct FindCards {};
 

@@ -13,6 +13,8 @@ namespace snug::scheduler {
 struct ModelFiles {
   std::vector<std::string> paths;  // of all its parts
   std::vector<os::FileVersion> versions;
+
+  bool operator==(const ModelFiles&) const = default;
 };
 
 ModelFiles files_of(const gguf::ModelFile& model);

@@ -52,9 +52,14 @@ bool may_page(const Outcome& outcome) {
 class Planner {
  public:
   Planner(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes, const Ceilings& ceilings,
-          const Warn& warn)
+          const Warn& warn, const Sharing& sharing)
       : model_(model), files_(files), wishes_(wishes), host_(read_host()), cards_(warn) {
+    host_.available = sharing.available.value_or(host_.available);
     if (worth_probing(host_, wishes)) gpus_ = cards_.read(files, wishes, ceilings);
+    for (plan::Gpu& card : gpus_) {
+      const auto found = sharing.free_on_cards.find(card.id);
+      if (found != sharing.free_on_cards.end()) card.free = std::max(card.free, found->second);
+    }
     disk_speed_ = remembered_disk_speed(largest_part(files));
   }
 
@@ -99,8 +104,8 @@ plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn
 }
 
 Planned plan_for_this_machine(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes,
-                              const Ceilings& ceilings, const Warn& warn) {
-  Planner planner(model, files, wishes, ceilings, warn);
+                              const Ceilings& ceilings, const Warn& warn, const Sharing& sharing) {
+  Planner planner(model, files, wishes, ceilings, warn, sharing);
   const plan::Host& host = planner.host();
   const std::optional<Bytes> ceiling = host_ceiling(files, ceilings);
   if (!ceiling || *ceiling >= plan::budget_under(host.available)) return planner.plan_on(host);

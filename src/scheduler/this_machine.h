@@ -3,6 +3,9 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
 
@@ -26,9 +29,16 @@ struct Planned {
   std::variant<plan::Plan, plan::Refusal> outcome;
 };
 
+// For a server, whose other models will make room. A plan is made as if they were not there.
+struct Sharing {
+  std::optional<Bytes> available;              // on the host
+  Bytes server_bytes = 0;                      // that have been taken off that
+  std::map<std::string, Bytes> free_on_cards;  // by id
+};
+
 // Reads as much of this machine as the model needs. Remembered ceilings apply as well as `ceilings`.
 // The host's is never the cause of a refusal.
 Planned plan_for_this_machine(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes,
-                              const Ceilings& ceilings = {}, const Warn& warn = {});
+                              const Ceilings& ceilings = {}, const Warn& warn = {}, const Sharing& sharing = {});
 
 }  // namespace snug::scheduler

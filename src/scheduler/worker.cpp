@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <thread>
+#include <utility>
 
 #include "os/memory.h"
 #include "os/process.h"
@@ -19,13 +20,8 @@ constexpr milliseconds replan_pause(250);
 constexpr std::chrono::minutes review_pause(1);
 constexpr std::chrono::seconds record_lag(2);  // a ceiling's record is written a moment later, and must be over too
 
-// An unfinished request.
-struct Job {
+struct Job : Unfinished {
   engine::RequestId callers_id = 0;
-  int prompt_tokens = 0;  // as the caller gave it
-  engine::Request rest;   // what a new process needs to go on: the answer so far is part of its prompt
-  bool replayed = false;
-  Event latest;         // as the caller was given it
   Event before_replay;  // the latest from an earlier process
 };
 
@@ -60,13 +56,14 @@ struct Worker::State {
 
   // Deals with what any report can be. `loss` is set when the process is gone for a cause that a new one may escape.
   std::optional<Report> receive(milliseconds timeout, std::optional<Loss>& loss) {
-    const std::optional<std::string_view> message = process->channel().receive(timeout);
+    const std::optional<std::string_view> message = process->channel().receive(timeout, hooks.bell);
     if (!message) {
       if (process->channel().ended()) loss = loss_from(process->end());
       return std::nullopt;
     }
     Report report = decode_report(*message);
     if (const auto* reading = std::get_if<Peak>(&report)) peak = std::max(peak, reading->resident);
+    if (const auto* held = std::get_if<Held>(&report)) hooks.holds(held->holding, held->answers_grant);
     if (const auto* failed = std::get_if<Failed>(&report); failed != nullptr && !failed->id) {
       throw Error(failed->failure, failed->message);
     }
@@ -80,6 +77,7 @@ struct Worker::State {
   // Returns why the process was lost, if it was.
   std::optional<Loss> try_to_load() {
     process.emplace(worker_argument);
+    if (hooks.started) hooks.started(process->id());
     send(load);
     Loading latest{"loading", 0, load.plan.devices.empty() ? 0 : load.plan.devices.front().weights};
     for (std::optional<Loss> loss;;) {
@@ -125,6 +123,7 @@ struct Worker::State {
 
   void start() {
     while (const std::optional<Loss> loss = try_to_load()) prepare_restart(*loss);
+    if (hooks.loaded) send(hooks.loaded());
     for (const auto& [id, job] : jobs) send(job.rest);
   }
 
@@ -158,6 +157,7 @@ struct Worker::State {
     event.id = job.callers_id;
     // A replay reads the prompt again, and the answer too. The caller's count neither goes back nor passes the end.
     event.prompt_done = std::clamp(event.prompt_done, job.latest.prompt_done, job.prompt_tokens);
+    if (job.latest.prompt_done > 0) event.prompt_reused = job.latest.prompt_reused;
     event.drafted += job.before_replay.drafted;
     event.accepted += job.before_replay.accepted;
     job.latest = event;
@@ -219,8 +219,14 @@ Worker::Worker(ModelFiles model, plan::Plan plan, WorkerHooks hooks, ModelFiles 
 Worker::~Worker() = default;
 
 void Worker::submit(engine::Request request) {
-  Job job{.callers_id = request.id, .prompt_tokens = static_cast<int>(request.prompt.size())};
-  job.rest = std::move(request);
+  const int prompt_tokens = static_cast<int>(request.prompt.size());
+  resume({std::move(request), prompt_tokens});
+}
+
+void Worker::resume(Unfinished request) {
+  Job job{std::move(request)};
+  job.callers_id = job.rest.id;
+  job.before_replay = job.latest;
   job.rest.id = ++state_->last_id;
   if (state_->process) state_->send(job.rest);
   state_->jobs.emplace(state_->last_id, std::move(job));
@@ -232,6 +238,21 @@ void Worker::cancel(engine::RequestId id) {
   if (found == state_->jobs.end()) return;
   if (state_->process) state_->send(Cancel{found->first});
   state_->jobs.erase(found);
+}
+
+std::vector<Unfinished> Worker::withdraw() {
+  std::vector<Unfinished> requests;
+  for (auto& [id, job] : std::exchange(state_->jobs, {})) {
+    if (state_->process) state_->send(Cancel{id});
+    job.rest.id = job.callers_id;
+    job.replayed = true;
+    requests.push_back(std::move(job));
+  }
+  return requests;
+}
+
+void Worker::grant(const engine::Grant& grant) {
+  if (state_->process) state_->send(grant);
 }
 
 std::optional<Event> Worker::next(milliseconds timeout) {

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "engine/engine.h"
+#include "os/channel.h"
 #include "plan/plan.h"
 #include "scheduler/ceilings.h"
 #include "scheduler/model_files.h"
@@ -48,6 +49,14 @@ class RequestError : public Error {
   engine::RequestId id_;
 };
 
+// A request that has begun.
+struct Unfinished {
+  engine::Request rest;   // what a new process needs to go on: the answer so far is part of its prompt
+  int prompt_tokens = 0;  // as the caller gave it
+  Event latest;           // as the caller was given it
+  bool replayed = false;
+};
+
 // All are called on the caller's thread, from the constructor or from `next`, and may throw.
 struct WorkerHooks {
   // Called at least ten times a second while the model loads, so that a throw can stop the load.
@@ -59,6 +68,12 @@ struct WorkerHooks {
   std::function<plan::Plan(const Ceilings&)> replan;
   // Tells when the host's ceiling has had its time.
   std::function<std::chrono::steady_clock::time_point()> now = std::chrono::steady_clock::now;
+
+  // For a worker that shares the memory with others.
+  std::function<void(int process)> started;
+  std::function<engine::Grant()> loaded;                                  // gives a process its first grant
+  std::function<void(const engine::Holding&, bool answers_grant)> holds;  // each grant is answered once, in order
+  const os::Bell* bell = nullptr;                                         // ends the wait in `next`
 };
 
 // When the process dies or runs out of memory, a new one takes over its requests and no token is lost or repeated.
@@ -78,7 +93,14 @@ class Worker {
   // No further event comes for it. An unknown id is ignored.
   void cancel(engine::RequestId id);
 
-  // Returns nothing when the time is up or a signal has arrived; only a restart takes longer.
+  // Cancels every request, and returns what lets this Worker or another go on with it.
+  std::vector<Unfinished> withdraw();
+  void resume(Unfinished request);
+
+  // Does not wait. It holds for the present process.
+  void grant(const engine::Grant& grant);
+
+  // Returns nothing when the time is up, a signal has arrived or the bell has rung; only a restart takes longer.
   // Any Error but a RequestError has ended every request. A later request starts a new process.
   std::optional<Event> next(std::chrono::milliseconds timeout);
 

@@ -110,19 +110,71 @@ void run_pass(engine::Engine& engine, Parent& parent) {
   std::_Exit(1);
 }
 
+// Keeps the engine within the parent's grants, if it gives any, and tells it what the engine holds.
+class Tenancy {
+ public:
+  Tenancy(engine::Engine& engine, Parent& parent) : engine_(engine), parent_(parent) {}
+
+  void accept(const engine::Grant& grant) {
+    engine_.grant(grant);
+    refilling_ = refilling_ || grant.host > granted_;
+    granted_ = grant.host;
+    engine_.read_holding(told_.emplace());
+    parent_.tell(Held{*told_, true});
+  }
+
+  // Weights that have room again are read before the next pass, which would otherwise read them too.
+  bool refilling() const { return refilling_; }
+
+  void tend() {
+    const Bytes before = engine_.ledger().used(memory::Tag::weights);
+    engine_.tend();
+    refilling_ = refilling_ && engine_.ledger().used(memory::Tag::weights) > before;
+  }
+
+  void tell_changes() {
+    if (!told_) return;
+    engine_.read_holding(now_);
+    if (now_ == *told_) return;
+    told_ = now_;
+    parent_.tell(Held{now_});
+  }
+
+ private:
+  engine::Engine& engine_;
+  Parent& parent_;
+  Bytes granted_ = engine::Grant().host;
+  bool refilling_ = false;
+  std::optional<engine::Holding> told_;
+  engine::Holding now_;
+};
+
 void answer_requests(engine::Engine& engine, Parent& parent) {
-  try {
-    while (!parent.gone()) {
-      if (auto command = parent.command(engine.idle() ? idle_pause : std::chrono::milliseconds(0))) {
-        obey(std::move(*command), engine, parent);
-      } else if (engine.idle()) {
-        engine.tend();
+  Tenancy tenancy(engine, parent);
+  bool stalled = false;  // until a command brings room
+  while (!parent.gone()) {
+    try {
+      const bool resting = !tenancy.refilling() && (stalled || engine.idle());
+      if (auto command = parent.command(resting ? idle_pause : std::chrono::milliseconds(0))) {
+        stalled = false;
+        if (const auto* grant = std::get_if<engine::Grant>(&*command)) {
+          tenancy.accept(*grant);
+        } else {
+          obey(std::move(*command), engine, parent);
+        }
+        continue;
+      }
+      if (resting || tenancy.refilling()) {
+        tenancy.tend();
       } else {
         run_pass(engine, parent);
       }
+      tenancy.tell_changes();
+    } catch (const engine::GrantUsedUp&) {
+      stalled = true;
+    } catch (const backends::DeviceError& error) {
+      leave_after(error, Cause::card, parent);
     }
-  } catch (const backends::DeviceError& error) {
-    leave_after(error, Cause::card, parent);
   }
 }
 

@@ -1,0 +1,47 @@
+// How a plan's use of each device follows its KV cache: from tokens to the policy's claims, and from grants back. Pure.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/grant.h"
+#include "plan/plan.h"
+#include "scheduler/policy.h"
+
+namespace snug::scheduler {
+
+// Its lists have an item for the host, and then one for each of `cards()`.
+class Appetite {
+ public:
+  Appetite(const graph::Graph& model, const plan::Wishes& wishes, const plan::Plan& plan);
+
+  // Indices into the plan's devices. A card that shares the host's memory counts there instead, and in full.
+  std::vector<int> cards() const;
+
+  // For requests whose caches need room for `tokens`. Sets neither `granted` nor `bound`.
+  std::vector<Claim> claims(int tokens, const engine::Holding& holding) const;
+
+  // When it is `funded`, no more is coming, so the caches of its requests may displace weights.
+  engine::Grant grant(std::span<const Bytes> grants, int tokens, bool funded) const;
+
+ private:
+  struct Card {
+    int device = 0;
+    Bytes base = 0;
+    Bytes full_cache = 0;  // of the layers that it starts with
+    Bytes most = 0;
+  };
+
+  int capacity_for(int tokens) const;
+  Bytes on_card(const Card& card, int tokens) const;
+  Bytes cache_on_host(int tokens) const;
+
+  int pool_tokens_;
+  Bytes outside_ledger_;
+  Bytes fixed_weights_;
+  Bytes page_bytes_;
+  Claim host_;
+  std::vector<Card> cards_;
+};
+
+}  // namespace snug::scheduler
