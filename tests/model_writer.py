@@ -45,6 +45,7 @@ BLOCKS = {
     "IQ4_XS": Block(0, 1250),
 }
 WEIGHT_TYPES = ["F32", "F16", "BF16", *BLOCKS]
+ENCODERS = ("bert", "nomic-bert")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Model:
     tied: bool = False
     experts: int = 0
     experts_used: int = 0
+    token_types: int = 2  # an encoder's
+    reranks: bool = False
     # Metadata to add or replace. A key that starts with a dot follows the family's name; None removes a key.
     settings: Mapping[str, object] = field(default_factory=dict)
     # Further F32 tensors, such as RoPE factors.
@@ -121,7 +124,7 @@ class Tensor(NamedTuple):
 
 def _norm(model: Model, name: str, size: int) -> Iterator[Tensor]:
     yield Tensor(f"{name}.weight", (size,), "F32", 0.2, mean=1)
-    if model.family == "gpt2":
+    if model.family in ("gpt2", *ENCODERS):
         yield Tensor(f"{name}.bias", (size,), "F32", 0.2)
 
 
@@ -139,7 +142,7 @@ def _matrix_type(model: Model, name: str) -> str:
 
 def _linear(model: Model, name: str, *shape: int, gain: float = 1, bias: bool = False) -> Iterator[Tensor]:
     yield Tensor(f"{name}.weight", shape, _matrix_type(model, name), gain / math.sqrt(shape[-1]))
-    if bias or model.family == "gpt2":
+    if bias or model.family in ("gpt2", "bert"):
         yield Tensor(f"{name}.bias", shape[:1], "F32", 0.3)
 
 
@@ -172,7 +175,31 @@ def _feed_forward(model: Model, layer: str) -> Iterator[Tensor]:
     yield from _linear(model, f"{layer}.ffn_down{suffix}", *experts, model.width, model.ffn)
 
 
+def _encoder(model: Model) -> Iterator[Tensor]:
+    width, nomic = model.width, model.family == "nomic-bert"
+    yield Tensor("token_embd.weight", (model.vocabulary, width), model.weight_type, 1)
+    yield Tensor("token_types.weight", (model.token_types, width), "F32", 0.3)
+    if not nomic:
+        yield Tensor("position_embd.weight", (model.context, width), "F32", 0.5)
+    yield from _norm(model, "token_embd_norm", width)
+    for layer in (f"blk.{index}" for index in range(model.layers)):
+        for role in ["qkv"] if nomic else "qkv":
+            yield from _linear(model, f"{layer}.attn_{role}", len(role) * width, width, gain=1.25)
+        yield from _linear(model, f"{layer}.attn_output", width, width, gain=2)
+        yield from _norm(model, f"{layer}.attn_output_norm", width)
+        for role in ("gate", "up") if nomic else ("up",):
+            yield from _linear(model, f"{layer}.ffn_{role}", model.ffn, width)
+        yield from _linear(model, f"{layer}.ffn_down", width, model.ffn)
+        yield from _norm(model, f"{layer}.layer_output_norm", width)
+    for name, rows in (("cls", width), ("cls.output", 1)) if model.reranks else ():
+        yield Tensor(f"{name}.weight", (rows, width), "F32", 2 / math.sqrt(width))
+        yield Tensor(f"{name}.bias", (rows,), "F32", 0.3)
+
+
 def tensors(model: Model) -> Iterator[Tensor]:
+    if model.family in ENCODERS:
+        yield from _encoder(model)
+        return
     table, output_type = (model.vocabulary, model.width), model.output_type or model.weight_type
     yield Tensor("token_embd.weight", table, output_type if model.tied else model.weight_type, 1)
     if model.family == "gpt2":
@@ -240,6 +267,21 @@ def _vocabulary(size: int) -> dict[str, object]:
     }
 
 
+def _word_pieces(size: int) -> dict[str, object]:
+    """Control tokens, then runs of letters that start a word or go on with one."""
+    controls = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
+    runs = (run for length in itertools.count(1) for run in itertools.product(string.ascii_lowercase, repeat=length))
+    pieces = [*itertools.islice((mark + "".join(run) for run in runs for mark in ("▁", "")), size - len(controls))]
+    roles = {"padding": 0, "mask": 0, "unknown": 1, "bos": 2, "cls": 2, "eos": 3, "seperator": 3}
+    return {
+        "tokenizer.ggml.model": "bert",
+        "tokenizer.ggml.tokens": controls + pieces,
+        "tokenizer.ggml.token_type": [int(gguf.TokenType.CONTROL)] * 4 + [int(gguf.TokenType.NORMAL)] * len(pieces),
+        "tokenizer.ggml.add_eos_token": True,
+        "tokenizer.ggml.add_sep_token": False,
+    } | {f"tokenizer.ggml.{role}_token_id": token for role, token in roles.items()}
+
+
 def _metadata(model: Model) -> dict[str, object]:
     values: dict[str, object] = {
         "general.name": "noise",
@@ -249,7 +291,10 @@ def _metadata(model: Model) -> dict[str, object]:
         ".feed_forward_length": model.ffn,
         ".attention.head_count": model.heads,
     }
-    if model.family == "gpt2":
+    if model.family in ENCODERS:
+        values |= {".attention.layer_norm_epsilon": 1e-12, ".attention.causal": False}
+        values["tokenizer.ggml.token_type_count"] = model.token_types
+    elif model.family == "gpt2":
         values[".attention.layer_norm_epsilon"] = 1e-5
     else:
         values[".attention.head_count_kv"] = model.kv_heads
@@ -262,7 +307,8 @@ def _metadata(model: Model) -> dict[str, object]:
     if model.family == "qwen3moe":
         # As in published files, the dense length is there too, and is not the experts'.
         values |= {".expert_feed_forward_length": model.ffn, ".feed_forward_length": model.ffn * model.experts_used}
-    values |= _vocabulary(model.vocabulary) | dict(model.settings)
+    vocabulary = _word_pieces if model.family in ENCODERS else _vocabulary
+    values |= vocabulary(model.vocabulary) | dict(model.settings)
     return {model.family + key if key[0] == "." else key: value for key, value in values.items() if value is not None}
 
 

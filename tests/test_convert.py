@@ -272,7 +272,7 @@ def test_a_sentencepiece_vocabulary_gives_the_same_tokens(file, adds_space, snug
         ("config", {"rope_scaling": {"type": "spiral"}}, '"spiral"'),
         ("config", {"rope_scaling": {"type": "linear", "factor": 0}}, "positive"),
         ("config", {"rope_scaling": YARN | {"truncate": False}}, "truncate"),
-        ("tokenizer", {"model": {"type": "Unigram"}}, '"Unigram"'),
+        ("tokenizer", {"model": {"type": "WordLevel"}}, '"WordLevel"'),
         ("tokenizer", {"model": {"vocab": {"a": 2**30}, "merges": []}}, "vocab_size is 300"),
         ("tokenizer", {"model": {"vocab": {}, "merges": [["a"]]}}, "pairs of tokens"),
         ("tokenizer", {"pre_tokenizer": {"type": "Whitespace"}}, 'pre-tokenizer "Whitespace"'),

@@ -26,6 +26,11 @@ Speed summarise(const std::vector<double>& speeds) {
   return {mean, std::sqrt(squares / std::max(count - 1, 1.0))};
 }
 
+engine::Output output_of(const graph::Graph& model) {
+  if (model.purpose == graph::Purpose::answers) return engine::Output::answer;
+  return model.purpose == graph::Purpose::scores ? engine::Output::score : engine::Output::embedding;
+}
+
 class Bench {
  public:
   Bench(LoadedModel& model, Console& console)
@@ -64,7 +69,11 @@ class Bench {
       // An answer of random weights soon repeats one token, whose experts would then always be at hand.
       const engine::Sampling sampling{
           .temperature = 0, .repeat_penalty = 1, .seed = next_id_, .uniform = model_.worker().plan().draft_tokens == 0};
-      model_.worker().submit({.id = next_id_++, .prompt = prompt, .sampling = sampling, .max_tokens = drawn});
+      model_.worker().submit({.id = next_id_++,
+                              .prompt = prompt,
+                              .sampling = sampling,
+                              .max_tokens = drawn,
+                              .output = output_of(model_.graph())});
     }
     // The last token drawn is never fed back.
     const std::uint64_t total = prompts.size() * static_cast<std::uint64_t>(fed + drawn - 1);
@@ -112,13 +121,19 @@ BenchResult measure(const Options& options, Console& console) {
 
   LoadedModel model(sized, console);
   const plan::Plan plan = model.worker().plan();
-  if (plan.kv_tokens / plan.parallel < needed) {
+  const bool answers = model.graph().purpose == graph::Purpose::answers;
+  if (!answers && (tests.depth > 0 || tests.prompt > plan.context)) {
+    fail(Failure::usage,
+         "this model does not answer, and reads each input from its start: use --depth 0, and a --prompt of up to {}",
+         plan.context);
+  }
+  if (answers && plan.kv_tokens / plan.parallel < needed) {
     console.warn(fmt::format("the KV cache holds {} tokens, too few for {} sequences of {}, so they will take turns",
                              plan.kv_tokens, plan.parallel, needed));
   }
 
   Bench bench(model, console);
-  bench.time("warming up", std::clamp(tests.prompt, 1, warm_up_prompt), warm_up_answer);
+  bench.time("warming up", std::clamp(tests.prompt, 1, warm_up_prompt), answers ? warm_up_answer : 1);
   if (tests.depth > 0) bench.fill(tests.depth);
   const auto repeat = [&](std::string_view name, int fed, int drawn) {
     std::vector<double> speeds;
@@ -127,7 +142,8 @@ BenchResult measure(const Options& options, Console& console) {
     }
     return summarise(speeds);
   };
-  BenchResult result{.prompt = repeat("prompt", tests.prompt, 1), .gen = repeat("generation", 1, tests.gen)};
+  BenchResult result{.prompt = repeat("prompt", tests.prompt, 1),
+                     .gen = repeat("generation", 1, answers ? tests.gen : 0)};
   if (!bench.reused_the_depth()) console.warn("some tests did not start at their depth, so the speeds are not exact");
   result.peak_bytes = model.worker().peak_resident_bytes() + os::peak_resident_bytes();
   result.plan = model.worker().plan();

@@ -92,6 +92,17 @@ std::string device_view(const graph::Graph& model, const plan::DevicePlan& devic
   return text;
 }
 
+std::string speed_view(const graph::Graph& model, const plan::Plan& plan) {
+  const std::string threads = counted(plan.threads, "thread");
+  if (model.purpose == graph::Purpose::scores)
+    return fmt::format("Gives    scores of pairs of texts, on {}\n", threads);
+  if (model.purpose == graph::Purpose::embeddings) {
+    return fmt::format("Gives    embeddings of {} numbers, on {}\n", model[model.pooled].width, threads);
+  }
+  return fmt::format("Speed    about {} tokens/s at the start and {} when full, on {}\n",
+                     format_speed(plan.start_tokens_per_second), format_speed(plan.tokens_per_second), threads);
+}
+
 std::string prompts_view(const plan::Plan& plan) {
   std::string text = fmt::format("Prompts  in batches of {}", plan.batch_tokens);
   if (plan.borrowing.device != 0) {
@@ -125,7 +136,7 @@ std::string card_view(const plan::Machine& machine, std::size_t index) {
 }
 
 std::string test_view(std::string_view name, int tokens, Speed speed, int runs) {
-  if (tokens == 0) return "";
+  if (speed.mean == 0) return "";
   return fmt::format("{:<12}{}{} tokens/s, over {}\n", name, format_speed(speed.mean),
                      runs > 1 ? " ± " + format_speed(speed.deviation) : "", counted(tokens, "token"));
 }
@@ -138,10 +149,7 @@ std::string plan_view(const graph::Graph& model, const plan::Plan& plan,
   text += fmt::format("Context  {} (trained for {})", counted(plan.context, "token"), model.trained_context);
   if (plan.parallel > 1) text += fmt::format("; {} sequences share {}", plan.parallel, plan.kv_tokens);
   if (plan.kv_type != gguf::Type::f16) text += fmt::format("; cached in {}", gguf::info(plan.kv_type).name);
-  text += fmt::format("\nSpeed    about {} tokens/s at the start and {} when full, on {}\n",
-                      format_speed(plan.start_tokens_per_second), format_speed(plan.tokens_per_second),
-                      counted(plan.threads, "thread"));
-  text += prompts_view(plan);
+  text += fmt::format("\n{}{}", speed_view(model, plan), prompts_view(plan));
   for (const plan::DevicePlan& device : plan.devices) {
     text += device.kind == plan::DeviceKind::disk ? disk_view(plan, device) : device_view(model, device, style);
   }

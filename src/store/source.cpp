@@ -16,7 +16,9 @@ namespace fs = std::filesystem;
 // By sizes and times, since hashing the weights at every run would take too long.
 std::string fingerprint_of(const fs::path& folder) {
   std::string list;
-  for (const fs::path& path : entries_of(folder)) {
+  std::vector<fs::path> paths = entries_of(folder);
+  paths.push_back(folder / convert::pooling_file);
+  for (const fs::path& path : paths) {
     if (!is_checkpoint_file(path.filename().string()) || !fs::is_regular_file(path)) continue;
     list += fmt::format("{} {} {}\n", path.filename().string(), fs::file_size(path),
                         fs::last_write_time(path).time_since_epoch().count());
@@ -68,7 +70,7 @@ std::string BlobSource::fingerprint() const {
 
 HubSource::HubSource(Hub& hub) : hub_(&hub) {
   for (const HubFile& file : hub.files()) {
-    if (file.path.find('/') == std::string::npos) files_[file.path] = &file;
+    if (file.path.find('/') == std::string::npos || file.path == convert::pooling_file) files_[file.path] = &file;
   }
 }
 

@@ -19,16 +19,6 @@ std::uint32_t rank_of(float score) {
   return score < 0 ? zero + magnitude : zero - magnitude;
 }
 
-std::vector<float> read_scores(const gguf::Metadata& metadata, std::size_t count) {
-  auto scores = metadata.numbers("tokenizer.ggml.scores");
-  if (!scores) return std::vector<float>(count);
-  if (scores->size() != count) fail("tokenizer.ggml.scores has {} entries for {} tokens", scores->size(), count);
-  for (std::size_t i = 0; i < count; ++i) {
-    if (std::isnan((*scores)[i])) fail("tokenizer.ggml.scores has no number for token {}", i);
-  }
-  return std::move(*scores);
-}
-
 // A word is its leading spaces and all up to the next space.
 std::size_t first_word_size(std::string_view text) {
   return std::min(text.find(' ', text.find_first_not_of(' ')), text.size());
@@ -101,6 +91,16 @@ class SentencePiece final : public Encoder {
 };
 
 }  // namespace
+
+std::vector<float> read_scores(const gguf::Metadata& metadata, std::size_t count) {
+  auto scores = metadata.numbers("tokenizer.ggml.scores");
+  if (!scores) return std::vector<float>(count);
+  if (scores->size() != count) fail("tokenizer.ggml.scores has {} entries for {} tokens", scores->size(), count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (std::isnan((*scores)[i])) fail("tokenizer.ggml.scores has no number for token {}", i);
+  }
+  return std::move(*scores);
+}
 
 std::unique_ptr<Encoder> make_sentence_piece(const gguf::Metadata& metadata, const Vocabulary& vocabulary) {
   return std::make_unique<SentencePiece>(metadata, vocabulary);

@@ -234,7 +234,9 @@ TEST(Tokenizer, LongRunsAreEncoded) {
 TEST(Tokenizer, DamageIsNamed) {
   const std::vector<std::pair<Metadata, std::string>> cases = {
       {Metadata(), "tokenizer.ggml.model is missing"},
-      {with_tokens("bert", {{"a"}}), "unknown tokenizer \"bert\""},
+      {with_tokens("rwkv", {{"a"}}), "unknown tokenizer \"rwkv\""},
+      {with_tokens("bert", {{"a"}}), "needs tokenizer.ggml.unknown_token_id"},
+      {with(with_tokens("t5", {{"a"}}), "tokenizer.ggml.precompiled_charsmap", "abcde"), "charsmap is damaged"},
       {with_tokens("llama", {}), "no vocabulary"},
       {with_tokens("gpt2", {{"a"}}), "tokenizer.ggml.merges is missing"},
       {byte_pairs({}, {}, "new\n"), "\"new\\n\" in tokenizer.ggml.pre; the known ones are default, gpt-2"},

@@ -61,15 +61,38 @@ Strip read_strip(const gguf::Metadata& metadata, Scheme scheme) {
   return phi || name.find("phi3") != std::string::npos ? Strip::after : Strip::none;
 }
 
+std::unique_ptr<Encoder> make_encoder(const gguf::Metadata& metadata, const Vocabulary& vocabulary) {
+  if (vocabulary.scheme() == Scheme::sentence_piece) return make_sentence_piece(metadata, vocabulary);
+  if (vocabulary.scheme() == Scheme::word_piece) return make_word_piece(metadata, vocabulary);
+  if (vocabulary.scheme() == Scheme::unigram) return make_unigram(metadata, vocabulary);
+  return make_byte_pairs(metadata, vocabulary);
+}
+
+Frame read_frame(const gguf::Metadata& metadata, const Vocabulary& vocabulary, bool wants_bos) {
+  const auto list = [](std::optional<Token> token) { return token ? std::vector{*token} : std::vector<Token>(); };
+  // BERT's is always the same, and its files' flags differ with the age of their converter.
+  if (vocabulary.scheme() == Scheme::word_piece) {
+    return {list(vocabulary.bos()), list(vocabulary.separator()), list(vocabulary.separator())};
+  }
+  const bool wants_eos =
+      metadata.boolean("tokenizer.ggml.add_eos_token").value_or(vocabulary.scheme() == Scheme::unigram);
+  Frame frame{.start = list(wants_bos ? vocabulary.bos() : std::nullopt),
+              .end = list(wants_eos ? vocabulary.eos() : std::nullopt)};
+  frame.between = frame.end;
+  const std::optional<Token> separator = vocabulary.separator();
+  if (separator && metadata.boolean("tokenizer.ggml.add_sep_token").value_or(true)) frame.between.push_back(*separator);
+  return frame;
+}
+
 }  // namespace
 
 struct Tokenizer::State {
   explicit State(const gguf::Metadata& metadata)
       : vocabulary(metadata),
         whole_tokens(vocabulary),
-        encoder(vocabulary.scheme() == Scheme::sentence_piece ? make_sentence_piece(metadata, vocabulary)
-                                                              : make_byte_pairs(metadata, vocabulary)),
+        encoder(make_encoder(metadata, vocabulary)),
         wants_bos(metadata.boolean("tokenizer.ggml.add_bos_token").value_or(encoder->wants_bos())),
+        frame(read_frame(metadata, vocabulary, wants_bos)),
         strip(read_strip(metadata, vocabulary.scheme())) {}
 
   bool holds(Token token) const { return token >= 0 && token < vocabulary.size(); }
@@ -88,6 +111,7 @@ struct Tokenizer::State {
   WholeTokens whole_tokens;
   std::unique_ptr<Encoder> encoder;
   bool wants_bos;
+  Frame frame;
   Strip strip;
 };
 
@@ -139,6 +163,7 @@ std::string_view Tokenizer::spelling(Token token) const {
 }
 
 bool Tokenizer::adds_leading_space() const { return state_->encoder->adds_leading_space(); }
+const Frame& Tokenizer::frame() const { return state_->frame; }
 std::optional<Token> Tokenizer::bos() const { return state_->vocabulary.bos(); }
 std::optional<Token> Tokenizer::eos() const { return state_->vocabulary.eos(); }
 std::span<const Token> Tokenizer::end_tokens() const { return state_->vocabulary.end_tokens(); }

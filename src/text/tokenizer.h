@@ -19,6 +19,13 @@ struct Segment {
   bool trusted = false;
 };
 
+// What surrounds a text to embed, or a pair of texts to score.
+struct Frame {
+  std::vector<Token> start;
+  std::vector<Token> between;
+  std::vector<Token> end;
+};
+
 // Immutable, and so thread-safe. It keeps no reference to the metadata.
 class Tokenizer {
  public:
@@ -45,6 +52,7 @@ class Tokenizer {
   // Pass this to AnswerStream for a chat answer, but not where the answer continues the prompt's own text.
   bool adds_leading_space() const;
 
+  const Frame& frame() const;
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;
   std::span<const Token> end_tokens() const;  // all that end an answer

@@ -72,8 +72,12 @@ Scheme read_scheme(const gguf::Metadata& metadata) {
   if (!name) fail("the model has no tokenizer: tokenizer.ggml.model is missing");
   if (*name == "llama") return Scheme::sentence_piece;
   if (*name == "gpt2") return Scheme::byte_pairs;
-  fail("unknown tokenizer {:?} in tokenizer.ggml.model; the known ones are llama (SentencePiece) and gpt2 (BPE)",
-       name->substr(0, 80));
+  if (*name == "bert") return Scheme::word_piece;
+  if (*name == "t5") return Scheme::unigram;
+  fail(
+      "unknown tokenizer {:?} in tokenizer.ggml.model; the known ones are llama (SentencePiece), gpt2 (BPE), bert "
+      "(WordPiece) and t5 (Unigram)",
+      name->substr(0, 80));
 }
 
 std::vector<std::string_view> read_spellings(const gguf::Metadata& metadata) {
@@ -134,6 +138,18 @@ std::optional<Token> read_token(const gguf::Metadata& metadata, std::string_view
   return static_cast<Token>(*id);
 }
 
+struct Roles {
+  Token unknown = no_token;
+  Token bos = no_token;
+  Token eos = no_token;
+};
+
+// Where the file does not say.
+Roles usual_roles(Scheme scheme) {
+  if (scheme == Scheme::sentence_piece) return {0, 1, 2};
+  return scheme == Scheme::word_piece ? Roles{100, 101, 102} : Roles{};
+}
+
 std::uint32_t hash_of(std::string_view text) { return static_cast<std::uint32_t>(std::hash<std::string_view>{}(text)); }
 
 std::uint32_t tag_of(std::uint32_t hash) { return hash % (1U << (32 - token_bits)) | 1U; }
@@ -149,19 +165,23 @@ Vocabulary::Vocabulary(const gguf::Metadata& metadata) : scheme_(read_scheme(met
 }
 
 void Vocabulary::read_roles(const gguf::Metadata& metadata, std::span<const std::string_view> spellings) {
-  const auto declared = [&](std::string_view key, Token sentence_piece_default = no_token) {
+  const auto declared = [&](std::string_view key, Token usual = no_token) {
     std::optional<Token> token = read_token(metadata, key, size());
-    const bool has_default = sentence_piece_default != no_token && sentence_piece_default < size();
-    if (scheme_ == Scheme::sentence_piece && has_default && !metadata.contains(key)) token = sentence_piece_default;
+    if (usual != no_token && usual < size() && !metadata.contains(key)) token = usual;
     if (!token) return token;
     // A token such as "\n" may end an answer too, and text must still be able to spell it.
     Kind& kind = kinds_[*token];
     if (kind == Kind::added || (kind != Kind::byte && is_bracketed(spellings[*token]))) kind = Kind::control;
     return token;
   };
-  if (scheme_ == Scheme::sentence_piece) unknown_ = declared("tokenizer.ggml.unknown_token_id", 0);
-  bos_ = declared("tokenizer.ggml.bos_token_id", 1);
-  eos_ = declared("tokenizer.ggml.eos_token_id", 2);
+  const Roles usual = usual_roles(scheme_);
+  if (scheme_ != Scheme::byte_pairs) unknown_ = declared("tokenizer.ggml.unknown_token_id", usual.unknown);
+  bos_ = declared("tokenizer.ggml.bos_token_id", usual.bos);
+  eos_ = declared("tokenizer.ggml.eos_token_id", usual.eos);
+  if (scheme_ == Scheme::word_piece || scheme_ == Scheme::unigram) {
+    if (metadata.contains("tokenizer.ggml.cls_token_id")) bos_ = declared("tokenizer.ggml.cls_token_id");
+    separator_ = declared("tokenizer.ggml.seperator_token_id", eos_.value_or(no_token));  // so GGUF spells it
+  }
   const std::array ends = {eos_, declared("tokenizer.ggml.eot_token_id"), declared("tokenizer.ggml.eom_token_id")};
 
   for (Token token = 0; token < size(); ++token) {
@@ -196,7 +216,12 @@ Kind Vocabulary::append_bytes(std::string_view spelling, Kind kind) {
     bytes_ += spelling;
     return kind;
   }
-  if (scheme_ == Scheme::sentence_piece) {
+  if (scheme_ == Scheme::word_piece) {
+    const bool starts_word = spelling.starts_with(space_mark);
+    bytes_.append(starts_word ? " " : "").append(spelling.substr(starts_word ? space_mark.size() : 0));
+    return kind;
+  }
+  if (scheme_ != Scheme::byte_pairs) {
     bytes_ += replaced(spelling, space_mark, " ");
     return spelling.find(' ') == std::string_view::npos ? kind : Kind::verbatim;
   }
@@ -212,6 +237,7 @@ void Vocabulary::build_index() {
     if (kinds_[token] != Kind::normal) continue;
     const std::uint32_t hash = hash_of(bytes(token));
     slots_[slot_of(bytes(token), hash)] = {static_cast<std::uint32_t>(token), tag_of(hash)};
+    longest_bytes_ = std::max(longest_bytes_, bytes(token).size());
   }
 }
 

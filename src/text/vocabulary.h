@@ -18,7 +18,7 @@ inline constexpr int token_bits = 21;
 inline constexpr std::size_t max_tokens = std::size_t{1} << token_bits;
 inline constexpr std::size_t max_token_bytes = 4096;
 
-enum class Scheme { sentence_piece, byte_pairs };
+enum class Scheme { sentence_piece, byte_pairs, word_piece, unigram };
 
 enum class Kind : std::uint8_t {
   normal,    // reached by merging
@@ -47,8 +47,11 @@ class Vocabulary {
   // As `find` for each text, but faster for a hundred or so, since their cache misses overlap.
   std::vector<Token> find_each(std::span<const std::string_view> texts) const;
 
+  std::size_t longest_bytes() const { return longest_bytes_; }  // of a normal token
+
   std::optional<Token> bos() const { return bos_; }
   std::optional<Token> eos() const { return eos_; }
+  std::optional<Token> separator() const { return separator_; }
   std::optional<Token> unknown() const { return unknown_; }
   std::span<const Token> end_tokens() const { return end_tokens_; }
 
@@ -71,8 +74,10 @@ class Vocabulary {
   std::string bytes_;
   std::vector<std::uint32_t> offsets_;
   std::vector<Slot> slots_;  // an open hash table of the normal tokens
+  std::size_t longest_bytes_ = 0;
   std::optional<Token> bos_;
   std::optional<Token> eos_;
+  std::optional<Token> separator_;
   std::optional<Token> unknown_;
   std::vector<Token> end_tokens_;
 };

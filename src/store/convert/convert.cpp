@@ -121,6 +121,7 @@ Conversion::Conversion(Repository& repository, Quantization quantization)
   check_family(config);
   const Checkpoint checkpoint = read_checkpoint(repository);
   Recipe recipe = make_recipe(config, checkpoint);
+  add_pooling(recipe, repository);
   add_vocabulary(recipe, repository, config);
 
   const Mix& mix = choose_mix(quantization, recipe);

@@ -28,7 +28,9 @@ enum class Quantization {
 std::optional<Quantization> parse_quantization(std::string_view name);
 std::string_view quantization_names();  // "F16, BF16, Q8_0, Q4_0, Q4_K_M"
 
-// The files at the top of a folder or of a remote repository. The converter asks only for plain names, with no folder.
+inline constexpr std::string_view pooling_file = "1_Pooling/config.json";
+
+// The files at the top of a folder or of a remote repository, and `pooling_file`.
 class Repository {
  public:
   using Receiver = std::function<void(std::span<const std::byte>)>;

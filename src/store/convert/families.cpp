@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "gguf/quote.h"
+#include "store/convert/files.h"
 #include "store/convert/limits.h"
 #include "store/convert/matcher.h"
 #include "store/convert/rope.h"
@@ -199,6 +200,76 @@ void gpt2(const Json& config, Recipe& recipe, Matcher& match) {
   }
 }
 
+// A cross-encoder's head. An embedding model's checkpoint often has a pooler or a head too, and no use for it.
+void classifier(Recipe& recipe, Matcher& match, std::uint32_t width) {
+  const bool roberta = match.has("classifier.out_proj");
+  if (roberta || match.has("classifier")) {
+    recipe.pooling = Pooling::rank;
+    match.module(roberta ? "classifier.dense" : "pooler.dense", "cls", {width, width});
+    match.module(roberta ? "classifier.out_proj" : "classifier", "cls.output", {1, width});
+  }
+  for (const std::string_view unused : {"pooler.", "cls.", "lm_head."}) match.ignore(unused);
+}
+
+void bert(const Json& config, Recipe& recipe, Matcher& match) {
+  require_activation(config["hidden_act"], {"gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh"});
+  require_flag(config["is_decoder"], false, false);
+  if (const Json kind = config["position_embedding_type"]; kind.text_or("absolute") != "absolute") {
+    kind.reject("should be absolute");
+  }
+  if (const std::size_t labels = config["id2label"].children().size();
+      labels > 1 && (match.has("classifier") || match.has("classifier.out_proj"))) {
+    fail("the model is a classifier with {} labels, and snug converts only rerankers, which give one score", labels);
+  }
+  recipe.layers = count(config["num_hidden_layers"], max_layers);
+  recipe.pooling = Pooling::mean;
+  const std::uint32_t width = count(config["hidden_size"], max_width);
+  const std::uint32_t hidden = count(config["intermediate_size"], max_width);
+  const std::uint32_t types = count(config["type_vocab_size"], max_width);
+  const std::uint32_t positions = count(config["max_position_embeddings"], max_context);
+  // RoBERTa counts positions from after the padding token's id.
+  const auto first_position = static_cast<std::uint32_t>(
+      config["model_type"].text() == "bert" ? 0 : 1 + config["pad_token_id"].integer(0, std::int64_t{positions} - 2));
+  recipe.set("context_length", positions - first_position);
+  recipe.set("embedding_length", width);
+  recipe.set("feed_forward_length", hidden);
+  recipe.set("attention.head_count", count(config["num_attention_heads"], max_heads));
+  recipe.set("attention.layer_norm_epsilon", static_cast<float>(config["layer_norm_eps"].positive_or(1e-12)));
+  recipe.set("attention.causal", false);
+  recipe.metadata.set("tokenizer.ggml.token_type_count", types);
+
+  match.weight("embeddings.word_embeddings", "token_embd", {recipe.vocabulary, width});
+  match.weight("embeddings.token_type_embeddings", "token_types", {types, width});
+  match.rows_from(first_position, "embeddings.position_embeddings", "position_embd", {positions, width});
+  match.module("embeddings.LayerNorm", "token_embd_norm", {width});
+  classifier(recipe, match, width);
+  for (std::uint32_t i = 0; i < recipe.layers; ++i) {
+    match.enter_layer("encoder.layer", i);
+    match.module("attention.self.query", "attn_q", {width, width});
+    match.module("attention.self.key", "attn_k", {width, width});
+    match.module("attention.self.value", "attn_v", {width, width});
+    match.module("attention.output.dense", "attn_output", {width, width});
+    match.module("attention.output.LayerNorm", "attn_output_norm", {width});
+    match.module("intermediate.dense", "ffn_up", {hidden, width});
+    match.module("output.dense", "ffn_down", {width, hidden});
+    match.module("output.LayerNorm", "layer_output_norm", {width});
+  }
+}
+
+// Older files have a flag for each way, and newer ones name it.
+Pooling read_pooling(const Json& settings) {
+  std::string way(settings["pooling_mode"].text_or(""));
+  constexpr std::string_view flag = "pooling_mode_";
+  for (const Json& entry : settings.children()) {
+    if (!entry.key().starts_with(flag) || !entry.boolean_or(false)) continue;
+    way.append(way.empty() ? "" : " and ").append(entry.key().substr(flag.size()));
+  }
+  if (way == "mean" || way == "mean_tokens") return Pooling::mean;
+  if (way == "cls" || way == "cls_token") return Pooling::cls;
+  if (way == "lasttoken") return Pooling::last;
+  fail("{}: the pooling is {}, and snug knows mean, cls and lasttoken", pooling_file, gguf::quote(way));
+}
+
 struct Family {
   std::string_view model_type;    // in config.json
   std::string_view architecture;  // in GGUF
@@ -214,6 +285,8 @@ constexpr auto families = std::to_array<Family>({
     {"qwen3_moe", "qwen3moe", qwen3_moe},
     {"phi3", "phi3", phi3},
     {"gpt2", "gpt2", gpt2},
+    {"bert", "bert", bert},
+    {"xlm-roberta", "bert", bert},
 });
 
 const Family& family_of(const Json& config) {
@@ -247,6 +320,23 @@ Recipe make_recipe(const Json& config, const Checkpoint& checkpoint) {
   recipe.set("vocab_size", recipe.vocabulary);
   recipe.set("block_count", recipe.layers);
   return recipe;
+}
+
+void add_pooling(Recipe& recipe, Repository& repository) {
+  // A step that is left out would make the embeddings silently wrong.
+  for (const Json& step : read_json(repository, "modules.json", Json::Root::array).children()) {
+    const std::string_view type = step["type"].text();
+    const std::string_view name = type.substr(type.rfind('.') + 1);
+    if (name == "Pooling" && recipe.pooling != Pooling::rank) {
+      const Json settings = read_json(repository, std::string(pooling_file));
+      if (!settings) fail("{} is missing, which says how the model's embeddings are pooled", pooling_file);
+      recipe.pooling = read_pooling(settings);
+    } else if (name != "Transformer" && name != "Normalize") {
+      fail("modules.json has the step {}, and snug converts only Transformer, Pooling and Normalize",
+           gguf::quote(name));
+    }
+  }
+  if (recipe.pooling != Pooling::none) recipe.set("pooling_type", static_cast<std::uint32_t>(recipe.pooling));
 }
 
 }  // namespace snug::store::convert

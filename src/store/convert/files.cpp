@@ -32,9 +32,9 @@ std::optional<std::string> read_file(Repository& repository, const std::string& 
   return content;
 }
 
-Json read_json(Repository& repository, const std::string& file) {
+Json read_json(Repository& repository, const std::string& file, Json::Root root) {
   const std::optional<std::string> text = read_file(repository, file);
-  return text ? Json::parse(*text, file) : Json();
+  return text ? Json::parse(*text, file, root) : Json();
 }
 
 }  // namespace snug::store::convert

@@ -15,6 +15,6 @@ std::string read_range(Repository& repository, const std::string& file, Bytes of
 
 // Nothing, or an absent value, if there is no such file.
 std::optional<std::string> read_file(Repository& repository, const std::string& file);
-Json read_json(Repository& repository, const std::string& file);
+Json read_json(Repository& repository, const std::string& file, Json::Root root = Json::Root::object);
 
 }  // namespace snug::store::convert

@@ -95,16 +95,18 @@ Node node_of(const std::shared_ptr<const Json::Document>& document, std::uint32_
 
 }  // namespace
 
-Json Json::parse(std::string_view text, std::string file) {
+Json Json::parse(std::string_view text, std::string file, Root root) {
   auto document = std::make_shared<Document>();
   document->file = std::move(file);
   Builder builder(*document);
   nlohmann::json::sax_parse(text, &builder);
-  if (document->nodes[1].kind != Kind::object) fail("{} should hold a JSON object", document->file);
-  Json root;
-  root.document_ = std::move(document);
-  root.node_ = 1;
-  return root;
+  if (document->nodes[1].kind != (root == Root::object ? Kind::object : Kind::array)) {
+    fail("{} should hold a JSON {}", document->file, root == Root::object ? "object" : "array");
+  }
+  Json whole;
+  whole.document_ = std::move(document);
+  whole.node_ = 1;
+  return whole;
 }
 
 Json::operator bool() const { return node_of(document_, node_).kind != Kind::null; }
@@ -159,11 +161,16 @@ std::int64_t Json::integer(std::int64_t least, std::int64_t most) const {
   return static_cast<std::int64_t>(real);
 }
 
-double Json::positive() const {
+double Json::number() const {
   const Node node = node_of(document_, node_);
-  double value = 0;
-  if (node.kind == Kind::real) value = std::bit_cast<double>(node.value);
-  if (node.kind == Kind::integer) value = static_cast<double>(static_cast<std::int64_t>(node.value));
+  if (node.kind == Kind::real) return std::bit_cast<double>(node.value);
+  if (node.kind != Kind::integer) reject("should be a number");
+  return static_cast<double>(static_cast<std::int64_t>(node.value));
+}
+
+double Json::positive() const {
+  const Kind kind = node_of(document_, node_).kind;
+  const double value = kind == Kind::real || kind == Kind::integer ? number() : 0;
   if (value < 1e-30 || value > 1e30) reject("should be a positive number");
   return value;
 }

@@ -15,8 +15,10 @@ class Json {
  public:
   struct Document;
 
+  enum class Root { object, array };
+
   Json() = default;
-  static Json parse(std::string_view text, std::string file);
+  static Json parse(std::string_view text, std::string file, Root root = Root::object);
 
   explicit operator bool() const;
   bool is_text() const;
@@ -33,6 +35,7 @@ class Json {
   std::string_view text_or(std::string_view fallback) const { return *this ? text() : fallback; }
   bool boolean_or(bool fallback) const;
   std::int64_t integer(std::int64_t least, std::int64_t most) const;
+  double number() const;
   double positive() const;  // a number that a float can hold
   double positive_or(double fallback) const { return *this ? positive() : fallback; }
 

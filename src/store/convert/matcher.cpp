@@ -47,6 +47,19 @@ void Matcher::embeddings(const std::string& source, const Shape& shape) {
   unused_.erase("lm_head.weight");
 }
 
+void Matcher::rows_from(std::uint64_t first, const std::string& source, const std::string& target, const Shape& shape) {
+  weight(source, target, shape);
+  SourceTensor& tensor = recipe_.targets.back().sources.front();
+  const Bytes skipped = tensor.size / shape.front() * first;
+  tensor.shape.front() -= first;
+  tensor.offset += skipped;
+  tensor.size -= skipped;
+}
+
+void Matcher::ignore(std::string_view prefix) {
+  std::erase_if(unused_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+}
+
 void Matcher::finish() const {
   if (unused_.empty()) return;
   fail("the weights hold the tensor {}, which has no place in the {} model that config.json describes",

@@ -24,6 +24,14 @@ class Matcher {
   // Takes the embedding, and the output matrix unless the two are tied.
   void embeddings(const std::string& source, const Shape& shape);
 
+  // Takes SOURCE.weight without its first rows.
+  void rows_from(std::uint64_t first, const std::string& source, const std::string& target, const Shape& shape);
+
+  bool has(const std::string& source) const { return unused_.contains(source + ".weight"); }
+
+  // Leaves out the tensors whose names start so.
+  void ignore(std::string_view prefix);
+
   // Throws if a tensor is left.
   void finish() const;
 

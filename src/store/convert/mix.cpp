@@ -68,7 +68,9 @@ const Mix& choose_mix(Quantization asked, const Recipe& recipe) {
 
 Type choose_type(const Mix& mix, const Recipe& recipe, const Target& target) {
   const Shape& shape = target.sources.front().shape;
-  if (shape.size() == 1 || target.name == "position_embd.weight" || target.name.ends_with("ffn_gate_inp.weight")) {
+  const bool is_small =
+      target.name == "position_embd.weight" || target.name == "token_types.weight" || target.name.starts_with("cls.");
+  if (shape.size() == 1 || is_small || target.name.ends_with("ffn_gate_inp.weight")) {
     return Type::f32;
   }
   const bool four_bits = mix.usual_type == Type::q4_0 || mix.usual_type == Type::q4_k;

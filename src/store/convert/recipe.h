@@ -23,6 +23,9 @@ struct Target {
   Reordering reordering;
 };
 
+// The values are GGUF's.
+enum class Pooling : std::uint32_t { none, mean, cls, last, rank };
+
 struct Recipe {
   std::string architecture;
   gguf::Metadata metadata;
@@ -34,6 +37,7 @@ struct Recipe {
   std::uint32_t experts = 0;
   bool shares_heads = false;  // fewer heads for keys than for queries
   bool tied = false;          // the embedding is the output matrix too
+  Pooling pooling = Pooling::none;
 
   // Sets ARCHITECTURE.KEY.
   template <typename T>

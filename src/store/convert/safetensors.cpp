@@ -58,13 +58,20 @@ Bytes header_size(Repository& repository, const Shard& shard, Bytes limit) {
 
 // Older checkpoints hold tables that are computed and not learned.
 bool is_computed(std::string_view name) {
-  return name.ends_with(".rotary_emb.inv_freq") || name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+  return name.ends_with(".rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias") || name.ends_with("embeddings.position_ids");
 }
 
-std::string without_prefix(std::string_view name) {
-  for (const std::string_view prefix : {"model.", "transformer."}) {
-    if (name.starts_with(prefix)) return std::string(name.substr(prefix.size()));
+// Without the prefix that a model with a head adds, and with today's words for a norm's parts.
+std::string plain_name(std::string_view name) {
+  for (const std::string_view prefix : {"model.", "transformer.", "bert.", "roberta."}) {
+    if (!name.starts_with(prefix)) continue;
+    name.remove_prefix(prefix.size());
+    break;
   }
+  const std::string module(name.substr(0, name.rfind('.')));
+  if (name.ends_with("LayerNorm.gamma")) return module + ".weight";
+  if (name.ends_with("LayerNorm.beta")) return module + ".bias";
   return std::string(name);
 }
 
@@ -106,7 +113,7 @@ void add_tensors(Checkpoint& checkpoint, std::size_t shard, const Json& header, 
     if (is_computed(entry.key())) continue;
 
     read_type_and_shape(entry, tensor);
-    if (!checkpoint.tensors.emplace(without_prefix(entry.key()), tensor).second) entry.reject("is there twice");
+    if (!checkpoint.tensors.emplace(plain_name(entry.key()), tensor).second) entry.reject("is there twice");
     if (checkpoint.tensors.size() > max_source_tensors) fail("the model has more than {} tensors", max_source_tensors);
   }
   check_extents(std::move(extents), checkpoint.shards[shard]);

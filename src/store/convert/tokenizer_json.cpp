@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "gguf/quote.h"
+#include "store/base64.h"
 #include "store/convert/tokens.h"
 
 namespace snug::store::convert {
@@ -125,31 +126,124 @@ void score_by_merges(Tokens& tokens, const Json& model) {
   }
 }
 
-}  // namespace
-
-Tokens read_tokenizer_json(const Json& tokenizer, std::size_t size) {
-  const Json model = tokenizer["model"];
-  if (model["type"].text_or("BPE") != "BPE" || !model["merges"]) {
-    fail("tokenizer.json holds a {} tokenizer, and snug converts only BPE", gguf::quote(model["type"].text_or("")));
+void read_frame(Tokens& tokens, const Json& tokenizer) {
+  const auto id_in = [](const Json& list, std::size_t index) -> std::optional<std::int32_t> {
+    const std::vector<Json> items = list.children();
+    return index < items.size() ? std::optional(items[index].integer(0, INT32_MAX)) : std::nullopt;
+  };
+  for (const Json& step : steps_of(tokenizer["post_processor"], "processors")) {
+    const auto id_of = [&](const Json& part) {
+      return id_in(step["special_tokens"][part["SpecialToken"]["id"].text_or("")]["ids"], 0);
+    };
+    if (const std::vector<Json> parts = step["single"].children(); !parts.empty()) {
+      tokens.first = id_of(parts.front());
+      tokens.last = id_of(parts.back());
+    } else if (step["cls"]) {
+      tokens.first = id_in(step["cls"], 1);
+      tokens.last = id_in(step["sep"], 1);
+    }
   }
-  Tokens tokens(size);
+}
+
+void read_vocabulary(Tokens& tokens, const Json& model) {
+  const std::size_t size = tokens.texts.size();
   for (const Json& entry : model["vocab"].children()) {
     const auto id = static_cast<std::size_t>(entry.integer(0, INT32_MAX));
     if (id >= size) entry.reject(fmt::format("has the id {}, but config.json's vocab_size is {}", id, size));
     tokens.texts[id] = entry.key();
     tokens.types[id] = normal;
   }
-  tokens.adds_bos = adds_bos(tokenizer);
+}
+
+void read_merges(Tokens& tokens, const Json& tokenizer) {
+  const Json model = tokenizer["model"];
+  read_vocabulary(tokens, model);
   if (is_sentencepiece(tokenizer)) {
     tokens.adds_space = adds_space(tokenizer);
     score_by_merges(tokens, model);
-    return tokens;
+    return;
   }
   tokens.pre_tokenizer = name_pre_tokenizer(tokenizer);
   for (const Json& merge : model["merges"].children()) {
     const auto [left, right] = halves(merge);
     tokens.merges.push_back(fmt::format("{} {}", left, right));
   }
+}
+
+void read_word_piece(Tokens& tokens, const Json& tokenizer) {
+  const Json model = tokenizer["model"];
+  const Json normalizer = tokenizer["normalizer"];
+  if (normalizer["type"].text_or("") != "BertNormalizer" || !normalizer["handle_chinese_chars"].boolean_or(true) ||
+      tokenizer["pre_tokenizer"]["type"].text_or("") != "BertPreTokenizer" ||
+      model["continuing_subword_prefix"].text() != "##") {
+    fail("tokenizer.json: snug converts WordPiece only with BERT's own normalizer, pre-tokenizer and ## prefix");
+  }
+  tokens.scheme = Scheme::word_piece;
+  tokens.lower_case = normalizer["lowercase"].boolean_or(true);
+  tokens.strips_accents = normalizer["strip_accents"].boolean_or(tokens.lower_case);
+  read_vocabulary(tokens, model);
+  // GGUF marks the tokens that start a word, and not those that go on with one.
+  for (std::size_t id = 0; id < tokens.texts.size(); ++id) {
+    std::string& text = tokens.texts[id];
+    if (text == model["unk_token"].text()) {
+      tokens.types[id] = unknown;
+    } else if (!text.empty()) {
+      text = text.starts_with("##") && text.size() > 2 ? text.substr(2) : fmt::format("\u2581{}", text);
+    }
+  }
+}
+
+void read_unigram(Tokens& tokens, const Json& tokenizer) {
+  const Json model = tokenizer["model"];
+  tokens.scheme = Scheme::unigram;
+  tokens.adds_space = adds_space(tokenizer);
+  tokens.squeezes_spaces =
+      std::ranges::any_of(steps_of(tokenizer["pre_tokenizer"], "pretokenizers"),
+                          [](const Json& step) { return step["type"].text() == "WhitespaceSplit"; });
+  for (const Json& step : steps_of(tokenizer["normalizer"], "normalizers")) {
+    const std::string_view type = step["type"].text();
+    if (type == "Precompiled") {
+      const std::optional<std::string> bytes = from_base64(step["precompiled_charsmap"].text_or(""));
+      if (!bytes) step["precompiled_charsmap"].reject("should be base64");
+      tokens.character_map = *bytes;
+    } else if (type == "Strip" || step["pattern"]["Regex"].text_or("") == " {2,}") {
+      tokens.squeezes_spaces = true;
+    } else {
+      fail("tokenizer.json: snug does not know the normalizer {} of a Unigram tokenizer", gguf::quote(type));
+    }
+  }
+  const std::vector<Json> entries = model["vocab"].children();
+  if (entries.size() > tokens.texts.size()) model["vocab"].reject("has more tokens than config.json's vocab_size");
+  for (std::size_t id = 0; id < entries.size(); ++id) {
+    const std::vector<Json> pair = entries[id].children();
+    if (pair.size() != 2) entries[id].reject("should hold pairs of a token and its score");
+    tokens.texts[id] = pair[0].text();
+    tokens.scores[id] = static_cast<float>(pair[1].number());
+    tokens.types[id] = normal;
+  }
+  tokens.types[model["unk_id"].integer(0, std::ssize(entries) - 1)] = unknown;
+}
+
+}  // namespace
+
+Tokens read_tokenizer_json(const Json& tokenizer, std::size_t size) {
+  const Json model = tokenizer["model"];
+  // Old files do not name the type.
+  const std::string_view type = model["type"].text_or(model["merges"]   ? "BPE"
+                                                      : model["unk_id"] ? "Unigram"
+                                                                        : "WordPiece");
+  Tokens tokens(size);
+  if (type == "BPE" && model["merges"]) {
+    read_merges(tokens, tokenizer);
+  } else if (type == "WordPiece") {
+    read_word_piece(tokens, tokenizer);
+  } else if (type == "Unigram") {
+    read_unigram(tokens, tokenizer);
+  } else {
+    fail("tokenizer.json holds a {} tokenizer, and snug converts only BPE, WordPiece and Unigram", gguf::quote(type));
+  }
+  tokens.adds_bos = adds_bos(tokenizer);
+  read_frame(tokens, tokenizer);
   return tokens;
 }
 

@@ -1,6 +1,7 @@
 // A vocabulary as GGUF holds it, and the two files that it can come from.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,8 @@ namespace snug::store::convert {
 
 // The values are GGUF's, and SentencePiece's.
 enum TokenType : std::int32_t { normal = 1, unknown, control, user_defined, unused, byte };
+
+enum class Scheme { merges, word_piece, unigram };
 
 // A model may have more rows of embeddings than its tokenizer has tokens. The rest are unused.
 struct Tokens {
@@ -25,6 +28,14 @@ struct Tokens {
   std::string_view pre_tokenizer;   // byte-level BPE's; empty for SentencePiece
   bool adds_space = false;          // before the text
   bool adds_bos = false;
+
+  Scheme scheme = Scheme::merges;
+  std::optional<std::int32_t> first;  // the tokens that are put around a text
+  std::optional<std::int32_t> last;
+  bool lower_case = false;  // WordPiece's
+  bool strips_accents = false;
+  std::string character_map;  // Unigram's
+  bool squeezes_spaces = false;
 };
 
 // Both leave out the added tokens, and throw for a tokenizer that GGUF cannot describe.

@@ -134,6 +134,33 @@ void add_templates(gguf::Metadata& metadata, Repository& repository, const Json&
   }
 }
 
+void add_frame(gguf::Metadata& metadata, const Tokens& tokens) {
+  metadata.set("tokenizer.ggml.add_bos_token", tokens.first.has_value());
+  metadata.set("tokenizer.ggml.add_eos_token", tokens.last.has_value());
+  set_id(metadata, "bos", tokens.first);
+  set_id(metadata, "eos", tokens.last);
+}
+
+void describe_encoder(gguf::Metadata& metadata, const Tokens& tokens) {
+  const bool word_piece = tokens.scheme == Scheme::word_piece;
+  metadata.set("tokenizer.ggml.model", word_piece ? "bert" : "t5");
+  const auto found = std::ranges::find(tokens.types, unknown);
+  if (found == tokens.types.end()) fail("tokenizer.json: the vocabulary lacks its unk_token");
+  set_id(metadata, "unknown", static_cast<std::int32_t>(found - tokens.types.begin()));
+  set_id(metadata, "seperator", tokens.last);  // so GGUF spells it
+  metadata.set("tokenizer.ggml.add_sep_token", !word_piece);
+  if (word_piece) {
+    metadata.set("tokenizer.ggml.normalizer.lowercase", tokens.lower_case);
+    metadata.set("tokenizer.ggml.normalizer.strip_accents", tokens.strips_accents);
+    return;
+  }
+  metadata.set("tokenizer.ggml.scores", tokens.scores);
+  metadata.set("tokenizer.ggml.add_space_prefix", tokens.adds_space);
+  metadata.set("tokenizer.ggml.remove_extra_whitespaces", tokens.squeezes_spaces);
+  if (tokens.character_map.empty()) return;
+  metadata.set_value("tokenizer.ggml.precompiled_charsmap", {gguf::ValueType::u8, true, tokens.character_map});
+}
+
 }  // namespace
 
 void add_vocabulary(Recipe& recipe, Repository& repository, const Json& config) {
@@ -145,13 +172,17 @@ void add_vocabulary(Recipe& recipe, Repository& repository, const Json& config) 
   metadata.set("tokenizer.ggml.pre", is_byte_level ? tokens.pre_tokenizer : "default");
   metadata.set("tokenizer.ggml.tokens", tokens.texts);
   metadata.set("tokenizer.ggml.token_type", tokens.types);
-  if (is_byte_level) {
+  if (tokens.scheme != Scheme::merges) {
+    if (recipe.architecture != "bert") fail("tokenizer.json: snug converts only BPE tokenizers for this family");
+    describe_encoder(metadata, tokens);
+  } else if (is_byte_level) {
     metadata.set("tokenizer.ggml.merges", tokens.merges);
   } else {
     metadata.set("tokenizer.ggml.scores", tokens.scores);
     metadata.set("tokenizer.ggml.add_space_prefix", settings["add_prefix_space"].boolean_or(tokens.adds_space));
   }
   add_roles(metadata, tokens, repository, settings, config);
+  if (recipe.pooling != Pooling::none) add_frame(metadata, tokens);
   add_templates(metadata, repository, settings);
 }
 
