@@ -1,8 +1,10 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <forward_list>
 
 #include "base/error.h"
+#include "engine/constraints.h"
 #include "engine/devices.h"
 #include "engine/pooler.h"
 #include "engine/sampler.h"
@@ -23,6 +25,7 @@ struct Engine::State {
         sampler_reservation(ledger.reserve(memory::Tag::scratch, plan::sampler_bytes(graph))),
         cached_tokens_reservation(ledger.reserve(memory::Tag::requests, sizeof(Token) * plan.parallel * plan.context)),
         sampler(graph.vocabulary),
+        constraints(graph, files.at(0), plan.parallel, ledger),
         pooler(graph, plan, ledger),
         pool(plan.threads),
         devices(graph, files, plan, pool, ledger),
@@ -34,12 +37,18 @@ struct Engine::State {
     runs.reserve(static_cast<std::size_t>(plan.parallel));
     output_rows.reserve(static_cast<std::size_t>(plan::batch_limits(plan).outputs));
     events.reserve(output_rows.capacity());
+    likeliest.reserve(output_rows.capacity() * max_top_logprobs);
     devices.load(progress);
     devices.become_elastic();
   }
 
   void check_request(const Request& request) const {
     check(request.sampling);
+    check_top_logprobs(request.top_logprobs.value_or(0));
+    if (request.answered < 0 || request.answered > std::ssize(request.prompt)) {
+      fail(Failure::usage, "a prompt of {} tokens cannot hold an answer of {}", request.prompt.size(),
+           request.answered);
+    }
     pooler.check(request);
     if (sequences.has(request.id)) fail(Failure::usage, "request {} is already running", request.id);
     if (request.max_tokens.value_or(0) < 0)
@@ -76,26 +85,54 @@ struct Engine::State {
     sequences.note_pass(static_cast<int>(tokens.size()), speculator.run(devices, {tokens, runs, output_rows}));
   }
 
+  // Nothing ends the answer. Throws Failure::usage if it can neither go on nor end.
+  std::optional<Token> next_token(const Sequence& sequence, std::span<const Token> history,
+                                  std::span<const float> logits) {
+    const Job& job = *sequence.job;
+    const Request& request = job.request;
+    Steering steering{request.logit_bias};
+    if (job.constraint) {
+      const std::span<const Token> answer = history.subspan(job.prompt_size - request.answered);
+      steering.filter = &constraints.after(sequence.index, *job.constraint, answer, request.end_tokens);
+    }
+    const std::optional<Token> token = sampler.sample(logits, history, request.sampling, steering);
+    if (!token && !job.constraint) fail(Failure::usage, "the logit bias bans every token");
+    if (!token && !steering.filter->may_end()) {
+      fail(Failure::usage, "the grammar has reached a dead end: it allows no token{} after the answer so far",
+           request.logit_bias.empty() ? "" : " that the logit bias leaves");
+    }
+    return token && std::ranges::find(request.end_tokens, *token) == request.end_tokens.end() ? token : std::nullopt;
+  }
+
   // Draws the token that follows the history.
-  void draw(const Job& job, std::span<const Token> history, Event& event) {
+  void draw(const Sequence& sequence, std::span<const Token> history, Event& event) {
+    const Job& job = *sequence.job;
     if (std::ssize(history) + 1 >= job.end_size) event.finish = Finish::length;
     if (std::ssize(history) == job.end_size) return;
-    const Token token = sampler.sample(event.logits, history, job.request.sampling);
-    if (std::ranges::find(job.request.end_tokens, token) != job.request.end_tokens.end()) {
+    try {
+      event.token = next_token(sequence, history, event.logits);
+    } catch (const Error& error) {
+      if (error.failure() != Failure::usage) throw;
+      event.error = errors.emplace_front(error.what());
+    }
+    if (!event.token) {
       event.finish = Finish::stop;
-    } else {
-      event.token = token;
+    } else if (job.request.top_logprobs) {
+      const std::size_t first = likeliest.size();
+      event.logprob = sampler.log_probabilities(event.logits, *event.token, *job.request.top_logprobs, likeliest);
+      event.top_logprobs = std::span(likeliest).subspan(first);
     }
   }
 
   // A drafted token stands only if it is the very one drawn there, and then the next row's logits are the plain run's.
-  void check_draft(Job& job, std::span<const Token> draft, int first_output, const Event& common) {
+  void check_draft(Sequence& sequence, std::span<const Token> draft, int first_output, const Event& common) {
+    Job& job = *sequence.job;
     const std::size_t size = job.request.prompt.size();
     const Supposed supposed(job, draft);
     for (int right = 0;; ++right) {
       Event& event = events.emplace_back(common);
       event.logits = devices.logits(first_output + right);
-      draw(job, supposed.tokens().first(size + right), event);
+      draw(sequence, supposed.tokens().first(size + right), event);
       const bool accepted = right < std::ssize(draft) && event.token == draft[right];
       event.drafted = job.drafted + static_cast<int>(draft.size());
       event.accepted = job.accepted + right + (accepted ? 1 : 0);
@@ -106,6 +143,8 @@ struct Engine::State {
   // Changes no sequence, so a failure to sample leaves all as they were.
   void decide(std::span<const Share> shares) {
     events.clear();
+    likeliest.clear();
+    errors.clear();
     int output = 0;
     for (std::size_t i = 0; i < shares.size(); ++i) {
       Job& job = *shares[i].sequence->job;
@@ -118,7 +157,7 @@ struct Engine::State {
       if (done < job.size() || is_pooled(job)) {
         events.push_back(common);
       } else {
-        check_draft(job, speculator.draft(i), output, common);
+        check_draft(*shares[i].sequence, speculator.draft(i), output, common);
         output += 1 + static_cast<int>(speculator.draft(i).size());
       }
     }
@@ -152,6 +191,7 @@ struct Engine::State {
   memory::Reservation sampler_reservation;
   memory::Reservation cached_tokens_reservation;
   Sampler sampler;
+  Constraints constraints;
   Pooler pooler;
   cpu::ThreadPool pool;
   Devices devices;
@@ -162,6 +202,8 @@ struct Engine::State {
   std::vector<graph::Run> runs;
   std::vector<int> output_rows;
   std::vector<Event> events;
+  std::vector<TokenValue> likeliest;  // the events point into these two
+  std::forward_list<std::string> errors;
 };
 
 Engine::Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
@@ -177,7 +219,9 @@ void Engine::submit(Request request) {
   Job job{.prompt_size = static_cast<int>(request.prompt.size())};
   job.end_size =
       job.prompt_size + std::min(request.max_tokens.value_or(state_->context), state_->context - job.prompt_size);
-  const Bytes bytes = sizeof(Token) * job.end_size;
+  request.logit_bias = sorted_bias(std::move(request.logit_bias), state_->model.vocabulary);
+  if (!request.grammar.empty()) job.constraint = state_->constraints.compile(std::exchange(request.grammar, {}));
+  const Bytes bytes = sizeof(Token) * job.end_size + sizeof(TokenValue) * request.logit_bias.size();
   // Requests must not take the room that the plan promised to the KV cache.
   if (state_->ledger.used(memory::Tag::requests) + bytes > state_->request_bytes) {
     fail(Failure::memory, "too many requests are waiting: they hold {}",

@@ -22,11 +22,6 @@ namespace snug::engine {
 
 using RequestId = std::uint64_t;
 
-struct TokenValue {
-  Token token = 0;
-  float value = 0;
-};
-
 // What a request is for. All but an answer end with the prompt.
 enum class Output { answer, embedding, score };
 
@@ -59,9 +54,10 @@ struct Event {
   int drafted = 0;                // how many tokens were checked ahead for the request so far
   int accepted = 0;               // and how many of those were right
   float logprob = 0;
-  std::span<const TokenValue> top_logprobs;
+  std::span<const TokenValue> top_logprobs;  // both of the model's own logits, before any bias, penalty or grammar
   std::span<const float>
-      pooled;  // with `finish`: the embedding, not normalised, or a score for each of the model's classes
+      pooled;              // with `finish`: the embedding, not normalised, or a score for each of the model's classes
+  std::string_view error;  // with `finish`: why this one request has failed, such as a dead end in its grammar
 };
 
 // A small model with the same tokenizer, which proposes tokens.

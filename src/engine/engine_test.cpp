@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "engine/pieces.h"
 #include "engine/test_engine.h"
+#include "plan/needs.h"
 
 // Counted, to show that a decoding step makes none.
 [[gnu::noinline]] void* operator new(std::size_t size) {
@@ -36,7 +37,7 @@ TEST_P(EngineTest, LogitsAreIdenticalWhateverTheThreadsBatchPagingAndNeighbours)
        {std::tuple(1, 3, 1, true), {3, 2, 17, false}, {4, 5, 256, true}, {4, 1, 2, true}}) {
     plan::Plan plan = make_plan(parallel);
     std::tie(plan.threads, plan.batch_tokens) = std::tuple(threads, batch);
-    if (paged) plan.devices[0].peak -= MiB + plan.devices[0].weights / 2;
+    if (paged) plan.devices[0].peak -= MiB + plan::constraint_bytes(model, parallel) + plan.devices[0].weights / 2;
     EXPECT_TRUE(answer_all(load(plan), requests) == expected) << parallel << " sequences, batch " << batch;
   }
 }

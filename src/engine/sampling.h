@@ -1,8 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
+
+#include "base/token.h"
 
 namespace snug::engine {
+
+inline constexpr int max_top_logprobs = 100;
+
+struct TokenValue {
+  Token token = 0;
+  float value = 0;
+};
 
 // The defaults are Ollama's.
 struct Sampling {
@@ -20,5 +30,9 @@ struct Sampling {
 
 // Throws Failure::usage for a value out of range.
 void check(const Sampling& sampling);
+void check_top_logprobs(int count);
+
+// In the order of the tokens, and each once with the sum of its values. Throws Failure::usage like `check`.
+std::vector<TokenValue> sorted_bias(std::vector<TokenValue> bias, int vocabulary);
 
 }  // namespace snug::engine

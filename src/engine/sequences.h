@@ -15,6 +15,8 @@
 
 namespace snug::engine {
 
+struct Constraint;
+
 // A request that has not finished.
 struct Job {
   Request request;  // the answer is appended to its prompt, for which there is room
@@ -27,6 +29,7 @@ struct Job {
   TextLookup lookup;
   bool reuses = true;  // otherwise every token is computed, whatever is cached
   bool whole = false;  // all its tokens go in one pass
+  std::shared_ptr<const Constraint> constraint;
 
   int size() const { return static_cast<int>(request.prompt.size()); }
 };

@@ -22,7 +22,8 @@ Lexicon::Lexicon(const text::Vocabulary& vocabulary) : entries_(vocabulary.size(
     entries_[token].token = token;
     total += vocabulary.bytes(token).size();
   }
-  std::ranges::sort(entries_, {}, [&](const Entry& entry) { return std::pair(vocabulary.bytes(entry.token), entry.token); });
+  std::ranges::sort(entries_, {},
+                    [&](const Entry& entry) { return std::pair(vocabulary.bytes(entry.token), entry.token); });
   bytes_.reserve(total);
   std::string_view before;
   for (std::size_t i = 0; i < entries_.size(); ++i) {

@@ -54,6 +54,7 @@ class Matcher {
   void start(const Grammar& grammar);
 
   bool allows(Token token);
+  bool names(Token token) { return unfinished_.empty() && automaton_.names(token, false); }  // in a terminal
   bool may_end() const { return automaton_.may_end() && unfinished_.empty(); }
 
   // Sets the bit of each token that `allows` would pass, and clears the others. With `only_if_few` it returns false

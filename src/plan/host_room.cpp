@@ -32,8 +32,9 @@ HostRoom::HostRoom(const Problem& problem, Bytes budget, bool feeds_cards, Exten
                    header_copies * (problem.model.header_bytes + sizes.draft().header);
 
   fixed_weights_ = sizes.on_host(0, feeds_cards_).fixed_weight_bytes() + sizes.draft().weights;
-  fixed_scratch_ = sampler_bytes(problem.model) + pooling_bytes(problem.model, sizes.parallel()) +
-                   sizes.draft().scratch + request_bytes({.context = extent.context, .parallel = sizes.parallel()});
+  fixed_scratch_ = sampler_bytes(problem.model) + constraint_bytes(problem.model, sizes.parallel()) +
+                   pooling_bytes(problem.model, sizes.parallel()) + sizes.draft().scratch +
+                   request_bytes({.context = extent.context, .parallel = sizes.parallel()});
   least_scratch_ = scratch(problem.least_level(extent), least_ring_slots);
   resident_comfort_ = comfort(resident_level_, resident_ring_slots);
   paging_comfort_ = comfort(problem.level_for(paging_batch, extent), paging_ring_slots);

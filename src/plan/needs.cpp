@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/token.h"
+#include "grammar/automaton.h"
 
 namespace snug::plan {
 
@@ -27,7 +28,18 @@ Plan draft_plan(const Plan& plan, const graph::Graph& draft) {
           .devices = {plan.devices.front()}};
 }
 
-Bytes sampler_bytes(const graph::Graph& model) { return Bytes{12} * model.vocabulary; }
+Bytes sampler_bytes(const graph::Graph& model) { return Bytes{12} * model.vocabulary + model.vocabulary / 4; }
+
+Bytes grammar_bytes(int parallel) { return 2 * MiB + 128 * KiB * parallel; }
+
+Bytes matching_bytes(int parallel) {
+  return grammar_bytes(parallel) + grammar::Workspace::size + grammar::Automaton::size * parallel;
+}
+
+Bytes constraint_bytes(const graph::Graph& model, int parallel) {
+  constexpr Bytes token_bytes = 32;  // 20 for its place in the tree; its text has 6 to 8 on average
+  return token_bytes * model.vocabulary + matching_bytes(parallel);
+}
 
 Bytes pooling_bytes(const graph::Graph& model, int parallel) {
   return model.pooling == graph::Pooling::last ? 0 : sizeof(float) * model[model.pooled].width * parallel;

@@ -18,8 +18,14 @@ gpu::Shape card_shape(const Plan& plan, int device);
 // How the draft model runs. It has no device of its own: it reserves in the host's ledger.
 Plan draft_plan(const Plan& plan, const graph::Graph& draft);
 
-// For each token of the vocabulary, the sampler keeps a candidate and a count.
+// For each token of the vocabulary, the sampler keeps a candidate, a count and two bits.
 Bytes sampler_bytes(const graph::Graph& model);
+
+// The compiled grammars of requests that run or wait; those, and what follows them; and all that with the tokens'
+// bytes.
+Bytes grammar_bytes(int parallel);
+Bytes matching_bytes(int parallel);
+Bytes constraint_bytes(const graph::Graph& model, int parallel);
 
 // An embedding for each sequence, where it is gathered over several passes or rows.
 Bytes pooling_bytes(const graph::Graph& model, int parallel);

@@ -94,6 +94,10 @@ void run_pass(engine::Engine& engine, Parent& parent) {
   const std::span<const engine::Event> events = engine.step();
   const Clock::time_point end = Clock::now();
   for (const engine::Event& event : events) {
+    if (!event.error.empty()) {
+      parent.tell(Failed{event.id, Failure::usage, std::string(event.error)});
+      continue;
+    }
     if (event.finish) parent.tell(Peak{os::peak_resident_bytes()});
     parent.tell(Event{event.id, event.prompt_done, event.token, event.finish, start, end, event.prompt_reused,
                       event.drafted, event.accepted, event.logprob,
