@@ -67,6 +67,74 @@ TEST_P(EngineTest, ReplaysAnAnswerFromItsTokensAndSeed) {
   EXPECT_NE(alone(replayed).tokens, std::vector(whole.begin() + 15, whole.end()));
 }
 
+Request constrained(RequestId id, std::string grammar) {
+  Request made = request(id, 20, 200);
+  made.grammar = std::move(grammar);
+  made.end_tokens = {end_token};
+  return made;
+}
+
+TEST_P(EngineTest, AGrammarsAnswerIsTheSameInAReplayWithDraftsAndBesideOthers) {
+  const Request whole = constrained(1, R"(root ::= ([a-c]{3} ":" [0-1]){20})");
+  const Answer expected = alone(whole);
+  EXPECT_THAT(text_of(expected), testing::MatchesRegex("([a-c]{3}:[0-1]){20}"));
+  EXPECT_EQ(expected.finish, Finish::stop);
+
+  Request rest = whole;
+  rest.answered = 42;
+  rest.prompt.insert(rest.prompt.end(), expected.tokens.begin(), expected.tokens.begin() + rest.answered);
+  EXPECT_EQ(text_of(alone(rest)), text_of(expected).substr(rest.answered));
+
+  plan::Plan drafting = make_plan();
+  drafting.draft_tokens = 3;
+  drafting.devices[0].peak *= 2;
+  EXPECT_TRUE(answer_all(load(drafting, {.length = 3}), {whole})[1] == expected);
+
+  plan::Plan crowded = make_plan(3);
+  crowded.kv_tokens = crowded.context;
+  const std::vector<Request> all = {constrained(2, "root ::= [x-z]{150}"), constrained(3, "root ::= [A-Z]{150}"),
+                                    whole};
+  EXPECT_TRUE(answer_all(load(crowded), all)[1] == expected);
+}
+
+TEST_P(EngineTest, ADeadEndOrABadBiasCostsOnlyItsOwnRequest) {
+  Request banned = constrained(3, "");
+  for (Token token = 0; token < 100; ++token) banned.logit_bias.push_back({token, -INFINITY});
+  Request endless = constrained(4, R"(root ::= "ab")");
+  endless.end_tokens.clear();
+  const Request plain = request(2, 20, 30);
+  const Answer expected = alone(plain);
+
+  Engine& engine = load(make_plan(4));
+  EXPECT_THAT([&] { engine.submit(constrained(1, "root ::= a")); }, ThrowsMessage<Error>(HasSubstr("not defined")));
+  Request faulty = plain;
+  for (const TokenValue bias : {TokenValue{100, 1}, {-1, 1}, {5, NAN}, {5, INFINITY}}) {
+    faulty.logit_bias = {bias};
+    EXPECT_THAT([&] { engine.submit(faulty); }, ThrowsMessage<Error>(HasSubstr("logit bias")));
+  }
+  auto answers = answer_all(engine, {constrained(1, R"(root ::= "ab" "é")"), plain, banned, endless});
+  EXPECT_EQ(text_of(answers[1]), "ab");
+  EXPECT_THAT(answers[1].error, HasSubstr("dead end"));
+  EXPECT_TRUE(answers[2] == expected);
+  EXPECT_THAT(answers[3].error, HasSubstr("bans every token"));
+  EXPECT_EQ(std::tuple(text_of(answers[4]), answers[4].finish, answers[4].error), std::tuple("ab", Finish::stop, ""));
+}
+
+TEST_P(EngineTest, AGrammarTakesItsPlannedMemoryWhenItComesAndNoneAtEachToken) {
+  Engine& engine = load(make_plan());
+  const Bytes scratch = engine.ledger().used(memory::Tag::scratch);
+  Request asked = constrained(1, "root ::= [a-z]{100}");
+  asked.top_logprobs = 5;
+  asked.logit_bias = {{70, 1}};
+  engine.submit(asked);
+  EXPECT_GT(engine.ledger().used(memory::Tag::scratch), scratch + plan::matching_bytes(1));
+  EXPECT_LE(engine.ledger().used(memory::Tag::scratch), scratch + plan::constraint_bytes(model, 1));
+  engine.step();
+  const long before = allocations;
+  for (int step = 0; step < 30; ++step) engine.step();
+  EXPECT_EQ(allocations, before);
+}
+
 TEST_P(EngineTest, KeepsEachConversationsCacheAndRollsItBack) {
   Request turn = request(1, 140, 4);
   plan::Plan plan = make_plan(2);

@@ -81,6 +81,56 @@ TEST(Sampler, TopKKeepsExactlyTheBestOfMany) {
   EXPECT_FLOAT_EQ(*seen.begin(), 0.993F);
 }
 
+class Chosen final : public Filter {
+ public:
+  std::vector<bool> tokens;
+  bool lists = false;
+
+  bool allows(Token token) override { return tokens[token]; }
+  bool may_end() const override { return false; }
+  bool list(std::span<std::uint64_t> mask, bool only_if_few) override {
+    std::ranges::fill(mask, 0);
+    for (std::size_t i = 0; i < tokens.size(); ++i) mask[i / 64] |= std::uint64_t{tokens[i]} << (i % 64);
+    return lists || !only_if_few;
+  }
+};
+
+TEST(Sampler, SteeringIsTheSameAsChangingTheLogits) {
+  constexpr int vocabulary = 1003;
+  std::mt19937 random(6);
+  Sampler sampler(vocabulary);
+  for (int round = 0; round < 300; ++round) {
+    const auto any_token = [&] { return static_cast<Token>(random() % vocabulary); };
+    const std::vector<Token> history = {any_token(), any_token(), vocabulary - 1};
+    const std::vector<TokenValue> bias = {{history[0], 3}, {any_token(), 4}, {history[0], 2}, {any_token(), -INFINITY}};
+    std::vector<float> logits;
+    std::vector<float> changed;
+    Chosen filter;
+    filter.lists = round % 2 == 0;
+    for (int token = 0; token < vocabulary; ++token) {
+      logits.push_back(static_cast<float>(random() % 40) / 4 - 5);
+      filter.tokens.push_back(random() % (1 + round % 50) == 0);
+      changed.push_back(filter.tokens.back() ? logits.back() : -INFINITY);
+    }
+    for (const auto [token, value] : bias) changed[token] += value;
+    const Sampling sampling{.top_k = std::array{0, 1, 5, 40, 600}[round % 5], .presence_penalty = -2, .seed = random()};
+    ASSERT_EQ(sampler.sample(logits, history, sampling, {sorted_bias(bias, vocabulary), &filter}),
+              sampler.sample(changed, history, sampling));
+  }
+}
+
+TEST(Sampler, GivesLogProbabilities) {
+  const std::vector<float> logits = {500 + std::log(1.0F), 500 + std::log(4.0F), NAN, 500 + std::log(3.0F), -INFINITY};
+  Sampler sampler(5);
+  std::vector<TokenValue> top;
+  EXPECT_NEAR(sampler.log_probabilities(logits, 0, 0, top), std::log(0.125), 1e-4);
+  EXPECT_TRUE(top.empty());
+  sampler.log_probabilities(logits, 0, 20, top);
+  ASSERT_EQ(top.size(), 3);
+  EXPECT_EQ(std::tuple(top[0].token, top[1].token, top[2].token), std::tuple(1, 3, 0));
+  EXPECT_NEAR(top[1].value, std::log(0.375), 1e-4);
+}
+
 TEST(Sampler, CopesWithLogitsThatAreNoNumbers) {
   Sampler sampler(3);
   EXPECT_EQ(sampler.sample(std::vector<float>{NAN, -INFINITY, -5}, {}, {}), 2);

@@ -29,6 +29,7 @@ void check(const Sampling& sampling) {
 void check_top_logprobs(int count) { check_range("the number of top log probabilities", count, 0, max_top_logprobs); }
 
 std::vector<TokenValue> sorted_bias(std::vector<TokenValue> bias, int vocabulary) {
+  check_range("the number of biased tokens", static_cast<double>(bias.size()), 0, 65536);
   std::ranges::stable_sort(bias, {}, &TokenValue::token);
   std::size_t count = 0;
   for (const auto [token, value] : bias) {

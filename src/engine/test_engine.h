@@ -19,9 +19,18 @@ struct Answer {
   std::vector<Token> tokens;
   std::vector<float> logits;  // of all steps
   std::optional<Finish> finish;
+  std::string error;
 
   bool operator==(const Answer&) const = default;
 };
+
+inline constexpr Token end_token = 2;
+
+inline std::string text_of(const Answer& answer) {
+  std::string text;
+  for (const Token token : answer.tokens) text += static_cast<char>('!' + token - 3);
+  return text;
+}
 
 inline Request request(RequestId id, int prompt_size, int max_tokens) {
   Request made{.id = id, .sampling = {.seed = id}, .max_tokens = max_tokens};
@@ -34,7 +43,12 @@ inline Request request(RequestId id, int prompt_size, int max_tokens) {
 class EngineTest : public testing::TestWithParam<std::uint32_t> {
  protected:
   EngineTest() {
-    models::test::write_model(models::test::make_header({.experts = GetParam()}), path);
+    gguf::Header header = models::test::make_header({.experts = GetParam()});
+    std::vector<std::string> tokens = {"<unk>", "<s>", "</s>"};  // the last of the model's 100 have no text
+    for (char c = '!'; c <= '~'; ++c) tokens.emplace_back(1, c);
+    header.metadata.set("tokenizer.ggml.model", "llama");
+    header.metadata.set("tokenizer.ggml.tokens", tokens);
+    models::test::write_model(header, path);
     model = models::build_graph(gguf::open({&path, 1}).header);
   }
   ~EngineTest() override { std::filesystem::remove(path); }
@@ -61,6 +75,7 @@ class EngineTest : public testing::TestWithParam<std::uint32_t> {
       if (event.token) answer.tokens.push_back(*event.token);
       answer.logits.insert(answer.logits.end(), event.logits.begin(), event.logits.end());
       answer.finish = event.finish;
+      answer.error = event.error;
     }
   }
 
