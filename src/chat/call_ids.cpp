@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <random>
+#include <utility>
 
 namespace snug::chat {
 namespace {
@@ -50,6 +51,28 @@ void link_results(std::span<Message> messages, bool short_ids) {
     if (short_ids) shorten(message.tool_call_id);
     if (message.tool_name.empty()) message.tool_name = names[message.tool_call_id];
   }
+}
+
+std::vector<Message> with_calls_apart(std::vector<Message> messages) {
+  std::vector<Message> apart;
+  for (auto next = messages.begin(); next != messages.end();) {
+    Message message = std::move(*next++);
+    if (message.tool_calls.size() < 2) {
+      apart.push_back(std::move(message));
+      continue;
+    }
+    std::multimap<std::string, Message> results;
+    for (; next != messages.end() && next->role == "tool"; ++next) results.emplace(next->tool_call_id, *next);
+    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+      apart.push_back(std::exchange(message, {"assistant"}));
+      apart.back().tool_calls = {call};
+      if (const auto result = results.lower_bound(call.id); result != results.end() && result->first == call.id) {
+        apart.push_back(std::move(results.extract(result).mapped()));
+      }
+    }
+    for (auto& [id, result] : results) apart.push_back(std::move(result));
+  }
+  return apart;
 }
 
 }  // namespace snug::chat

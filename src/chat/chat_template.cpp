@@ -133,11 +133,7 @@ struct ChatTemplate::State {
       if (!dialect.has_channels() || message.tool_calls.empty() || message.reasoning.empty()) continue;
       if (!message.content.empty()) message.reasoning += "\n\n" + std::exchange(message.content, {});
     }
-    if (!messages.empty() && messages.back().role == "assistant") {
-      const Message& last = messages.back();
-      if (last.content.empty() && last.reasoning.empty() && last.tool_calls.empty()) messages.pop_back();
-    }
-    return messages;
+    return found.habits.one_call_a_message ? with_calls_apart(std::move(messages)) : messages;
   }
 
   // Jinja templates close every message, so the prompt is cut at a mark that follows `open_end`, one of its strings.
@@ -233,13 +229,13 @@ Prompt ChatTemplate::render(std::span<const Message> messages, const Options& op
   if (!offered(options).empty() && !state_->found.dialect.calls && !state_->unknown_parser.empty()) {
     refuse_parser(state_->unknown_parser);
   }
-  std::vector<Message> prepared = state_->prepared(messages);
+  const bool own_turn = !messages.empty() && messages.back().role == "assistant" && messages.back().tool_calls.empty();
+  const bool continues = own_turn && !(messages.back().content.empty() && messages.back().reasoning.empty());
+  std::vector<Message> prepared = state_->prepared(messages.first(messages.size() - (own_turn && !continues ? 1 : 0)));
   std::optional<bool> think = wish_to_think(options);
   if (!think && abilities().thinking) think = true;
   const Turns turns{prepared, offered(options), think, options.effort};
   const JinjaSettings settings{.variables = &options.variables, .habits = state_->found.habits};
-  const bool continues = !prepared.empty() && messages.size() == prepared.size() &&
-                         prepared.back().role == "assistant" && prepared.back().tool_calls.empty();
   return continues ? state_->continuing(prepared.back(), turns, settings) : state_->new_turn(turns, settings);
 }
 

@@ -71,13 +71,22 @@ Text written(std::span<const ToolCall> calls, const CallFormat& format) {
   return out;
 }
 
+Value as_content(const Text& text, const Habits& habits) {
+  if (!habits.content_as_parts) return text;
+  Dict part;
+  part.set("type", Value::string("text"));
+  part.set("text", text);
+  return List{std::move(part)};
+}
+
 Dict to_dict(const Message& message, const Habits& habits) {
   Dict dict;
   dict.set("role", Value::string(message.role, is_known_role(message.role)));
   Text content(message.content, false);
   if (habits.calls_in_content) content.append(written(message.tool_calls, *habits.calls_in_content));
   const bool calls = !message.tool_calls.empty() && !habits.calls_in_content;
-  dict.set("content", calls && content.empty() && habits.no_content_is_none ? Value::none() : content);
+  dict.set("content",
+           calls && content.empty() && habits.no_content_is_none ? Value::none() : as_content(content, habits));
   if (!message.reasoning.empty()) {
     const Value reasoning = untrusted(message.reasoning);
     for (const std::string_view key : {"reasoning_content", "reasoning", "thinking"}) dict.set(key, reasoning);
@@ -94,11 +103,13 @@ Dict to_dict(const Message& message, const Habits& habits) {
   return dict;
 }
 
-void add_tools(Dict& system, std::span<const Tool> tools, const CallFormat& format) {
+Dict with_tools(const Message& message, std::span<const Tool> tools, const Habits& habits) {
+  const CallFormat& format = *habits.tools_in_system;
+  Dict system = to_dict(message, habits);
   List functions;
   for (const Tool& tool : tools) functions.push_back(to_value(*definition_of(tool).find("function")));
   const Text listing = as_json(std::move(functions));
-  Text content = system.find(Value::string("content"))->text();
+  Text content(message.content, false);
   if (!content.empty()) content.append("\n\n");
   if (format.name == "phi") {
     content.append("You may call these tools.");
@@ -110,7 +121,8 @@ void add_tools(Dict& system, std::span<const Tool> tools, const CallFormat& form
     content.append("\n\nWrite a call in exactly this form:\n");
     content.append(written({&example, 1}, format));
   }
-  system.set("content", std::move(content));
+  system.set("content", as_content(content, habits));
+  return system;
 }
 
 Value to_value(const Turns& turns, const Habits& habits) {
@@ -118,9 +130,7 @@ Value to_value(const Turns& turns, const Habits& habits) {
   List list;
   if (habits.tools_in_system && !turns.tools.empty()) {
     const bool has_system = !messages.empty() && messages.front().role == "system";
-    Dict system = to_dict(has_system ? messages.front() : Message{"system"}, habits);
-    add_tools(system, turns.tools, *habits.tools_in_system);
-    list.emplace_back(std::move(system));
+    list.emplace_back(with_tools(has_system ? messages.front() : Message{"system"}, turns.tools, habits));
     messages = messages.subspan(has_system ? 1 : 0);
   }
   for (const Message& message : messages) list.emplace_back(to_dict(message, habits));
@@ -161,7 +171,7 @@ Text Layout::render(const Turns& turns, const JinjaSettings& settings) const {
     for (const auto& [key, value] : *settings.variables) context.set(key, to_value(value));
   }
   context.set("messages", to_value(turns, settings.habits));
-  context.set("tools", tools.empty() ? Value::none() : Value(std::move(tools)));
+  context.set("tools", tools.empty() && !settings.habits.no_tools_is_list ? Value::none() : Value(std::move(tools)));
   context.set("add_generation_prompt", Value::boolean(settings.opens_turn));
   context.set("bos_token", Value::string(bos_));
   context.set("eos_token", Value::string(eos_));

@@ -15,8 +15,11 @@ enum class Language { jinja, go };
 
 // Published Jinja templates differ in these.
 struct Habits {
+  bool content_as_parts = false;
+  bool no_tools_is_list = false;   // and not none
   bool arguments_as_text = false;  // and not as a dict
   bool no_content_is_none = false;
+  bool one_call_a_message = false;
 
   // For one that ignores `tools` or `tool_calls`, they are written into the messages in this format.
   std::optional<CallFormat> tools_in_system;

@@ -15,6 +15,8 @@ constexpr auto npos = std::string_view::npos;
 constexpr std::size_t max_marker_bytes = 64;
 
 // No template holds these by chance.
+constexpr std::string_view question = "Zq question";
+constexpr std::string_view other_argument = "Zq other";
 constexpr std::string_view argument = "Zq argument";
 constexpr std::string_view answer = "Zq answer";
 
@@ -28,26 +30,22 @@ Tool sample_tool() {
 ToolCall sample_call() { return {"a1b2c3d4e", "look_up", {{"word", argument}}}; }
 
 // Empty, if the template refuses.
-std::string rendered(const Layout& layout, std::span<const Message> messages, const Habits& habits) {
+std::string rendered(const Layout& layout, std::vector<Message> messages, const Habits& habits, bool tools = true) {
+  messages.insert(messages.begin(), {"user", std::string(question)});
   try {
-    return std::string(layout.render({messages, std::array{sample_tool()}}, {.habits = habits}).view());
+    const Tool tool = sample_tool();
+    return std::string(layout.render({messages, {&tool, tools ? 1U : 0U}}, {.habits = habits}).view());
   } catch (const Error&) {
     return {};
   }
 }
 
-std::string with_call(const Layout& layout, const Habits& habits) {
-  const ToolCall call = sample_call();
-  const std::vector<Message> messages = {
-      {"user", "Hello"},
-      {.role = "assistant", .tool_calls = {call}},
-      {.role = "tool", .content = "Found", .tool_name = call.name, .tool_call_id = call.id}};
+std::string with_calls(const Layout& layout, const Habits& habits, const std::vector<ToolCall>& calls) {
+  std::vector<Message> messages = {{.role = "assistant", .tool_calls = calls}};
+  for (const ToolCall& call : calls) {
+    messages.push_back({.role = "tool", .content = "Found", .tool_name = call.name, .tool_call_id = call.id});
+  }
   return rendered(layout, messages, habits);
-}
-
-std::string with_answer(const Layout& layout) {
-  const std::vector<Message> messages = {{"user", "Hello"}, {"assistant", std::string(answer)}, {"user", "Again"}};
-  return rendered(layout, messages, {});
 }
 
 bool reads_back(const CallFormat& format, std::string_view prompt) {
@@ -55,20 +53,25 @@ bool reads_back(const CallFormat& format, std::string_view prompt) {
   const std::size_t start = format.open.empty() ? prompt.rfind("{\"name\"", prompt.find(argument))
                                                 : prompt.rfind(format.open, prompt.find(argument));
   if (start == npos) return false;
-  const Parsed parsed = OutputParser({format}, Opening::answer, {sample_tool()}).push(prompt.substr(start));
+  // Some templates forget to close the block, which a model may do too.
+  const std::string_view last = trimmed(format.after);
+  const std::size_t end = last.empty() ? npos : prompt.find(last, prompt.find(argument));
+  OutputParser parser({format}, Opening::answer, {sample_tool()});
+  Parsed parsed = parser.push(prompt.substr(start, end == npos ? npos : end + last.size() - start));
+  if (parsed.tool_calls.empty()) parsed = parser.finish();
   return !parsed.tool_calls.empty() && parsed.tool_calls[0].arguments == sample_call().arguments;
 }
 
 // Whatever stands around a call's JSON, and not around an answer, marks a call.
 std::optional<CallFormat> json_format_in(const Layout& layout, std::string_view prompt) {
-  const std::string other = with_answer(layout);
-  const std::size_t answer_at = other.find(answer);
+  const std::string whole = rendered(layout, {{"assistant", std::string(answer)}, {"user", "Again"}}, {});
+  const std::string_view other = whole;
+  const std::size_t question_at = other.find(question);
+  const std::size_t answer_at = other.find(answer, question_at);
   if (answer_at == npos) return std::nullopt;
-  const std::string_view before_answer = trimmed(std::string_view(other).substr(0, answer_at));
-  const std::string_view turn_start =
-      before_answer.substr(before_answer.size() - std::min<std::size_t>(before_answer.size(), 12));
-  const std::string_view turn_end = trimmed(std::string_view(other).substr(answer_at + answer.size())).substr(0, 4);
-  const std::size_t start = prompt.rfind(turn_start, prompt.find(argument));
+  const std::string_view turn_start = trimmed(other.substr(question_at, answer_at - question_at));
+  const std::string_view turn_end = trimmed(other.substr(answer_at + answer.size())).substr(0, 4);
+  const std::size_t start = prompt.find(turn_start);
   if (start == npos) return std::nullopt;
 
   const std::string_view turn = prompt.substr(start + turn_start.size());
@@ -99,28 +102,35 @@ bool can_be_written(const CallFormat& format) {
   return format.syntax == Syntax::json || format.syntax == Syntax::named;
 }
 
-void find_calls(const Layout& layout, Findings& found) {
-  std::string prompt;
-  for (const Habits& habits : {Habits{}, Habits{.arguments_as_text = true}, Habits{.no_content_is_none = true},
-                               Habits{.arguments_as_text = true, .no_content_is_none = true}}) {
-    prompt = with_call(layout, habits);
-    if (prompt.find(argument) != npos) {
-      found.habits = habits;
-      break;
+// Takes up the first of the ways that makes the template show `expected`, and returns that prompt, or none.
+template <typename Render>
+std::string adopt(Habits& habits, bool Habits::*first, bool Habits::*second, std::string_view expected, Render render) {
+  for (const int ways : {0, 1, 2, 3}) {
+    Habits tried = habits;
+    tried.*first = ways % 2 == 1;
+    tried.*second = ways / 2 == 1;
+    if (std::string prompt = render(tried); prompt.find(expected) != npos) {
+      habits = tried;
+      return prompt;
     }
-    prompt.clear();
   }
-  found.dialect.calls = call_format_of(layout, prompt);
-  if (!found.dialect.calls) return;
-  const bool shows_tools = rendered(layout, std::array{Message{"user", "Hello"}}, {}).find(sample_tool().name) != npos;
-  if (layout.go_template() != nullptr) {
-    if (!layout.go_template()->mentions("tools")) found.dialect.calls.reset();
-  } else if (can_be_written(*found.dialect.calls)) {
-    if (!shows_tools) found.habits.tools_in_system = found.dialect.calls;
-    if (prompt.empty()) found.habits.calls_in_content = found.dialect.calls;
-  } else if (!shows_tools) {
-    found.dialect.calls.reset();
-  }
+  return {};
+}
+
+std::optional<CallFormat> find_calls(const Layout& layout, Habits& habits) {
+  const std::string offer = rendered(layout, {}, habits);
+  if (offer.empty()) return std::nullopt;
+  const std::string prompt = adopt(habits, &Habits::arguments_as_text, &Habits::no_content_is_none, argument,
+                                   [&](const Habits& tried) { return with_calls(layout, tried, {sample_call()}); });
+  std::optional<CallFormat> format = call_format_of(layout, prompt);
+  if (!format || layout.go_template() != nullptr) return format;
+  const bool shows_tools = offer.find(sample_tool().name) != npos;
+  if (!can_be_written(*format) && !shows_tools) return std::nullopt;
+  if (!shows_tools) habits.tools_in_system = format;
+  if (prompt.empty() && can_be_written(*format)) habits.calls_in_content = format;
+  const ToolCall second{"e4d3c2b1a", sample_tool().name, {{"word", other_argument}}};
+  habits.one_call_a_message = with_calls(layout, habits, {sample_call(), second}).find(other_argument) == npos;
+  return format;
 }
 
 }  // namespace
@@ -130,7 +140,13 @@ Findings probe(const Layout& layout) {
   for (const ReasoningFormat& format : reasoning_formats()) {
     if (!found.dialect.reasoning && layout.holds(format.signature)) found.dialect.reasoning = format;
   }
-  if (layout.holds("tool") || layout.holds("Tool")) find_calls(layout, found);
+  const go::Template* go = layout.go_template();
+  if (go == nullptr) {
+    adopt(found.habits, &Habits::no_tools_is_list, &Habits::content_as_parts, question,
+          [&](const Habits& tried) { return rendered(layout, {}, tried, false); });
+  }
+  if (go != nullptr ? go->mentions("tools") : layout.holds("tool"))
+    found.dialect.calls = find_calls(layout, found.habits);
   return found;
 }
 
