@@ -204,11 +204,13 @@ std::optional<Snapshot::Model> Runner::snapshot() const {
                         .granted = order_.grants.front(),
                         .running = order_.standing.role == Role::running ? std::min(guests_.jobs(), plan.parallel) : 0,
                         .waiting = static_cast<int>(guests_.in(Stage::waiting).size())};
-  for (std::size_t index = 0; index < model.held.size(); ++index) {
-    const plan::DevicePlan& device = plan.devices[index];
-    model.held[index] += device.overhead;
-    if (device.kind != plan::DeviceKind::disk) continue;
-    model.held[index] = plan::left_of(plan.devices.front().start.weights + device.start.weights, holding_.weights);
+  if (!model.held.empty()) {
+    const plan::DevicePlan& last = plan.devices.back();
+    const bool has_disk = last.kind == plan::DeviceKind::disk;
+    const Bytes weights = plan.devices.front().start.weights + (has_disk ? last.start.weights : 0);
+    model.on_disk = plan::left_of(weights, holding_.weights);
+    for (std::size_t index = 0; index < model.held.size(); ++index) model.held[index] += plan.devices[index].overhead;
+    if (has_disk) model.held.back() = model.on_disk;
   }
   model.held.resize(plan.devices.size());
   if (const std::optional<Seconds> left = dismissed_ ? Seconds(0) : time_to_live(Clock::now())) {
@@ -287,7 +289,7 @@ void Runner::make_setup() {
   std::unique_lock lock(supervisor_.mutex);
   check_wanted();
   const Sharing sharing = supervisor_.sharing();
-  if (wishes.memory) wishes.memory = plan::left_of(*wishes.memory, sharing.server_bytes);
+  wishes = sharing.for_a_model(std::move(wishes));
   if (const std::optional<int> layers = guests_.all().front()->needs.gpu_layers; layers >= 0) {
     wishes.gpu_layers = std::min(*layers, wishes.gpu_layers.value_or(plan::max_context));
   }

@@ -276,11 +276,12 @@ bool Scheduler::unload(const ModelFiles& files) {
 
 Snapshot Scheduler::snapshot() const {
   const std::scoped_lock lock(state_->mutex);
-  state_->read_host(Clock::now());
+  Sharing sharing = state_->sharing();
   const plan::Budget budget = state_->host_budget();
   Snapshot snapshot{.devices = {{"cpu", plan::DeviceKind::cpu, budget.bytes, budget.limited_by}},
                     .queue = state_->queue(),
-                    .decisions = {state_->decisions.begin(), state_->decisions.end()}};
+                    .decisions = {state_->decisions.begin(), state_->decisions.end()},
+                    .sharing = std::move(sharing)};
   for (const auto& [id, card] : state_->cards_in_use()) {
     snapshot.devices.push_back({card->name, card->kind, card->budget, card->limited_by, id});
   }

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "scheduler/this_machine.h"
 #include "scheduler/worker.h"
 
 namespace snug::scheduler {
@@ -69,6 +70,7 @@ struct Snapshot {
     int running = 0;          // sequences
     int waiting = 0;
     std::optional<std::chrono::system_clock::time_point> expires;
+    Bytes on_disk = 0;  // of the weights that it would hold if it had the room
   };
   struct Device {
     std::string name;
@@ -91,6 +93,7 @@ struct Snapshot {
   std::vector<Model> models;
   std::vector<Waiting> queue;
   std::vector<Decision> decisions;  // the latest ones, oldest first
+  Sharing sharing;                  // for a plan like those that the scheduler makes
 };
 
 // A request's turn on a loaded model. Its end cancels what it has submitted. For one thread.

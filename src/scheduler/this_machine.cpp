@@ -103,6 +103,11 @@ plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn
   return machine;
 }
 
+plan::Wishes Sharing::for_a_model(plan::Wishes wishes) const {
+  if (wishes.memory) wishes.memory = plan::left_of(*wishes.memory, server_bytes);
+  return wishes;
+}
+
 Planned plan_for_this_machine(const graph::Graph& model, const ModelFiles& files, const plan::Wishes& wishes,
                               const Ceilings& ceilings, const Warn& warn, const Sharing& sharing) {
   Planner planner(model, files, wishes, ceilings, warn, sharing);

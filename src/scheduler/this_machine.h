@@ -34,6 +34,9 @@ struct Sharing {
   std::optional<Bytes> available;              // on the host
   Bytes server_bytes = 0;                      // that have been taken off that
   std::map<std::string, Bytes> free_on_cards;  // by id
+
+  // The wishes for one model, from those for the whole server.
+  plan::Wishes for_a_model(plan::Wishes wishes) const;
 };
 
 // Reads as much of this machine as the model needs. Remembered ceilings apply as well as `ceilings`.

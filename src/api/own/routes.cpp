@@ -22,7 +22,8 @@ void plan_model(Call& call) {
   const service::Parameters& own = model->parameters;
 
   const scheduler::Settings& settings = call.service().settings().scheduler;
-  plan::Wishes wishes = settings.wishes;
+  const scheduler::Sharing sharing = call.service().snapshot().sharing;
+  plan::Wishes wishes = sharing.for_a_model(settings.wishes);
   wishes.parallel = settings.parallel.value_or(1);
   const Field options = body["options"];
   if (const int context = options["num_ctx"].integer().value_or(0); context > 0) wishes.context = context;
@@ -30,7 +31,7 @@ void plan_model(Call& call) {
     wishes.gpu_layers = layers;
   }
 
-  auto [machine, outcome] = scheduler::plan_for_this_machine(graph, model->weights.files, wishes);
+  auto [machine, outcome] = scheduler::plan_for_this_machine(graph, model->weights.files, wishes, {}, {}, sharing);
   if (!wishes.context && own.context_ceiling) {
     service::keep_under_ceiling(outcome, *own.context_ceiling, graph, machine, wishes);
   }
@@ -61,7 +62,6 @@ json::Object describe(const Snapshot::Device& device, std::span<const Snapshot::
 }
 
 json::Object describe(const Snapshot::Model& model) {
-  const auto disk = std::ranges::find(model.plan.devices, plan::DeviceKind::disk, &plan::DevicePlan::kind);
   return {{"name", model.name},
           {"loading", model.loading},
           {"context", model.context},
@@ -69,7 +69,7 @@ json::Object describe(const Snapshot::Model& model) {
           {"running", model.running},
           {"waiting", model.waiting},
           {"granted", model.granted},
-          {"on_disk", disk == model.plan.devices.end() ? 0 : disk->weights},
+          {"on_disk", model.on_disk},
           {"expires_at", model.expires ? json::Value(rfc3339(*model.expires)) : nullptr}};
 }
 
