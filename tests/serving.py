@@ -1,18 +1,21 @@
 """Runs `snug serve` for a test, and speaks to it."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import httpx
 
 from conftest import HANG_SECONDS, Snug
+from terminal import worker_of
 
 STOP_SECONDS = 60
 
@@ -91,6 +94,18 @@ def serve(
             process.kill()
             process.wait()
             print(Path(log.name).read_text(errors="replace")[-20_000:])  # pytest shows it if the test fails
+
+
+@contextmanager
+def frozen_worker(server: Server) -> Iterator[int]:
+    """Suspends the one loaded model's worker, so that requests stay unanswered."""
+    worker = worker_of(server.pid)
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        yield worker
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGCONT)
 
 
 def add_model(snug: Snug, name: str, gguf: Path, modelfile: str = "") -> None:

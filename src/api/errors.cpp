@@ -42,8 +42,12 @@ Fault worded(Protocol protocol, int status, std::string message, const Details& 
   const TypeNames names = type_names(status);
   const service::TooLong* too_long = details.too_long;
   Fault fault{status, message, {}, status == 503 ? std::optional(1) : std::nullopt};
+  const auto add_sizes = [&](json::Object& error) {
+    if (too_long != nullptr) error.set("n_prompt_tokens", too_long->tokens()).set("n_ctx", too_long->context());
+  };
   if (protocol == Protocol::ollama) {
     fault.document = {{"error", message}};
+    add_sizes(fault.document);
     return fault;
   }
   if (protocol == Protocol::anthropic) {
@@ -60,7 +64,7 @@ Fault worded(Protocol protocol, int status, std::string message, const Details& 
   } else {
     error.set("type", names.openai).set("param", nullptr).set("code", details.code);
   }
-  if (too_long != nullptr) error.set("n_prompt_tokens", too_long->tokens()).set("n_ctx", too_long->context());
+  add_sizes(error);
   fault.document = {{"error", error}};
   return fault;
 }

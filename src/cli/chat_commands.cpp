@@ -4,8 +4,10 @@
 #include <array>
 #include <utility>
 
+#include "base/error.h"
 #include "base/strings.h"
 #include "cli/model_settings.h"
+#include "cli/progress_display.h"
 #include "cli/store_views.h"
 #include "store/parameters.h"
 
@@ -72,10 +74,11 @@ std::string set(std::string_view text, Conversation& conversation) {
     fail("type /set system TEXT, /set parameter NAME VALUE, /set verbose or /set quiet");
   if (conversation.is_raw()) fail("a chat without a template has no system message");
   options.definition.system = trimmed(unquoted(text, text.starts_with(triple_quotes) ? triple_quotes : "\""));
+  options.system = options.definition.system;
   return "The system message is set.";
 }
 
-std::string show(std::string_view text, const Options& options) {
+std::string show(std::string_view text, Conversation& conversation) {
   constexpr auto parts = std::to_array<std::pair<std::string_view, Part>>({{"info", Part::summary},
                                                                            {"license", Part::license},
                                                                            {"modelfile", Part::modelfile},
@@ -84,8 +87,8 @@ std::string show(std::string_view text, const Options& options) {
                                                                            {"template", Part::chat_template}});
   for (const auto& [name, part] : parts) {
     if (name != lower_case(text)) continue;
-    store::Description model = open_store(options).describe(options.model);
-    model.definition = options.definition;
+    store::Description model = conversation.describe();
+    model.definition = conversation.options().definition;
     const std::string view = show_view(model, part);
     return view.empty() ? "There is none." : view.substr(0, view.find_last_not_of('\n') + 1);
   }
@@ -94,19 +97,16 @@ std::string show(std::string_view text, const Options& options) {
 
 std::string save(std::string_view name, Conversation& conversation, Console& console) {
   if (name.empty()) fail("type /save NAME");
-  const Options& options = conversation.options();
-  store::Modelfile modelfile = {{options.model}, options.definition};
+  store::Definition definition = conversation.options().definition;
   // Those of a raw chat would not be read back.
   if (!conversation.is_raw()) {
-    for (const chat::Message& turn : conversation.turns())
-      modelfile.definition.messages.push_back({turn.role, turn.content});
+    for (const chat::Message& turn : conversation.turns()) definition.messages.push_back({turn.role, turn.content});
   }
   ProgressDisplay progress(console, Unit::bytes);
-  open_store(options).create(name, modelfile, {.inherits = false},
-                             [&](std::string_view step, std::uint64_t done, std::uint64_t total) {
-                               if (os::InterruptCatcher::take()) fail("nothing was saved");
-                               progress.update(step, done, total);
-                             });
+  conversation.save(name, definition, [&](std::string_view step, std::uint64_t done, std::uint64_t total) {
+    if (os::InterruptCatcher::take()) fail("nothing was saved");
+    progress.update(step, done, total);
+  });
   return fmt::format("Saved as {}{}.", name, conversation.is_raw() ? ", without the conversation, which is raw" : "");
 }
 
@@ -117,7 +117,7 @@ bool run_chat_command(std::string_view typed, Conversation& conversation, Consol
   if (command == "/set") {
     console.note(set(typed, conversation) + "\n");
   } else if (command == "/show") {
-    console.note(show(typed, conversation.options()) + "\n");
+    console.note(show(typed, conversation) + "\n");
   } else if (command == "/save") {
     console.note(save(typed, conversation, console) + "\n");
   } else {

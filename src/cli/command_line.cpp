@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "cli/peer_settings.h"
 
 namespace snug::cli {
 namespace {
@@ -21,6 +22,9 @@ struct CommandInfo {
 
 constexpr auto commands = std::to_array<CommandInfo>({
     {Command::run, "run", "Answer a prompt, or chat"},
+    {Command::serve, "serve", "Serve Ollama's, OpenAI's, Anthropic's and llama-server's APIs"},
+    {Command::ps, "ps", "List the models that the server has loaded"},
+    {Command::stop, "stop", "Unload a model from the server"},
     {Command::plan, "plan", "Show where a model's memory would go, without loading it"},
     {Command::bench, "bench", "Measure a model's speed and peak memory"},
     {Command::tokenize, "tokenize", "Print the token ids of the text on stdin"},
@@ -78,11 +82,15 @@ CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) 
   const auto require = [command](const char* name, auto& field, const char* help) {
     command->add_option(name, field, help)->required()->option_text(" ");
   };
-  if (info.command == Command::list) {
-    command->alias("ls")->add_option("PREFIX", options.model, "Only the names that start so")->option_text(" ");
+  if (info.command == Command::list) command->alias("ls");
+  if (info.command == Command::serve) {
+    command->add_option("MODEL", options.model, "A file or a name to load now, and to use when a request names none")
+        ->option_text(" ");
+  } else if (info.command == Command::list || info.command == Command::ps) {
+    command->add_option("PREFIX", options.model, "Only the names that start so")->option_text(" ");
   } else if (info.command == Command::remove) {
     require("NAME", options.names, "One or more names in the store");
-  } else if (info.command == Command::push || info.command == Command::create) {
+  } else if (info.command == Command::push || info.command == Command::create || info.command == Command::stop) {
     require("NAME", options.model, "[[HOST/]NAMESPACE/]MODEL[:TAG]");
   } else if (info.command == Command::copy) {
     require("SOURCE", options.model, "A name in the store");
@@ -117,9 +125,16 @@ void take(const Flag& flag, Options& options) {
   const Setting& setting = *flag.setting;
   for (const std::string& text : flag.option->results())
     take(setting, fmt::format("--{}", setting.name), text, options);
-  const char* variable = std::getenv(setting.variable().c_str());
-  if (setting.has_variable && flag.option->count() == 0 && variable != nullptr && *variable != '\0') {
+  if (!setting.has_variable || flag.option->count() > 0) return;
+  if (const char* variable = std::getenv(setting.variable().c_str()); variable != nullptr && *variable != '\0') {
     take(setting, setting.variable(), variable, options);
+  } else if (const std::string_view text = peer_value(setting.peer_variable); !text.empty()) {
+    try {
+      take(setting, setting.peer_variable, text, options);
+    } catch (const Error&) {
+      if (options.command != Command::run) throw;
+      options.local = true;  // a value that only Ollama understands must not stop a run that needs no server
+    }
   }
 }
 
@@ -156,8 +171,10 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
     return app.get_subcommand(argv[2])->help("snug");
   }
   if (argc > 1 && argv[1][0] != '-') check_command(argv[1]);
+  std::vector<std::string> words(argv + 1, argv + argc);
+  if (argc > 1 && words[0] == "serve") words = with_snug_flags(words, options.serve.without_effect);
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
     return app.help();
   } catch (const CLI::CallForVersion& version) {

@@ -7,6 +7,9 @@
 namespace snug::cli {
 
 void run_command(const Options& options, Console& console);
+void serve_command(const Options& options, Console& console);
+void ps_command(const Options& options, Console& console);
+void stop_command(const Options& options, Console& console);
 void plan_command(const Options& given, Console& console);
 void bench_command(const Options& options, Console& console);
 void tokenize_command(const Options& options, Console& console);

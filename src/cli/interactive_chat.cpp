@@ -5,6 +5,7 @@
 #include "cli/conversation.h"
 #include "cli/line_editor.h"
 #include "os/terminal.h"
+#include "service/request.h"
 
 namespace snug::cli {
 namespace {
@@ -86,7 +87,8 @@ void send(const std::string& message, Conversation& conversation, Console& conso
 }  // namespace
 
 void chat_interactively(const Options& options, Console& console) {
-  Conversation conversation(options, console);
+  const std::unique_ptr<Conversation> opened = converse(options, console);
+  Conversation& conversation = *opened;
   LineEditor editor;
   const os::InterruptCatcher catcher;
   console.note("Send a message. /? shows help, and Ctrl-D leaves.");

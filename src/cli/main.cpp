@@ -31,6 +31,12 @@ void dispatch(const Options& options, Console& console) {
   switch (options.command) {
     case Command::run:
       return run_command(options, console);
+    case Command::serve:
+      return serve_command(options, console);
+    case Command::ps:
+      return ps_command(options, console);
+    case Command::stop:
+      return stop_command(options, console);
     case Command::plan:
       return plan_command(options, console);
     case Command::bench:

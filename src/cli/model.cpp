@@ -11,10 +11,6 @@
 namespace snug::cli {
 namespace {
 
-std::filesystem::path store_folder(const Options& options) {
-  return options.models ? *options.models : store::Store::default_directory();
-}
-
 std::vector<std::filesystem::path> obtain(const std::string& name, const Options& options, Console& console) {
   ProgressDisplay progress(console, Unit::bytes);
   std::vector<std::filesystem::path> files =
@@ -28,6 +24,10 @@ scheduler::Warn warnings_to(Console& console) {
 }
 
 }  // namespace
+
+std::filesystem::path store_folder(const Options& options) {
+  return options.models ? *options.models : store::Store::default_directory();
+}
 
 store::Store open_store(const Options& options) { return store::Store(store_folder(options)); }
 

@@ -21,6 +21,7 @@ namespace snug::cli {
 
 using scheduler::Refused;
 
+std::filesystem::path store_folder(const Options& options);
 store::Store open_store(const Options& options);
 
 // Downloads or converts the model if the store lacks it.

@@ -55,9 +55,13 @@ void take_parameters(const std::vector<store::Parameter>& parameters, Options& o
   put_into_effect(taken, options);
 }
 
-Options with_model_settings(Options options, Console& console) {
+Options with_model_settings(const Options& options, Console& console) {
   obtain_model(options, console);
-  store::Definition& definition = options.definition = open_store(options).definition(options.model);
+  return with_definition(options, open_store(options).definition(options.model), console);
+}
+
+Options with_definition(Options options, store::Definition own_definition, Console& console) {
+  store::Definition& definition = options.definition = std::move(own_definition);
   for (const auto& [name, flag] : flags) {
     if (!options.given.contains(flag)) continue;
     std::erase_if(definition.parameters, [name = name](const store::Parameter& own) { return own.name == name; });

@@ -9,7 +9,8 @@
 namespace snug::cli {
 
 // Obtains MODEL, and fills in from its definition what no flag or variable has set.
-Options with_model_settings(Options options, Console& console);
+Options with_model_settings(const Options& options, Console& console);
+Options with_definition(Options options, store::Definition own_definition, Console& console);
 
 // Does what the parameter's flag would. Returns false if snug has no use for it, and throws for a value out of range.
 bool take_parameter(const store::Parameter& parameter, Options& options);

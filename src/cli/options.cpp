@@ -1,11 +1,14 @@
 #include "cli/options.h"
 
+#include <algorithm>
 #include <charconv>
 #include <limits>
 
+#include "api/common.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/strings.h"
+#include "cli/input.h"
 
 namespace snug::cli {
 namespace {
@@ -205,6 +208,108 @@ std::vector<Setting> bench_settings(BenchOptions& bench) {
   };
 }
 
+// Adds those that commas or lines separate. The text may be secret, so no message repeats it.
+void add_words(std::string_view text, std::vector<std::string>& words) {
+  const std::size_t earlier = words.size();
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, text.find_first_of(",\n"));
+    if (!http::unquoted(word).empty()) words.emplace_back(http::unquoted(word));
+    text.remove_prefix(std::min(text.size(), word.size() + 1));
+  }
+  if (words.size() == earlier) fail(Failure::usage, "it is empty");
+}
+
+Value words(std::vector<std::string>& field, std::string_view placeholder) {
+  return {placeholder, "", [&field](std::string_view text) { add_words(text, field); }};
+}
+
+Value duration(std::optional<std::chrono::duration<double>>& field) {
+  return {"TIME", "5m", [&field](std::string_view text) {
+            const std::string lower = lower_case(trimmed(text));
+            field = api::parse_duration(lower.find_first_not_of("+-.0123456789") == std::string::npos ? lower + "s"
+                                                                                                      : lower);
+            if (!field) fail(Failure::usage, "\"{}\" is neither seconds nor a time such as 1h30m", text);
+            if (*field > std::chrono::years(100)) field = std::chrono::seconds(-1);
+          }};
+}
+
+Setting with_peer(const char* variable, Setting setting) {
+  setting.peer_variable = variable;
+  return setting;
+}
+
+Setting host_setting(Options& options, std::string_view help) {
+  const auto take = [&options](std::string_view text) { options.address = http::parse_address(text); };
+  return with_peer("OLLAMA_HOST", {"host", help, {"ADDRESS", http::Address().authority(), take}});
+}
+
+std::vector<Setting> listening_settings(Options& options) {
+  ServeOptions& serve = options.serve;
+  const auto read_keys = [&options](std::string_view path) {
+    const std::string text = read_small_file(path, 1 * MiB);
+    add_words(std::string_view(text).substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0), options.api_keys);
+  };
+  return {
+      host_setting(options, "Where to listen: HOST, HOST:PORT or :PORT"),
+      {"port", "In place of the address's port; 0 takes a free one", number(serve.port, 0, 65535)},
+      with_peer("LLAMA_API_KEY",
+                {"api-key", "Requests need one of these, with commas between", words(options.api_keys, "KEYS")}),
+      {"api-key-file", "Likewise, one on each line", {"FILE", "", read_keys}},
+      with_peer("OLLAMA_ORIGINS", {"origins", "More web origins to allow, with commas between; * stands for any text",
+                                   words(serve.origins, "LIST")}),
+      {"timeout", "Seconds to wait for a client that is slow to send or to read",
+       number(serve.timeout_seconds, 1, 86400)},
+      {"max-connections", "Connections at once", number(serve.max_connections, 1, 65536)},
+  };
+}
+
+std::vector<Setting> serving_settings(Options& options) {
+  ServeOptions& serve = options.serve;
+  const auto name = [](auto& field) {
+    return [&field](std::string_view text) {
+      if (trimmed(text).empty()) fail(Failure::usage, "the model's name is empty");
+      field = std::string(text);
+    };
+  };
+  const auto set_model = [&options, name](std::string_view text) {
+    if (!options.model.empty()) fail(Failure::usage, "give only one MODEL");
+    name(options.model)(text);
+  };
+  return {
+      {"model", "The same as MODEL", {"MODEL", "", set_model}, "-m", false},
+      {"alias", "MODEL's name in requests", {"NAME", "", name(serve.alias)}, "-a"},
+      with_peer("OLLAMA_KEEP_ALIVE",
+                {"keep-alive", "How long an idle model stays loaded; -1 is for ever", duration(serve.keep_alive)}),
+      with_peer("OLLAMA_LOAD_TIMEOUT",
+                {"load-timeout", "How long a load may make no progress", duration(serve.load_timeout)}),
+      with_peer("OLLAMA_MAX_QUEUE", {"max-queue", "Requests that may wait", number(serve.max_queue, 0, 65536)}),
+      with_peer("OLLAMA_MAX_LOADED_MODELS",
+                {"max-loaded", "Models at once; otherwise as many as fit", number(serve.max_loaded, 1, 1024)}),
+  };
+}
+
+// Ollama's variables are its server's, so only ours takes them.
+std::vector<Setting> server_memory_settings(plan::Wishes& wishes) {
+  std::vector<Setting> settings = memory_settings(wishes);
+  for (Setting& setting : settings) {
+    if (setting.name == "ctx") setting.peer_variable = "OLLAMA_CONTEXT_LENGTH";
+    if (setting.name == "kv-type") setting.peer_variable = "OLLAMA_KV_CACHE_TYPE";
+    if (setting.name == "parallel") {
+      setting.peer_variable = "OLLAMA_NUM_PARALLEL";
+      setting.help = "Sequences at once for each model; otherwise as many as cost little, up to 8";
+      setting.value.default_text.clear();
+    }
+  }
+  return settings;
+}
+
+std::vector<Setting> served_model_settings(Options& options) {
+  std::vector<Setting> settings = answer_settings(options);
+  std::erase_if(settings, [](const Setting& setting) { return setting.name == "raw" || setting.name == "verbose"; });
+  for (Setting& setting : sampling_settings(options)) settings.push_back(std::move(setting));
+  return settings;
+}
+
 }  // namespace
 
 std::string Setting::variable() const {
@@ -217,24 +322,33 @@ std::vector<SettingGroup> declare_settings(Options& options) {
   using enum Command;
   return {
       {"Options",
-       {run, plan, bench, machine, list, show},
+       {run, plan, bench, machine, list, show, ps},
        {{"json", "Print the result as JSON", toggle(options.json)}}},
       {"Options",
-       {run, plan, bench, tokenize, pull, list, show, remove, copy, push, create},
+       {run, plan, bench, tokenize, pull, list, show, remove, copy, push, create, serve},
        {{"models", "The store's folder; otherwise OLLAMA_MODELS or ~/.ollama/models", path(options.models, "DIR")}}},
       {"Options",
        {plan},
        {{"machine", "Plan for the machine that this file describes", path(options.machine, "FILE")}}},
       {"Options",
-       {run, plan, bench, tokenize, pull, push, create},
+       {run, plan, bench, tokenize, pull, push, create, serve},
        {{"insecure", "Use plain HTTP for a registry on a private network", toggle(options.insecure)}}},
       {"Options", {create}, create_settings(options)},
+      {"Listening", {serve}, listening_settings(options)},
+      {"Models", {serve}, serving_settings(options)},
+      {"Server",
+       {run, ps, stop},
+       {host_setting(options, "Where a running snug server listens"),
+        {"api-key", "The key that it needs", words(options.api_keys, "KEY")}}},
+      {"Server", {run}, {{"local", "Load the model here, even if a server runs", toggle(options.local)}}},
       {"Print only", {show}, part_settings(options.parts)},
       {"Answer", {run}, answer_settings(options)},
       {"Sampling", {run}, sampling_settings(options)},
       {"Tests", {bench}, bench_settings(options.bench)},
       {"Memory and devices", {run, plan, bench}, memory_settings(options.wishes)},
-      {"Speculation", {run, plan}, speculation_settings(options, default_draft_tokens)},
+      {"Memory and devices", {serve}, server_memory_settings(options.wishes)},
+      {served_model_title, {serve}, served_model_settings(options)},
+      {"Speculation", {run, plan, serve}, speculation_settings(options, default_draft_tokens)},
       {"Speculation", {bench}, speculation_settings(options, 0)},
   };
 }
@@ -242,6 +356,7 @@ std::vector<SettingGroup> declare_settings(Options& options) {
 void settle(Options& options) {
   const bool speculates = options.command != Command::bench || options.draft;
   options.wishes.draft_tokens = options.draft_tokens.value_or(speculates ? default_draft_tokens : 0);
+  options.address.port = options.serve.port.value_or(options.address.port);
 }
 
 }  // namespace snug::cli

@@ -1,6 +1,7 @@
 // Everything that a command line can say.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -11,12 +12,29 @@
 #include <vector>
 
 #include "engine/sampling.h"
+#include "http/address.h"
 #include "plan/plan.h"
 #include "store/definition.h"
 
 namespace snug::cli {
 
-enum class Command { run, plan, bench, tokenize, machine, pull, list, show, remove, copy, push, create };
+enum class Command {
+  run,
+  plan,
+  bench,
+  tokenize,
+  machine,
+  pull,
+  list,
+  show,
+  remove,
+  copy,
+  push,
+  create,
+  serve,
+  ps,
+  stop
+};
 
 // What `show` prints.
 enum class Part { summary, modelfile, parameters, system, chat_template, license };
@@ -26,6 +44,19 @@ struct BenchOptions {
   int gen = 128;
   int depth = 0;
   int repeat = 3;
+};
+
+struct ServeOptions {
+  std::optional<int> port;  // as typed: `settle` puts it into the address
+  std::optional<std::string> alias;
+  std::vector<std::string> origins;
+  std::optional<std::chrono::duration<double>> keep_alive;  // negative is for ever
+  std::optional<std::chrono::duration<double>> load_timeout;
+  int max_queue = 512;
+  std::optional<int> max_loaded;
+  int max_connections = 1024;
+  int timeout_seconds = 60;
+  std::vector<std::string> without_effect;  // llama-server's flags and Ollama's variables that were given
 };
 
 struct Options {
@@ -50,6 +81,11 @@ struct Options {
   std::vector<std::string> stop;
   std::optional<std::string> system;
   bool raw = false;
+
+  http::Address address;  // the server's
+  std::vector<std::string> api_keys;
+  bool local = false;  // use no server
+  ServeOptions serve;
 
   BenchOptions bench;
   bool insecure = false;
@@ -76,6 +112,7 @@ struct Setting {
   Value value;
   std::string_view short_flag;
   bool has_variable = true;
+  const char* peer_variable = nullptr;  // Ollama's or llama-server's, which counts if snug's own is not set
 
   std::string variable() const;
 };
@@ -85,6 +122,8 @@ struct SettingGroup {
   std::vector<Command> commands;
   std::vector<Setting> settings;
 };
+
+inline constexpr std::string_view served_model_title = "MODEL's answers, where a request does not say";
 
 // Every setting. Each writes to `options`, and shows what that holds now as its default.
 std::vector<SettingGroup> declare_settings(Options& options);

@@ -6,6 +6,7 @@
 #include "cli/interactive_chat.h"
 #include "cli/json_output.h"
 #include "os/terminal.h"
+#include "service/request.h"
 #include "text/unicode.h"
 
 namespace snug::cli {
@@ -33,7 +34,7 @@ std::string as_message(std::string_view piped, std::string_view words) {
 
 void answer_once(const Options& options, Console& console, const Prompt& prompt) {
   try {
-    const Answer answer = Conversation(options, console, prompt).ask(prompt);
+    const Answer answer = converse(options, console, prompt)->ask(prompt);
     if (options.json) console.print(to_json(answer));
   } catch (const service::TooLong& error) {
     fail("{}: shorten it, or ask for more with --ctx", error.what());

@@ -99,6 +99,21 @@ std::string list_view(std::span<const store::Entry> entries, std::chrono::system
   return table(rows, "");
 }
 
+std::string ps_view(std::span<const RunningModel> models, std::chrono::sys_seconds now) {
+  Rows rows = {{"NAME", "ID", "SIZE", "PROCESSOR", "CONTEXT", "UNTIL"}};
+  for (const RunningModel& model : models) {
+    const Bytes share = model.size_on_cards * 100 / std::max<Bytes>(model.size, 1);
+    std::string processor = fmt::format("{}%/{}% CPU/GPU", 100 - share, share);
+    if (share == 0 || share >= 100) processor = share == 0 ? "100% CPU" : "100% GPU";
+    const std::chrono::seconds left = model.expires - now;
+    std::string until = left.count() < 0 ? "Stopping..." : rough_duration(left.count()) + " from now";
+    if (left > std::chrono::years(20)) until = "Forever";
+    rows.push_back({model.name, model.digest.substr(0, 12), decimal_size(model.size), processor,
+                    std::to_string(model.context), until});
+  }
+  return table(rows, "");
+}
+
 std::string show_view(const store::Description& model, Part part) {
   const store::Definition& definition = model.definition;
   std::string text;

@@ -1,5 +1,6 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(CURL REQUIRED)
 
-snug_part(http USES snug_os PRIVATE Boost::headers)
+snug_part(http USES snug_os PRIVATE Boost::headers CURL::libcurl)
 # The system calls take the time, and optimising the libraries' templates further would only lengthen the build.
 set_source_files_properties(server.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)

@@ -150,6 +150,7 @@ std::string_view load_or_unload(Call& call, const service::Target& target) {
 
 void answer(Call& call, const service::Generation& job, Frames::Shape shape, bool with_context) {
   const bool stream = call.body()["stream"].boolean().value_or(true);
+  const bool with_tokens = call.body()["return_tokens"].boolean().value_or(false);
   Frames frames(job.target.model, shape);
   if (job.prompts.empty()) {
     call.reply(frames.last({}, load_or_unload(call, job.target)));
@@ -170,6 +171,10 @@ void answer(Call& call, const service::Generation& job, Frames::Shape shape, boo
   if (with_context) {
     result.prompt.insert(result.prompt.end(), whole.tokens.begin(), whole.tokens.end());
     last.append("context", json::array_of(result.prompt));
+  }
+  if (with_tokens) {
+    last.set("tokens", json::array_of(whole.tokens)).set("seed", result.usage.seed);
+    last.set("prompt_reused_count", result.usage.reused_tokens).set("context_length", result.usage.context);
   }
   add_usage(result.usage, call, last);
   last.append("prompt_eval_duration", nanoseconds(result.usage.prompt_time));

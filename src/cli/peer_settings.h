@@ -1,0 +1,20 @@
+// What people who come from llama-server and Ollama already have in their scripts.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace snug::cli {
+
+// The command line with llama-server's flags respelled. Those that snug has no use for go to `without_effect`.
+std::vector<std::string> with_snug_flags(std::span<const std::string> words, std::vector<std::string>& without_effect);
+
+// Without quotes and blanks. Empty if the variable is null or unset, or has the value by which Ollama means "choose".
+std::string_view peer_value(const char* variable);
+
+// Those of Ollama's variables that are set, and that snug has no use for.
+std::vector<std::string> variables_without_effect();
+
+}  // namespace snug::cli
