@@ -13,6 +13,7 @@ import gguf
 import numpy as np
 import pytest
 import sentencepiece
+from safetensors.numpy import save_file
 
 from accuracy_cases import relative_errors
 from checkpoints import CONFIGS, LLAMA, POSITIONS, TOKENS, YARN, byte_level_tokenizer, weights, write_checkpoint
@@ -342,3 +343,72 @@ def test_no_changed_byte_crashes(file, snug, folder):
         (folder / file).write_bytes(damaged)
         statuses.add(snug("pull", folder, status=None).returncode)
     assert 1 in statuses and statuses <= {0, 1}
+
+
+def describe_pooling(folder: Path, *steps: str, **pooling: object) -> None:
+    modules = [{"type": f"sentence_transformers.models.{step}"} for step in ("Transformer", "Pooling", *steps)]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    change(folder / "1_Pooling/config.json", **pooling)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "code"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, 2),
+        ({"pooling_mode_lasttoken": True}, 3),
+        ({"pooling_mode": "mean"}, 1),
+    ],
+)
+def test_an_embedding_model_keeps_its_pooling_and_its_last_token(pooling, code, convert, folder):
+    describe_pooling(folder, "Normalize", **pooling)
+    single = [{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "end"}}]
+    processor = {"type": "TemplateProcessing", "single": single, "special_tokens": {"end": {"ids": [7]}}}
+    change(folder / "tokenizer.json", post_processor=processor)
+    keys = convert(folder).keys
+    assert keys["llama.pooling_type"] == code
+    assert (keys["add_bos_token"], keys["add_eos_token"], keys["eos_token_id"]) == (False, True, 7)
+
+
+@pytest.mark.parametrize(
+    ("steps", "pooling", "cause"),
+    [
+        (["Dense"], {"pooling_mode": "mean"}, '"Dense"'),
+        ([], {"pooling_mode_max_tokens": True}, '"max_tokens"'),
+        ([], {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": True}, "cls_token and mean_tokens"),
+    ],
+)
+def test_a_pooling_that_snug_lacks_is_named(steps, pooling, cause, snug, folder):
+    describe_pooling(folder, *steps, **pooling)
+    assert cause in refusal(snug, folder)
+
+
+def test_xlm_roberta_loses_the_positions_before_its_first(snug, convert, tmp_path):
+    layer = "roberta.encoder.layer.0."
+    linears = ["attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"]
+    rows = {layer + name: 8 for name in (*linears, "intermediate.dense", "output.dense")}
+    rows |= {
+        f"roberta.embeddings.{name}_embeddings": n for name, n in (("word", 5), ("token_type", 1), ("position", 12))
+    }
+    rows |= {"classifier.dense": 8, "classifier.out_proj": 1}
+    tensors = {f"{name}.weight": np.arange(8 * n, dtype=np.float32).reshape(n, 8) for name, n in rows.items()}
+    for norm in ("roberta.embeddings", layer + "attention.output", layer + "output"):
+        tensors |= {f"{norm}.LayerNorm.{part}": np.ones(8, np.float32) for part in ("gamma", "beta")}
+    save_file(tensors, tmp_path / "model.safetensors")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    sizes |= {"vocab_size": 5, "type_vocab_size": 1, "max_position_embeddings": 12, "pad_token_id": 1}
+    change(tmp_path / "config.json", model_type="xlm-roberta", **sizes)
+    change(
+        tmp_path / "tokenizer.json",
+        model={"unk_id": 3, "vocab": [[text, -1.5] for text in ("<s>", "<pad>", "</s>", "<unk>", "▁a")]},
+        pre_tokenizer={"type": "Metaspace"},
+        post_processor={"type": "RobertaProcessing", "cls": ["<s>", 0], "sep": ["</s>", 2]},
+    )
+    model = convert(tmp_path)
+    np.testing.assert_array_equal(model.values("position_embd.weight").flatten(), np.arange(16, 96))
+    assert (model.keys["bos_token_id"], model.keys["seperator_token_id"]) == (0, 2)
+    assert json.loads(snug("tokenize", model.path, stdin="a a").stdout) == [4, 4]
+    assert "10 tokens" in (plan := snug("plan", model.path).stdout) and "scores" in plan
+
+    change(tmp_path / "config.json", id2label={"0": "no", "1": "yes"})
+    assert "2 labels" in refusal(snug, tmp_path)
