@@ -57,7 +57,12 @@ Located locate(const State& state, const Target& target) {
   throw UnknownModel(fmt::format("model '{}' not found", store::printable(name)));
 }
 
-store::Entry entry_of(const Settings::Served& served) {
+store::Entry entry_of(const Settings::Served& served, const Settings& settings, const store::Store& store) {
+  for (store::Entry& entry : store.list(served.name).entries) {
+    if (!names_served(settings, entry.name)) continue;
+    const std::optional<store::LocalModel> found = store.find(entry.name);
+    if (found && found->files == served.files) return std::move(entry);
+  }
   store::Entry entry{.name = served.name};
   const gguf::ModelFile file = gguf::open(served.files);
   entry.details = store::details_of(file.header);
@@ -75,7 +80,7 @@ store::Entry entry_of(const Settings::Served& served) {
 State::State(Settings chosen)
     : settings(std::move(chosen)),
       store(settings.store, store::Reach::names),
-      served_entry(settings.served ? std::optional(entry_of(*settings.served)) : std::nullopt),
+      served_entry(settings.served ? std::optional(entry_of(*settings.served, settings, store)) : std::nullopt),
       scheduler(settings.scheduler) {}
 
 std::shared_ptr<const OpenModel> State::open(const Target& target) { return models.open(locate(*this, target)); }
@@ -175,9 +180,9 @@ std::shared_ptr<const Model> Service::open(const Target& target) { return state_
 
 std::vector<store::Entry> Service::list() const {
   std::vector<store::Entry> entries = state_->store.list("").entries;
-  const auto is_served = [&](const store::Entry& entry) { return names_served(state_->settings, entry.name); };
-  if (state_->served_entry && std::ranges::none_of(entries, is_served)) entries.push_back(*state_->served_entry);
-  std::ranges::stable_partition(entries, is_served);
+  if (!state_->served_entry) return entries;
+  std::erase_if(entries, [&](const store::Entry& entry) { return names_served(state_->settings, entry.name); });
+  entries.insert(entries.begin(), *state_->served_entry);
   return entries;
 }
 
