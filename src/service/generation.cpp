@@ -12,7 +12,6 @@ namespace snug::service {
 namespace {
 
 constexpr std::int64_t max_answers = 256;
-constexpr int max_top_logprobs = 100;
 constexpr float banned = -std::numeric_limits<float>::infinity();
 
 // A prompt as its model reads it. It refers to both.
@@ -113,9 +112,7 @@ void check_limits(const Generation& job) {
   if (answers < 1 || answers > max_answers) {
     fail(Failure::usage, "the request asks for {} answers, and can have from 1 to {}", answers, max_answers);
   }
-  if (const int top = job.top_logprobs.value_or(0); top < 0 || top > max_top_logprobs) {
-    fail(Failure::usage, "top_logprobs is {}, and must be from 0 to {}", top, max_top_logprobs);
-  }
+  engine::check_top_logprobs(job.top_logprobs.value_or(0));
   if (job.schema && !job.grammar.empty()) fail(Failure::usage, "give either a schema or a grammar, not both");
 }
 
@@ -175,7 +172,7 @@ class Generator {
       const scheduler::Event event = turn.next();
       if (result_.answers.at(event.id).ending) continue;
       count(event);
-      if (!std::exchange(started, true) && listener.started) listener.started(errand_.usage());
+      if (!std::exchange(started, true) && listener.started) listener.started(usage_at_start());
       Delta delta = answers_[event.id].reader.take(event);
       delta.index = static_cast<int>(event.id);
       append(delta, result_.answers[event.id]);
@@ -202,6 +199,7 @@ class Generator {
 
   struct Answer {
     AnswerReader reader;
+    int prompt_done = 0;
     int reused = 0;
     int drafted = 0;
     int accepted = 0;
@@ -225,7 +223,6 @@ class Generator {
 
   void submit(const Prepared& prompt, scheduler::Turn& turn) {
     const int size = static_cast<int>(prompt.fitted.tokens.size());
-    errand_.usage().prompt_tokens += size;
     errand_.report_dropped(prompt.fitted.dropped, "the oldest turns");
     reading_.drop_leading_space = prompt.layout.starts_turn() && tokenizer_.adds_leading_space();
     for (int choice = 0; choice < job_.choices; ++choice) {
@@ -241,11 +238,19 @@ class Generator {
     }
   }
 
+  Usage usage_at_start() const {
+    Usage usage = errand_.usage();
+    usage.prompt_tokens = 0;
+    for (const Prepared& prompt : prompts_) usage.prompt_tokens += static_cast<int>(prompt.fitted.tokens.size());
+    return usage;
+  }
+
   // As the events come, so that the totals hold the work of a request that is broken off too.
   void count(const scheduler::Event& event) {
     Usage& usage = errand_.usage();
     Answer& answer = answers_[event.id];
     if (event.id % static_cast<std::uint64_t>(job_.choices) == 0) {
+      usage.prompt_tokens += event.prompt_done - std::exchange(answer.prompt_done, event.prompt_done);
       usage.reused_tokens += event.prompt_reused - std::exchange(answer.reused, event.prompt_reused);
     }
     usage.drafted_tokens += event.drafted - std::exchange(answer.drafted, event.drafted);
