@@ -1,4 +1,4 @@
-// What snug serves beyond its peers: plans, the scheduler's state, and the page.
+// What snug serves beyond its peers: plans, the scheduler's state, the page, and the OpenAPI document.
 #include <algorithm>
 
 #include "api/call.h"
@@ -11,6 +11,9 @@
 #include "web/page.h"
 
 namespace snug::api {
+
+std::string_view api_file(std::string_view file_name);  // CMakeLists.txt builds it
+
 namespace {
 
 using scheduler::Snapshot;
@@ -112,6 +115,8 @@ void root(Call& call) {
 
 void page_file(Call& call) { send_page_file(call.exchange(), call.path_rest()); }
 
+void openapi(Call& call) { call.exchange().reply(200, "application/json", api_file("openapi.json")); }
+
 }  // namespace
 
 std::vector<Route> own_routes() {
@@ -119,6 +124,7 @@ std::vector<Route> own_routes() {
   return {
       {.method = "GET", .path = "/", .protocol = Protocol::ollama, .answer = root, .needs_key = false},
       {.method = "GET", .path = "/page/{file}", .protocol = Protocol::ollama, .answer = page_file, .needs_key = false},
+      {.method = "GET", .path = "/openapi.json", .protocol = Protocol::ollama, .answer = openapi, .needs_key = false},
       {"POST", "/api/plan", Protocol::ollama, plan_model},
       {.method = "GET", .path = "/api/status", .protocol = Protocol::ollama, .answer = status, .logs_success = false}};
 }
