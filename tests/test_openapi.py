@@ -1,4 +1,4 @@
-"""The OpenAPI document is valid, and true of real requests and replies. api_test compares its routes to the router's."""
+"""The OpenAPI document is valid, and true of real requests and replies. api_test compares it to the router."""
 
 import hashlib
 import re
