@@ -13,6 +13,8 @@ from api_server import PIXEL, SMALL_CONTEXT, assert_same_prompt, serve_models, u
 from scripted import AFTER_RESULT, ARGUMENTS, GREETING, OTHER_ARGUMENTS, REASONING, WEATHER
 from serving import serve
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # client.completions
+
 FLAT_WEATHER = {"type": "function", **WEATHER["function"]}
 HELLO = {"model": "caller", "messages": user("Hi")}
 
@@ -38,7 +40,7 @@ def client(server):
 
 def streamed(client, **request):
     with client.chat.completions.stream(**request) as stream:
-        return stream.get_final_completion()
+        return stream.until_done().current_completion_snapshot
 
 
 @pytest.fixture(params=["whole", "streamed"])
