@@ -7,7 +7,7 @@ import socket
 import subprocess
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 PROGRAM = Path(__file__).resolve().parent.parent / ".cache/ollama/bin/ollama"
@@ -32,10 +32,9 @@ class Ollama:
         ) as reply:
             return json.load(reply)
 
-    def prompt(self, model: str, messages: list[dict[str, str]]) -> str:
-        return self.post("chat", model=model, messages=messages, _debug_render_only=True)["_debug_info"][
-            "rendered_template"
-        ]
+    def prompt(self, model: str, messages: Sequence[Mapping[str, object]], **fields: object) -> str:
+        reply = self.post("chat", model=model, messages=messages, _debug_render_only=True, **fields)
+        return reply["_debug_info"]["rendered_template"]
 
 
 @contextlib.contextmanager

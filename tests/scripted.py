@@ -169,6 +169,9 @@ def write_scripted(
         following[len(pieces) - 1] = then
         return first
 
+    # A grammar names only the first control token of a spelling, so under one Harmony's reasoning goes on here.
+    if thinking and harmony:
+        add("<|thought|>", thought, END)
     for number, text in enumerate(texts):
         first = add(f"<|script{number}|>", text, END)
         if thinking:

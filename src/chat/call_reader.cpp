@@ -45,7 +45,7 @@ class Cursor {
     return advance(at + marker.size()).substr(0, at);
   }
 
-  std::string_view take_name() { return advance(skip(blanks).find_first_of(" \t\r\n<>[({")); }
+  std::string_view take_name() { return advance(skip(blanks).find_first_of(" \t\r\n<>[({`")); }
   json::Value take_json() { return json::parse(advance(json_size(skip(blanks)))); }
 
   std::string_view advance(std::size_t size) {
@@ -216,7 +216,7 @@ class Reader {
     Cursor header(cursor.take_through(harmony::body));
     header.take_through("to=");
     header.take("functions.");
-    add(header.take_name(), cursor.at_end() ? json::Object() : json::parse(cursor.rest()));
+    add(header.take_name(), json::parse(cursor.rest()));
   }
 
   const CallFormat& format_;

@@ -93,7 +93,6 @@ std::optional<CallFormat> call_format_of(const Layout& layout, std::string_view 
     const bool named = layout.holds(format.signature) && (format.name == "phi" || layout.holds(format.open));
     if (named && (prompt.empty() || reads_back(format, prompt))) return format;
   }
-  if (prompt.empty()) return layout.go_template() != nullptr ? std::optional(call_format("llama")) : std::nullopt;
   const std::optional<CallFormat> format = json_format_in(layout, prompt);
   return format && reads_back(*format, prompt) ? format : std::nullopt;
 }
@@ -123,7 +122,9 @@ std::optional<CallFormat> find_calls(const Layout& layout, Habits& habits) {
   const std::string prompt = adopt(habits, &Habits::arguments_as_text, &Habits::no_content_is_none, argument,
                                    [&](const Habits& tried) { return with_calls(layout, tried, {sample_call()}); });
   std::optional<CallFormat> format = call_format_of(layout, prompt);
-  if (!format || layout.go_template() != nullptr) return format;
+  if (layout.go_template() != nullptr)
+    return format ? format : call_format_of(layout, "").value_or(call_format("llama"));
+  if (!format) return format;
   const bool shows_tools = offer.find(sample_tool().name) != npos;
   if (!can_be_written(*format) && !shows_tools) return std::nullopt;
   if (!shows_tools) habits.tools_in_system = format;

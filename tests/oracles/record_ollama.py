@@ -1,4 +1,4 @@
-"""Writes go_templates.json: the prompts that the real Ollama makes from these templates, or null where it fails."""
+"""Writes go_templates.json and go_tools.json: the prompts that the real Ollama makes, or null where it fails."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from model_writer import write_model
 from ollama_store import Image
-from real_ollama import serving
+from real_ollama import Ollama, serving
 
 CONVERSATIONS = [
     [("user", "Hi")],
@@ -99,8 +99,61 @@ FRAGMENTS = [
     '{{ template "absent" . }}',
 ]
 
+# These are recorded with tools, calls, results and reasoning. Ollama gives tools only to a template that has .Tools.
+FORECAST = {
+    "type": "object",
+    "required": ["place"],
+    "properties": {
+        "place": {"type": "string", "description": 'A "town" <or> so'},
+        "unit": {"type": ["string", "null"], "enum": ["C", None]},
+        "hours": {"type": "array", "items": {"type": "integer", "minimum": 0}},
+        "detail": {"anyOf": [{"type": "boolean"}, {"type": "number"}]},
+    },
+}
+TOOLS = [
+    {"name": "forecast", "description": "Rain & shine", "parameters": FORECAST},
+    {"name": "clock", "description": "", "parameters": {"type": "object", "properties": {}}},
+]
+CALLS = [
+    {"id": "one", "function": {"index": 0, "name": "forecast", "arguments": {"place": "é<", "hours": [1, 2.5]}}},
+    {"id": "two", "function": {"index": 1, "name": "clock", "arguments": {}}},
+]
+WITH_CALLS = [
+    {"role": "user", "content": "Hi"},
+    {"role": "assistant", "content": "", "thinking": "Hm", "tool_calls": CALLS},
+    {"role": "tool", "content": "Wet", "tool_name": "forecast", "tool_call_id": "one"},
+    {"role": "tool", "content": "Late", "tool_name": "clock", "tool_call_id": "two"},
+]
+THINKS = "{{ range .Messages }}{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ end }}{{ len .Tools }}|"
+TOOL_FRAGMENTS = [
+    "{{ .Tools }}|{{ json .Tools }}",
+    "{{ range .Tools }}{{ json . }}|{{ json .Function }}|{{ .Type }}|{{ json .Function.Parameters }};{{ end }}",
+    "{{ range .Tools }}{{ with .Function.Parameters }}{{ .Required }}{{ len .Properties }}{{ .Properties }}"
+    "{{ if .Properties }}some{{ end }}{{ end }}{{ end }}",
+    "{{ range $name, $p := (index .Tools 0).Function.Parameters.Properties }}{{ $name }}:{{ $p.Type }}:{{ len $p.Type }}"
+    ":{{ $p.Description }}:{{ json $p }}:{{ $p | toTypeScriptType }}:{{ if $p.Enum }}{{ $p.Enum }}{{ end }};{{ end }}",
+    "{{ range .Messages }}{{ range .ToolCalls }}{{ .ID }} {{ .Function.Index }} {{ .Function.Name }}"
+    " {{ .Function.Arguments }} {{ json .Function.Arguments }} {{ json . }};{{ end }}{{ end }}",
+    "{{ with (index (index .Messages 1).ToolCalls 0).Function.Arguments }}{{ .place }} {{ index . `hours` }} {{ .no }}"
+    "{{ range $key, $value := . }} {{ $key }}={{ json $value }}{{ end }}{{ end }}",
+    "{{ range .Messages }}{{ .Role }} {{ .ToolName }} {{ .ToolCallID }};{{ end }}",
+]
+SWITCH = "{{ .Think }} {{ .IsThinkSet }} {{ .ThinkLevel }}"
 
-def record() -> list[dict]:
+
+def record_tools(ollama: Ollama, home: Path, weights: bytes) -> list[dict]:
+    cases: list[tuple[str, object]] = [(fragment, None) for fragment in TOOL_FRAGMENTS]
+    cases += [(SWITCH, think) for think in (None, False, True, "high")]
+    tools = [{"type": "function", "function": tool} for tool in TOOLS]
+    records = []
+    for index, (fragment, think) in enumerate(cases):
+        Image(model=weights, template=THINKS + fragment).write(home / ".ollama/models", f"tools{index}")
+        prompt = ollama.prompt(f"tools{index}", WITH_CALLS, tools=tools, think=think)
+        records.append({"template": THINKS + fragment, "think": think, "prompt": prompt})
+    return [{"tools": TOOLS, "messages": WITH_CALLS}, *records]
+
+
+def record() -> dict[str, list[dict]]:
     cases = [(layout, conversation) for layout in LAYOUTS for conversation in CONVERSATIONS]
     cases += [("{{ if .Messages }}{{ end }}" + fragment, CONVERSATIONS[0]) for fragment in FRAGMENTS]
     records = []
@@ -115,10 +168,11 @@ def record() -> list[dict]:
                 print(f"{template!r}: {error.read().decode()}")
                 prompt = None
             records.append({"template": template, "messages": conversation, "prompt": prompt})
-    return records
+        return {"go_templates.json": records, "go_tools.json": record_tools(ollama, home, weights)}
 
 
 if __name__ == "__main__":
-    lines = ",\n".join(map(json.dumps, record()))
-    path = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name("go_templates.json")
-    path.write_text(f"[\n{lines}\n]\n")
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
+    for name, recorded in record().items():
+        lines = ",\n".join(map(json.dumps, recorded))
+        (folder / name).write_text(f"[\n{lines}\n]\n")

@@ -86,7 +86,7 @@ Dict context_of(const Turns& input, const Text& system, const Text& response) {
   context.set("System", system);
   context.set("Response", response);
   context.set("Think", Value::boolean(input.think.value_or(false)));
-  context.set("ThinkLevel", Text(input.effort, false));
+  context.set("ThinkLevel", Text(input.effort.empty() && input.think == true ? "medium" : input.effort, false));
   context.set("IsThinkSet", Value::boolean(input.think.has_value()));
   return context;
 }
