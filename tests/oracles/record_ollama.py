@@ -130,8 +130,9 @@ TOOL_FRAGMENTS = [
     "{{ range .Tools }}{{ json . }}|{{ json .Function }}|{{ .Type }}|{{ json .Function.Parameters }};{{ end }}",
     "{{ range .Tools }}{{ with .Function.Parameters }}{{ .Required }}{{ len .Properties }}{{ .Properties }}"
     "{{ if .Properties }}some{{ end }}{{ end }}{{ end }}",
-    "{{ range $name, $p := (index .Tools 0).Function.Parameters.Properties }}{{ $name }}:{{ $p.Type }}:{{ len $p.Type }}"
-    ":{{ $p.Description }}:{{ json $p }}:{{ $p | toTypeScriptType }}:{{ if $p.Enum }}{{ $p.Enum }}{{ end }};{{ end }}",
+    "{{ range $name, $p := (index .Tools 0).Function.Parameters.Properties }}{{ $name }}:{{ $p.Type }}"
+    ":{{ len $p.Type }}:{{ $p.Description }}:{{ json $p }}:"
+    "{{ $p | toTypeScriptType }}:{{ if $p.Enum }}{{ $p.Enum }}{{ end }};{{ end }}",
     "{{ range .Messages }}{{ range .ToolCalls }}{{ .ID }} {{ .Function.Index }} {{ .Function.Name }}"
     " {{ .Function.Arguments }} {{ json .Function.Arguments }} {{ json . }};{{ end }}{{ end }}",
     "{{ with (index (index .Messages 1).ToolCalls 0).Function.Arguments }}{{ .place }} {{ index . `hours` }} {{ .no }}"
