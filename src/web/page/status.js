@@ -39,7 +39,7 @@ function modelView({ name, loading, context, running, waiting, on_disk, expires_
   const facts = [loading ? "loading" : running ? `${running} running` : "idle"];
   if (waiting) facts.push(`${waiting} waiting`);
   facts.push(`context of ${count(context, "token")}`);
-  if (on_disk) facts.push(`up to ${formatBytes(on_disk)} read from disk`);
+  if (on_disk) facts.push(`${formatBytes(on_disk)} on disk`);
   if (expires_at && !running) facts.push(`until ${clock(expires_at)}`);
   const unload = button("Unload", () => call("api/generate", { model: name, keep_alive: 0 }).catch(showFault));
   unload.ariaLabel = `Unload ${name}`;
