@@ -1,8 +1,10 @@
 """Embeddings and scores through the server, against sentence-transformers' and llama.cpp's."""
 
 import base64
+import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ import pytest
 import sentencepiece
 from tokenizers import Tokenizer
 
+import real_ollama
 from conftest import CACHE, ROOT, Snug
 from embedding_cases import BERT, MEAN, NOMIC, TINY, TINY_TEXTS, inputs_digest, letters
 from model_writer import Model, write_model
@@ -120,6 +123,24 @@ def test_llama_cpp_runs_a_converted_model(files, sentence_transformers):
     assert worse < better
 
 
+@pytest.mark.full
+def test_snug_and_ollama_run_each_others_conversions(snug, files, hub_files, sentence_transformers):
+    folder = hub_files(MINILM, "*.json", "model.safetensors")
+    expected = sentence_transformers["minilm"][[0, 5]]
+    add_model(snug, "ours", files["minilm"])
+    with real_ollama.serving(snug.home) as ollama:
+        # Ollama's own client would send the pooling's config.json in place of the model's.
+        digests = {}
+        for path in [*folder.rglob("*.json"), folder / "model.safetensors"]:
+            digest = digests[str(path.relative_to(folder))] = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+            shutil.copy(path, snug.home / ".ollama/models/blobs" / digest.replace(":", "-"))
+        ollama.post("create", model="theirs", files=digests)
+        reply = ollama.post("embed", model="ours", input=[TEXTS[0], TEXTS[5]])
+    assert cosines(np.array(reply["embeddings"]), expected).min() > 0.9999
+    with serve(snug) as server:
+        assert cosines(embed(server, "theirs", TEXTS), sentence_transformers["minilm"]).min() > 0.9999
+
+
 @pytest.mark.parametrize("name", ["nomic", "llama-mean", "llama-chat"])
 def test_an_input_is_the_same_alone_and_among_others(name, server):
     texts = [letters(count) for count in (2300, *range(1, 70))]
@@ -137,6 +158,7 @@ def test_a_chat_model_embeds_while_it_answers(server):
     assert again.result()["response"] == answer
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("settings", [{}, MEAN])
 def test_a_decoder_embeds_on_a_card(settings, snug, cards, tmp_path):
     add_model(snug, "tiny", write_model(tmp_path / "tiny.gguf", Model(settings=settings)))
@@ -191,7 +213,6 @@ def test_tokens_are_taken_as_they_are(server):
     ("path", "body", "cause"),
     [
         ("/api/embed", {"model": "bert-rank", "input": "a"}, "is a reranker"),
-        ("/rerank", {"model": "bert-mean", "query": "a", "documents": ["b"]}, "is no reranker"),
         ("/api/generate", {"model": "bert-mean", "prompt": "a"}, "does not"),
         ("/api/embed", {"model": "bert-mean", "input": ["a"] * 16385}, "limit is 16384"),
         ("/v1/embeddings", {"model": "bert-mean", "input": [[2, 333]]}, "333"),
@@ -199,6 +220,11 @@ def test_tokens_are_taken_as_they_are(server):
 )
 def test_a_refusal_names_its_cause(path, body, cause, server):
     assert cause in json.dumps(server.post(path, body, 400))
+
+
+def test_only_a_reranker_ranks(server):
+    reply = server.post("/rerank", {"model": "bert-mean", "query": "a", "documents": ["b"]}, 501)
+    assert "is no reranker" in reply["error"]["message"]
 
 
 @pytest.mark.measures_memory

@@ -47,6 +47,11 @@ LocalConversation::LocalConversation(const Options& options, Console& console, c
     read_header(header);
     if (first) first_prompt_ = encode(*first, plan.context);
   });
+  if (model_->graph().purpose != graph::Purpose::answers) {
+    fail(Failure::usage,
+         "{} gives embeddings or scores, and does not answer: ask `snug serve` at /api/embed or /rerank",
+         options_.model);
+  }
   if (!options.verbose) return;
   const plan::Plan& plan = model_->worker().plan();
   console.note(fmt::format("load:   {:.2f} s, context {}, threads {}",

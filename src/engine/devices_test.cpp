@@ -105,7 +105,10 @@ class DevicesTest : public testing::TestWithParam<Variant> {
       outputs.push_back(static_cast<int>(tokens.size()) - 1);
     }
     devices->run({tokens, runs, outputs});
-    for (int i = 0; i < std::ssize(outputs); ++i) std::ranges::copy(devices->logits(i), std::back_inserter(logits));
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      for (const auto row : {devices->logits(i), devices->pooled(i)})
+        std::ranges::copy(row, std::back_inserter(logits));
+    }
   }
 
   // The cards' capacity goes to 512 in mid-answer, and to 768; then back to 256, and up again.
@@ -221,7 +224,7 @@ TEST_P(DevicesTest, TokensThatWereRolledBackChangeNoLogit) {
   load(moving_plan());
   feed({70});
   feed({3});
-  const Logits expected(logits.end() - model.vocabulary, logits.end());
+  const Logits expected(logits.end() - model.vocabulary - model[model.pooled].width, logits.end());
   resize(0, 70);
   for (int i = 0; i < 3; ++i) feed({90}, 1);
   resize(0, 70);

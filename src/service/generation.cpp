@@ -141,7 +141,8 @@ class Generator {
  public:
   Generator(const Generation& job, Errand& errand) : job_(job), errand_(errand), tokenizer_(*errand.model().tokenizer) {
     const OpenModel& model = errand.model();
-    if (!model.abilities.completion) throw Unsupported(fmt::format("{} does not support generate", model.name));
+    if (!model.abilities.completion)
+      throw Unsupported(fmt::format("{} does not support generate: it gives embeddings or scores", model.name));
     const SamplingWishes& asked = job.sampling;
     const SamplingWishes& own = model.parameters.sampling;
     reading_.logprobs = job.top_logprobs.has_value();
