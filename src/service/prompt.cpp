@@ -73,6 +73,10 @@ void check_length(std::int64_t tokens, int context) {
   if (tokens > context) throw TooLong(tokens, context);
 }
 
+void check_fewest(std::int64_t tokens, int context) {
+  if (tokens > context) throw TooLong(tokens, context, true);
+}
+
 // Joins texts and tokens into a prompt.
 class Joiner {
  public:
@@ -122,6 +126,7 @@ int target_of(const Room& room) {
 
 Fitted fit_messages(std::span<const chat::Message> messages, const Render& render, const Tokenizer& tokenizer,
                     const Room& room) {
+  if (!messages.empty()) refuse_if_huge(messages.back().content, tokenizer, room.context);
   const std::vector<Segment> whole = render(messages);
   const std::vector<std::size_t> starts = turn_starts(messages);
   if (!room.truncate || starts.empty()) return {encode_text(whole, tokenizer, room.context)};
@@ -157,13 +162,12 @@ TooLong::TooLong(std::int64_t tokens, int context, bool at_least)
       tokens_(tokens),
       context_(context) {}
 
-void refuse_if_huge(std::span<const Segment> segments, const Tokenizer& tokenizer, int context) {
-  const std::int64_t fewest = fewest_tokens(segments, tokenizer, context);
-  if (fewest > context) throw TooLong(fewest, context, true);
+void refuse_if_huge(const std::string& text, const Tokenizer& tokenizer, int context) {
+  if (text.size() > piece_bytes) check_fewest(fewest_tokens(std::array{Segment{text}}, tokenizer, context), context);
 }
 
 std::vector<Token> encode_text(std::span<const Segment> segments, const Tokenizer& tokenizer, int context) {
-  refuse_if_huge(segments, tokenizer, context);
+  check_fewest(fewest_tokens(segments, tokenizer, context), context);
   std::vector<Token> tokens = tokenizer.encode_prompt(segments);
   check_length(std::ssize(tokens), context);
   return tokens;

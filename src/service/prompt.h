@@ -11,8 +11,8 @@
 
 namespace snug::service {
 
-// Throws TooLong for a text far past the context, after reading only as much as shows that.
-void refuse_if_huge(std::span<const text::Segment> segments, const text::Tokenizer& tokenizer, int context);
+// Throws TooLong for a text far past the context, after reading only as much as shows that. A template would copy it.
+void refuse_if_huge(const std::string& text, const text::Tokenizer& tokenizer, int context);
 
 // These start with BOS where the model wants it, unless a raw prompt starts with a token. All throw TooLong.
 std::vector<Token> encode_text(std::span<const text::Segment> segments, const text::Tokenizer& tokenizer, int context);
