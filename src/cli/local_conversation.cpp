@@ -66,6 +66,7 @@ void LocalConversation::read_header(const gguf::Header& header) {
 }
 
 std::vector<Token> LocalConversation::encode(const Prompt& prompt, int context) const {
+  service::refuse_if_huge(template_ ? prompt.message : prompt.raw, *tokenizer_, context);
   std::vector<chat::Message> messages = messages_with(prompt);
   std::vector<text::Segment> segments;
   if (template_) {
