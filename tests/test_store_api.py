@@ -66,7 +66,7 @@ def upload(server, data: bytes, status: int = 201) -> str:
 
 
 @pytest.mark.skipif(not real_ollama.PROGRAM.exists(), reason="./dev test installs ollama")
-def test_ollamas_program_manages_the_store(snug, server, docker, tiny_model, tmp_path):
+def test_ollamas_program_manages_the_store(snug, server, registry, docker, tiny_model, tmp_path):
     program = real_ollama.Ollama(tmp_path, server.url, snug.env["SNUG_REGISTRY"])
     (tmp_path / "Modelfile").write_text(f"FROM {tiny_model}\n{MODELFILE}")
     program("create", "mine", "-f", tmp_path / "Modelfile")
@@ -84,10 +84,15 @@ def test_ollamas_program_manages_the_store(snug, server, docker, tiny_model, tmp
     program("create", "again", "-f", tmp_path / "Modelfile")
     assert snug.json("show", "again") == made | {"name": "again:latest"}
 
+    registry.image = Image()
+    program("cp", "mine", "tiny")
+    program("push", "tiny")  # to the stand-in for Ollama's own registry
+    assert digest(registry.image.manifest) == f"sha256:{entry['digest']}"
+
     remote = f"{docker}/me/mine:v1"
     program("cp", "mine", remote)
     program("push", remote, "--insecure")
-    program("rm", "mine", "again", remote)
+    program("rm", "mine", "tiny", "again", remote)
     assert_empty(snug)
     program("pull", remote, "--insecure")
     assert [(model["name"], model["digest"]) for model in snug.json("list")["models"]] == [(remote, entry["digest"])]

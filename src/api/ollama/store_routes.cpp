@@ -182,6 +182,9 @@ void push(Call& call) {
   transfer.finish({"pushing manifest"});
 }
 
+// Ollama's program gives up a push to its own registry unless this succeeds. The registry then judges the key.
+void account(Call& call) { call.reply(json::Object{}); }
+
 // ---- Creating
 
 template <typename Items>
@@ -277,6 +280,7 @@ std::vector<Route> ollama_store_routes() {
           {"POST", "/api/blobs/{digest}", ollama, add_blob},
           {"POST", "/api/pull", ollama, pull},
           {"POST", "/api/push", ollama, push},
+          {"POST", "/api/me", ollama, account},
           {"POST", "/api/create", ollama, create}};
 }
 

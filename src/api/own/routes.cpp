@@ -95,7 +95,8 @@ void status(Call& call) {
   call.reply(json::Object{{"devices", describe_each(now.devices, now.models)},
                           {"models", describe_each(now.models)},
                           {"queue", describe_each(now.queue)},
-                          {"decisions", describe_each(now.decisions)}});
+                          {"decisions", describe_each(now.decisions)},
+                          {"cloud", json::Object{{"disabled", true}}}});  // what Ollama's program asks this route for
 }
 
 void send_page_file(http::Exchange& exchange, std::string_view name) {
