@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 
+#include "base/error.h"
 #include "base/strings.h"
 #include "chat/call_reader.h"
 
@@ -14,6 +15,7 @@ namespace {
 
 using grammar::literal;
 
+constexpr std::size_t max_argument_bytes = std::size_t{64} << 20;  // each argument may need all the definitions
 constexpr std::string_view gap = R"([ \n]{0,3})";
 
 std::string any_of(const std::vector<std::string>& choices) { return fmt::format("({})", fmt::join(choices, " | ")); }
@@ -82,8 +84,8 @@ class Writer {
   std::string reasoning() {
     if (!dialect_.reasoning || demand_.opening == Opening::answer) return "";
     if (demand_.opening == Opening::turn && !demand_.may_reason) return "";
-    const std::string rest = text_through(dialect_.reasoning->close) +
-                             (dialect_.has_channels() ? marker(harmony::next_message) : fmt::format("{} ", gap));
+    std::string rest = text_through(dialect_.reasoning->close) +
+                       (dialect_.has_channels() ? marker(harmony::next_message) : fmt::format("{} ", gap));
     if (demand_.opening == Opening::reasoning) return rest;
     return fmt::format("({}{}{})? ", dialect_.has_channels() ? "" : marker("\n"), marker(dialect_.reasoning->open),
                        rest);
@@ -149,6 +151,11 @@ class Writer {
     const CallFormat& format = *dialect_.calls;
     const json::Value* properties = tool.parameters.find("properties");
     if (properties == nullptr || properties->object() == nullptr) return "";
+    argument_bytes_ += properties->object()->size() * json::dump(tool.parameters).size();
+    if (argument_bytes_ > max_argument_bytes) {
+      fail(Failure::usage, "the tools' schemas, counted once for each parameter, have over {} bytes",
+           max_argument_bytes);
+    }
     std::set<std::string_view> required_keys;
     if (const json::Value* keys = tool.parameters.find("required"); keys != nullptr && keys->array() != nullptr) {
       for (const json::Value& key : *keys->array()) {
@@ -220,6 +227,7 @@ class Writer {
   const Demand& demand_;
   grammar::Builder builder_;
   std::string gemma_value_;
+  std::size_t argument_bytes_ = 0;
 };
 
 }  // namespace

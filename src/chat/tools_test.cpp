@@ -7,6 +7,7 @@
 #include "chat/chat_template.h"
 #include "grammar/matcher.h"
 
+// NOLINTBEGIN(performance-inefficient-*): samples are put together where they are used
 namespace snug::chat {
 namespace {
 
@@ -264,6 +265,14 @@ TEST(Grammar, ASchemaHoldsAfterTheReasoning) {
     EXPECT_NE(reasoning, "");
     EXPECT_EQ(chat.grammar({}, with_tools(), nullptr, "").gbnf, "");
   }
+}
+
+TEST(Grammar, RefusesTooManyArguments) {
+  json::Object properties;
+  for (int i = 0; i < 5000; ++i) properties.append(std::to_string(i), true);
+  const Options options = {{{"wide", "", json::Object{{"properties", properties}}}}, {ToolChoice::Mode::required}};
+  EXPECT_THAT([&] { load("", {.renderer = "olmo3"}).grammar({}, options, nullptr, ""); },
+              ThrowsMessage<Error>(HasSubstr("once for each parameter")));
 }
 
 TEST(Parser, SplitsTextAndReasoningFromCalls) {
@@ -569,3 +578,4 @@ TEST(GoTools, InsertBetweenAPrefixAndASuffix) {
 
 }  // namespace
 }  // namespace snug::chat
+// NOLINTEND(performance-inefficient-*)
