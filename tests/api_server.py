@@ -17,7 +17,7 @@ PIXEL = "iVBORw0KGgo="
 
 @contextmanager
 def serve_models(folder: Path, noise: Path) -> Iterator[Server]:
-    """All are scripted but `noise` and `ranker`."""
+    """All are scripted but `noise`, `encoder` and `ranker`."""
     snug = Snug(folder)
     caller = write_scripted(folder / "caller.gguf")
     add_model(snug, "caller", caller)
@@ -25,6 +25,7 @@ def serve_models(folder: Path, noise: Path) -> Iterator[Server]:
     add_model(snug, "filler", caller, f'TEMPLATE "{FILL_IN}"\nPARAMETER stop " you"')
     add_model(snug, "thinker", write_scripted(folder / "thinker.gguf", thinking=True))
     add_model(snug, "ranker", write_model(folder / "ranker.gguf", TINY["bert-rank"]))
+    add_model(snug, "encoder", write_model(folder / "encoder.gguf", TINY["bert-mean"]))
     add_model(snug, "noise", noise)
     with serve(snug, "--threads", 1) as server:
         yield server

@@ -77,7 +77,10 @@ def test_defaults_are_llama_servers_under_the_models_own(server):
     assert server.post("/completion", GREET)["generation_settings"].items() >= defaults.items()
     own = server.post("/completion", GREET | {"model": "team/small:v1", "top_k": 3})["generation_settings"]
     assert own.items() >= (defaults | {"temperature": 0.25, "top_k": 3}).items()
-    assert server.get("/props?model=team%2Fsmall:v1")["default_generation_settings"]["params"]["temperature"] == 0.25
+    props = server.get("/props?model=team%2Fsmall:v1")["default_generation_settings"]
+    assert (props["params"]["temperature"], props["n_ctx"]) == (0.25, SMALL_CONTEXT)
+    random = GREET | {"seed": 2**32 - 1}
+    assert len({server.post("/completion", random)["generation_settings"]["seed"] for _ in range(3)}) > 1
 
 
 def test_grammars_schemas_and_bias(server):
@@ -120,6 +123,23 @@ def test_embeddings(server):
     assert second["embedding"][0] == pytest.approx([value / math.hypot(*raw) for value in raw], abs=1e-6)
 
 
+def test_special_tokens_are_those_that_an_embedding_gets(server):
+    ids = tokenize(server, "sea", "encoder", add_special=True)
+    assert ids[1:-1] == tokenize(server, "sea", "encoder")
+    of_text, of_ids = server.post("/embedding", {"model": "encoder", "content": ["sea", ids]})
+    assert of_text["embedding"] == of_ids["embedding"]
+
+
+def test_a_reply_too_large_for_the_memory_is_refused(snug, tiny_model):
+    with serve(snug, tiny_model, "--memory", "128M") as server:
+        text = {"content": "#" * 50_000}
+        assert len(server.post("/tokenize", text)["tokens"]) >= 50_000
+        server.post("/tokenize", text | {"with_pieces": True}, 413)
+        server.post("/tokenize", {"content": "#" * 1_000_000}, 413)
+        server.post("/embedding", {"content": [[1]] * 1200}, 413)
+        server.post("/completion", {"prompt": "a", "n_predict": 300, "n_probs": 100, "ignore_eos": True}, 413)
+
+
 def test_rerank(server):
     request = {"model": "ranker", "query": "sea"}
     alone = [server.post("/rerank", request | {"texts": [text]})[0]["score"] for text in DOCUMENTS]
@@ -144,7 +164,6 @@ def test_rerank(server):
         ("/completion", {"prompt": "a", "logit_bias": [[1]]}, "logit_bias[0] must be a pair"),
         ("/completion", {"prompt": "a", "response_fields": ["a"] * 257}, "more than 256"),
         ("/tokenize", {"content": 5}, "content must be a string"),
-        ("/tokenize", {"content": "a" * (4 << 20) + "a"}, "longer than 4 MiB"),
         ("/detokenize", {"tokens": [100000]}, "holds 100000"),
         ("/embedding", {"content": "a", "embd_normalize": 1}, "embd_normalize"),
         ("/rerank", {"query": "a"}, "documents is required"),

@@ -38,6 +38,9 @@ class Call {
   void warn(std::string sentence);
   void warn(std::span<const std::string> sentences);
 
+  // For a reply that can be far larger than its request. It counts as the body does, so it throws 413 or 503.
+  void reserve(Bytes size) { share_.grow(size); }
+
   void reply(json::Value document, int status = 200);
   void reply_empty(int status);
 

@@ -180,6 +180,9 @@ service::Answers generate(Call& call, service::Generation job, const service::Li
   };
   service::Answers answers = call.service().generate(job, {started, listener.delta}, call.gone());
   call.warn(answers.usage.warnings);
+  if (job.top_logprobs && !call.streaming()) {
+    call.reserve(cost_of_small_object * answers.usage.answer_tokens * (1 + *job.top_logprobs));
+  }
   return answers;
 }
 
@@ -187,6 +190,7 @@ service::Embeddings embed(Call& call, const service::EmbeddingJob& job) {
   call.done_reading();
   service::Embeddings embeddings = call.service().embed(job, call.gone());
   call.warn(embeddings.usage.warnings);
+  for (const std::vector<float>& vector : embeddings.vectors) call.reserve(cost_of_number * vector.size());
   return embeddings;
 }
 

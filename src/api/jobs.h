@@ -10,6 +10,10 @@
 
 namespace snug::api {
 
+// In a reply's tree and its text together.
+inline constexpr Bytes cost_of_number = 64;
+inline constexpr Bytes cost_of_small_object = 768;
+
 // Counts as read a field that changes no answer, whatever it holds: a label, or a hint to a cache.
 inline void pass_over(const Field& field) { static_cast<void>(field.whole()); }
 

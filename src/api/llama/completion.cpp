@@ -33,6 +33,7 @@ Form read_form(const Field& body) {
 service::Generation read_job(const Field& body) {
   service::Generation job = read_generation(body);
   job.sampling.defaults = default_sampling;
+  if (job.sampling.seed == UINT32_MAX) job.sampling.seed = -1;  // as llama-server shows it, and front ends send it back
   job.sampling.max_tokens = (body["n_predict"] | body["max_completion_tokens"] | body["max_tokens"]).integer();
   job.choices = (body["n_cmpl"] | body["n"]).integer().value_or(1);
   if (const int top = body["n_probs"].integer().value_or(0); top != 0) job.top_logprobs = top;

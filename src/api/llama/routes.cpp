@@ -12,9 +12,7 @@
 namespace snug::api {
 namespace {
 
-// No context bounds these two routes, and their replies are many times the size of their requests.
-constexpr std::size_t max_tokenized_bytes = 4 << 20;
-constexpr std::size_t max_detokenized_bytes = 16 << 20;
+constexpr Bytes cost_of_tokenizing_a_byte = 64;
 
 void health(Call& call) { call.reply(json::Object{{"status", "ok"}}); }
 
@@ -28,16 +26,22 @@ void tokenize(Call& call) {
   const Field body = call.body();
   const std::vector<text::Segment> segments{
       {body["content"].string().value_or(""), body["parse_special"].boolean().value_or(true)}};
-  if (segments.front().text.size() > max_tokenized_bytes) {
-    body["content"].refuse(fmt::format("is longer than {} MiB", max_tokenized_bytes >> 20));
-  }
   const bool add_special = body["add_special"].boolean().value_or(false);
   const bool with_pieces = body["with_pieces"].boolean().value_or(false);
   const auto model = call.service().open(read_target(body));
   const text::Tokenizer& tokenizer = *model->tokenizer;
 
+  call.reserve(cost_of_tokenizing_a_byte * segments.front().text.size());
+  std::vector<Token> ids = tokenizer.encode(segments);
+  if (add_special) {
+    const text::Frame& frame = tokenizer.frame();
+    ids.insert(ids.begin(), frame.start.begin(), frame.start.end());
+    ids.insert(ids.end(), frame.end.begin(), frame.end.end());
+  }
+  call.reserve((with_pieces ? cost_of_small_object : cost_of_number) * ids.size());
   json::Array tokens;
-  for (const Token token : add_special ? tokenizer.encode_prompt(segments) : tokenizer.encode(segments)) {
+  tokens.reserve(ids.size());
+  for (const Token token : ids) {
     tokens.push_back(with_pieces ? json::Value(token_json(token, tokenizer)) : token);
   }
   json::Object reply;
@@ -56,7 +60,7 @@ void detokenize(Call& call) {
     }
     size += model->tokenizer->spelling(token).size();
   }
-  if (size > max_detokenized_bytes) field.refuse(fmt::format("spell more than {} MiB", max_detokenized_bytes >> 20));
+  call.reserve(4 * size);  // the text, and its copies on the way out
   call.reply(json::Object{{"content", spelled(tokens, *model->tokenizer)}});
 }
 

@@ -229,7 +229,7 @@ void answer_chat(Call& call) {
 
 service::Embeddings embed_or_load(Call& call, const service::EmbeddingJob& job) {
   call.done_reading();
-  if (!job.inputs.empty()) return call.service().embed(job, call.gone());
+  if (!job.inputs.empty()) return embed(call, job);
   load_or_unload(call, job.target);
   return {};
 }
