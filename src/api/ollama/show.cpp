@@ -41,7 +41,8 @@ json::Object model_info(const gguf::Header& header, bool verbose) {
       info.append(key, value.is_array ? nullptr : single_value(header.metadata, key, value));
       continue;
     }
-    if ((listed += value.count()) > max_listed) {
+    listed += value.count();
+    if (listed > max_listed) {
       fail(Failure::usage, "the model's lists have more than {} items, so they cannot be shown", max_listed);
     }
     info.append(key, list_value(header.metadata, key, value));
