@@ -43,6 +43,16 @@ BLOCKS = {
     "Q6_K": Block(208, 1366),
     "IQ4_NL": Block(0, 68),
     "IQ4_XS": Block(0, 1250),
+    "IQ1_S": Block(0, 7.2),
+    "IQ1_M": Block(49, 7.2),
+    "IQ2_XXS": Block(0, 53),
+    "IQ2_XS": Block(0, 56),
+    "IQ2_S": Block(0, 56),
+    "IQ3_XXS": Block(0, 143),
+    "IQ3_S": Block(0, 140),
+    "TQ1_0": Block(52, 0.82),
+    "TQ2_0": Block(64, 1.2),
+    "MXFP4": Block(0, 5.9),
 }
 WEIGHT_TYPES = ["F32", "F16", "BF16", *BLOCKS]
 ENCODERS = ("bert", "nomic-bert")
@@ -241,7 +251,13 @@ def _weights(model: Model, tensor: Tensor) -> np.ndarray:
     jitter = _uniform(f"{label} scales", len(blocks))
     scales = np.copysign(0.75 + np.abs(jitter) / 2, jitter) * (tensor.deviation / block.spread)
     factors = np.outer(scales, [1, block.minimum] if block.minimum else [1]).astype("<f2").view(np.uint8)
-    blocks[:, block.scale_at : block.scale_at + factors.shape[1]] = factors
+    if tensor.weight_type == "MXFP4":
+        blocks[:, 0] = np.frexp(scales * math.sqrt(2))[1] + 127
+    elif tensor.weight_type == "IQ1_M":
+        nibbles = factors.view("<u2") >> np.arange(0, 16, 4) & 15
+        blocks[:, block.scale_at :: 2] = blocks[:, block.scale_at :: 2] & 15 | nibbles << 4
+    else:
+        blocks[:, block.scale_at : block.scale_at + factors.shape[1]] = factors
     return blocks
 
 

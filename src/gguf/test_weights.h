@@ -1,6 +1,7 @@
 // Random weights of any type, for tests.
 #pragma once
 
+#include <bit>
 #include <cstring>
 #include <random>
 #include <vector>
@@ -14,7 +15,18 @@ inline void put_half(std::byte* at, std::uint16_t half) { std::memcpy(at, &half,
 
 // Sets a quantised block's one or two F16 factors. All its other bytes are valid whatever they hold.
 inline void set_factors(Type type, std::byte* block, float d, float m) {
-  const bool last = type == Type::q2_k || type == Type::q3_k || type == Type::q6_k;
+  if (type == Type::mxfp4) {
+    block[0] = static_cast<std::byte>(std::bit_cast<std::uint32_t>(d) >> 23);
+    return;
+  }
+  if (type == Type::iq1_m) {
+    for (int i = 0; i < 4; ++i) {
+      block[49 + 2 * i] = (block[49 + 2 * i] & std::byte{15}) | static_cast<std::byte>(to_f16(d) >> (4 * i) << 4);
+    }
+    return;
+  }
+  const bool last =
+      type == Type::q2_k || type == Type::q3_k || type == Type::q6_k || type == Type::tq1_0 || type == Type::tq2_0;
   const bool has_m =
       type == Type::q4_1 || type == Type::q5_1 || type == Type::q2_k || type == Type::q4_k || type == Type::q5_k;
   std::byte* first = last ? block + info(type).block_bytes - (has_m ? 4 : 2) : block;

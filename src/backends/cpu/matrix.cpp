@@ -27,12 +27,13 @@ void for_each_run(const Format& format, int columns, const Visit& visit) {
   if (format.weights == 1) {
     return format.words == 1 ? visit(std::uint32_t{}, columns, 0, 0) : visit(std::uint16_t{}, columns, 0, 0);
   }
-  const std::size_t words_at = format.halves_last ? 0 : 2 * format.halves;
-  const std::size_t halves_at = format.halves_last ? 4 * format.words : 0;
+  const std::size_t words_at = format.singles + (format.halves_last ? 0 : 2 * format.halves);
+  const std::size_t halves_at = format.singles + (format.halves_last ? 4 * format.words : 0);
   const std::size_t end = static_cast<std::size_t>(columns / format.weights) * format.bytes();
   for (std::size_t block = 0; block < end; block += format.bytes()) {
     visit(std::uint32_t{}, format.words, block + words_at, block * panel_rows);
     visit(std::uint16_t{}, format.halves, block + halves_at, (block + 4 * format.words) * panel_rows);
+    visit(std::uint8_t{}, format.singles, block, (block + format.bytes() - format.singles) * panel_rows);
   }
 }
 

@@ -31,6 +31,18 @@ struct Avx2 : Vectors<8> {
     return reinterpret_cast<Words>(_mm256_shuffle_epi8(both, raw(indices)));
   }
 
+  template <std::size_t size>
+  SNUG_INLINE static Words look_up_pairs(const std::uint16_t* table, Words indices) {
+    const auto* words = reinterpret_cast<const int*>(table);
+    const auto low = reinterpret_cast<Words>(_mm256_i32gather_epi32(words, raw(indices & 0xffffU), 2));
+    const auto high = reinterpret_cast<Words>(_mm256_i32gather_epi32(words, raw(indices >> 16), 2));
+    return (low & 0xffffU) | high << 16;
+  }
+
+  SNUG_INLINE static Words load_bytes(const std::byte* from) {
+    return reinterpret_cast<Words>(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+  }
+
   SNUG_INLINE static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
   SNUG_INLINE static Floats load_f16(const std::byte* from) {

@@ -33,6 +33,25 @@ struct Avx512 : Vectors<16> {
     return reinterpret_cast<Words>(_mm512_shuffle_epi8(all, raw(indices)));
   }
 
+  // A tree of permutations, each from 64 entries, is faster than a gather.
+  template <std::size_t size>
+  SNUG_INLINE static Words look_up_pairs(const std::uint16_t* table, Words indices) {
+    if constexpr (size == 64) {
+      const auto first = load<Avx512, __m512i>(table);
+      const auto second = load<Avx512, __m512i>(table + 32);
+      return reinterpret_cast<Words>(_mm512_permutex2var_epi16(first, raw(indices), second));
+    } else {
+      using Shorts = VectorOf<64, std::uint16_t>::Type;
+      const auto low = reinterpret_cast<Shorts>(look_up_pairs<size / 2>(table, indices));
+      const auto high = reinterpret_cast<Shorts>(look_up_pairs<size / 2>(table + size / 2, indices));
+      return reinterpret_cast<Words>((reinterpret_cast<Shorts>(indices) & std::uint16_t{size / 2}) == 0 ? low : high);
+    }
+  }
+
+  SNUG_INLINE static Words load_bytes(const std::byte* from) {
+    return reinterpret_cast<Words>(_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+  }
+
   SNUG_INLINE static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
   SNUG_INLINE static Floats load_f16(const std::byte* from) {

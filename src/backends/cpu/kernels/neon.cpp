@@ -5,7 +5,7 @@
 namespace snug::cpu {
 namespace {
 
-struct Neon : Vectors<4> {
+struct Neon : Vectors<4>, LaneByLane<Neon> {
   static constexpr int tile = 4;
   static constexpr DotKind dot_kind = DotKind::wide_signed;
 

@@ -33,6 +33,8 @@ struct Scheme {
   static constexpr int seed_shift = std::countr_zero(static_cast<unsigned>(format.zero)) - (planes == 2 ? 4 : 0);
   static_assert(!seeded || run_steps == group_steps);
 
+  static constexpr bool from_grid = requires(Block<S> block) { Type::decode(block, 0); };
+
   using Chunk = std::conditional_t<scaled, ChunkBy256, ChunkBy32>;
 };
 
@@ -48,19 +50,25 @@ struct PackedOperands {
   }
 
   SNUG_INLINE Words<S> quants(int block, int step, int plane, int part) const {
-    const Words<S> bytes = Type::quants(at(block, part), step);
+    return plane_of(Type::quants(at(block, part), step), plane);
+  }
+
+  SNUG_INLINE static Words<S> plane_of(Words<S> bytes, int plane) {
     if constexpr (How::planes == 2) return (plane == 0 ? bytes >> 4 : bytes) & 0x0f0f0f0fU;
     if constexpr (S::dot_kind == DotKind::wide_signed) {
-      using Bytes = typename VectorOf<4 * S::lanes, std::uint8_t>::Type;
-      return reinterpret_cast<Words<S>>(reinterpret_cast<Bytes>(bytes) - static_cast<std::uint8_t>(How::format.zero));
+      return reinterpret_cast<Words<S>>(reinterpret_cast<Octets<S>>(bytes) -
+                                        static_cast<std::uint8_t>(How::format.zero));
     }
     return bytes;
   }
 
-  // A narrow sum's scale stands in both halves of the lane.
   SNUG_INLINE Words<S> scale(int group, int plane, int part) const {
-    Words<S> scale = Words<S>{} + 1;
-    if constexpr (How::scaled) scale = Type::scale(at(0, part), group);
+    if constexpr (How::scaled) return plane_scale(Type::scale(at(0, part), group), plane);
+    return plane_scale(Words<S>{} + 1, plane);
+  }
+
+  // A narrow sum's scale stands in both halves of the lane.
+  SNUG_INLINE static Words<S> plane_scale(Words<S> scale, int plane) {
     if (How::planes == 2 && plane == 0) scale <<= 4;
     return How::narrow ? (scale & 0xffffU) | scale << 16 : scale;
   }
@@ -69,7 +77,10 @@ struct PackedOperands {
     return Type::min(at(0, part), 2 * pair) | Type::min(at(0, part), 2 * pair + 1) << 16;
   }
 
-  SNUG_INLINE Floats<S> d(int block, int part) const { return at(block, part).f16(0); }
+  SNUG_INLINE Floats<S> d(int block, int part) const {
+    if constexpr (requires { Type::d(at(block, part)); }) return Type::d(at(block, part));
+    return at(block, part).f16(0);
+  }
   SNUG_INLINE Floats<S> m(int block, int part) const { return at(block, part).f16(1); }
 };
 
@@ -90,13 +101,27 @@ class UnpackedOperands {
     return quants_[block][step][plane][part];
   }
   SNUG_INLINE Words<S> scale(int group, int plane, int part) const {
-    return How::scaled ? scales_[group][plane][part] : PackedOperands<S, Type>{}.scale(group, plane, part);
+    return How::scaled ? scales_[group][plane][part] : PackedOperands<S, Type>::plane_scale(Words<S>{} + 1, plane);
   }
   SNUG_INLINE Words<S> min_pair(int pair, int part) const { return min_pairs_[pair][part]; }
   SNUG_INLINE Floats<S> d(int block, int part) const { return d_[block][part]; }
   SNUG_INLINE Floats<S> m(int block, int part) const { return m_[block][part]; }
 
  private:
+  SNUG_INLINE void unpack_block(PackedOperands<S, Type> from, int block, int part) requires How::from_grid {
+    _Pragma("GCC unroll 1") for (int index = 0; index < 8; ++index) {
+      const DecodedRun<S> run = Type::decode(from.at(block, part), index);
+      SNUG_UNROLL
+      for (int plane = 0; plane < How::planes; ++plane) {
+        SNUG_UNROLL
+        for (int i = 0; i < 8; ++i) quants_[block][8 * index + i][plane][part] = from.plane_of(run.quants[i], plane);
+        SNUG_UNROLL
+        for (int i = 0; i < 2; ++i) scales_[2 * index + i][plane][part] = from.plane_scale(run.scales[i], plane);
+      }
+    }
+    d_[block][part] = from.d(block, part);
+  }
+
   SNUG_INLINE void unpack_block(PackedOperands<S, Type> from, int block, int part) {
     SNUG_UNROLL
     for (int plane = 0; plane < How::planes; ++plane) {

@@ -7,7 +7,7 @@
 namespace snug::cpu {
 namespace {
 
-struct Portable : Vectors<4> {
+struct Portable : Vectors<4>, LaneByLane<Portable> {
   static constexpr int tile = 1;
   static constexpr DotKind dot_kind = DotKind::wide_signed;
 

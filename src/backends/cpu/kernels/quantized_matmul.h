@@ -133,8 +133,8 @@ void multiply_quantized(const PanelJob& job) {
   for (int left = job.columns / How::format.weights; left > 0; left -= How::blocks) {
     chunk.blocks = left < How::blocks ? left : How::blocks;
     const PackedOperands<S, Type> packed{chunk.weights};
-    if (job.count == 1) {
-      multiply_tile<S, Type, 1>(packed, chunk, job, 0);
+    if (job.count == 1 && !How::from_grid) {
+      if constexpr (!How::from_grid) multiply_tile<S, Type, 1>(packed, chunk, job, 0);
     } else {
       unpacked.unpack(packed, chunk.blocks);
       for_tiles<S::tile / How::planes>(

@@ -5,7 +5,8 @@
 //   dot_kind, dot(sum, weights, inputs)   adds four products of bytes to each lane
 //   dot_pairs(a, b)                       adds up two products of 16-bit integers in each lane
 //   look_up(table, indices)               replaces each byte by one of 16
-//   fma(a, b, c), load_f16(address)
+//   look_up_pairs<size>(table, indices)   replaces each 16-bit half by one of `size`
+//   fma(a, b, c), load_f16(address), load_bytes(address)
 //   pin(words)                            the same words, in a register at this point of the program. Without it the
 //                                         compiler regroups sums, spills, and bunches up the prefetches
 //
@@ -20,7 +21,9 @@
 
 #include "backends/cpu/kernels/kernels.h"
 
+#ifndef SNUG_INLINE
 #define SNUG_INLINE [[gnu::always_inline]] inline
+#endif
 #ifndef SNUG_UNROLL
 #define SNUG_UNROLL _Pragma("GCC unroll 64")
 #endif
@@ -48,12 +51,32 @@ struct Vectors {
   using Halves = typename VectorOf<2 * lanes, std::uint16_t>::Type;
 };
 
+// The plain way, for a set that has no better. `S` is that set.
+template <class S>
+struct LaneByLane {
+  template <std::size_t size, class Words>
+  SNUG_INLINE static Words look_up_pairs(const std::uint16_t* table, Words indices) {
+    for (int i = 0; i < S::lanes; ++i) {
+      indices[i] = table[indices[i] & 0xffffU] | std::uint32_t{table[indices[i] >> 16]} << 16;
+    }
+    return indices;
+  }
+
+  SNUG_INLINE static auto load_bytes(const std::byte* from) {
+    typename S::Words words;
+    for (int i = 0; i < S::lanes; ++i) words[i] = std::to_integer<std::uint32_t>(from[i]);
+    return words;
+  }
+};
+
 template <class S>
 using Words = typename S::Words;
 template <class S>
 using Ints = typename S::Ints;
 template <class S>
 using Floats = typename S::Floats;
+template <class S>
+using Octets = typename VectorOf<4 * S::lanes, std::uint8_t>::Type;
 
 template <class S, typename V>
 SNUG_INLINE V load(const void* from) {
