@@ -1,6 +1,7 @@
 // The tokens of one pass.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "base/token.h"
@@ -16,10 +17,18 @@ struct Run {
   int second_text = 0;  // the position where it starts, in a pair of texts
 };
 
+// What a token has besides its position, in a sequence with images.
+struct Sight {
+  const float* row = nullptr;        // stands in for the row that the token would look up, and for its scaling
+  std::array<int, 3> coordinates{};  // time, height and width
+  int last_seen = 0;                 // a position: an image's tokens may see each other
+};
+
 struct Batch {
   std::span<const Token> tokens;
   std::span<const Run> runs;         // they cover the tokens in order, and no two are of one sequence
   std::span<const int> output_rows;  // whose logits are asked for
+  std::span<const Sight> sights;     // one for each token, or none
 };
 
 // The most that a batch may hold.

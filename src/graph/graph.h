@@ -13,7 +13,7 @@
 
 namespace snug::graph {
 
-inline constexpr int max_head_size = 256;
+inline constexpr int max_head_size = 576;
 
 // Indices into Graph::weights and Graph::values.
 enum class WeightId : std::uint32_t {};
@@ -79,7 +79,8 @@ struct Matmul {
   std::vector<Linear> linears;
 };
 
-enum class Activation { silu, gelu, tanh };
+// `clamped` is gpt-oss's: g * sigmoid(1.702 g) for a gate g of at most 7, and it takes up + 1, with up within 7 of 0.
+enum class Activation { silu, gelu, tanh, sigmoid, clamped };
 
 // activation(gate x) * (up x), or activation(up x) without a gate.
 struct GatedMatmul {
@@ -88,7 +89,36 @@ struct GatedMatmul {
   Activation activation = Activation::silu;
 };
 
+// Projects each head with a matrix of its own, which is a run of the weight's rows.
+struct HeadMatmul {
+  WeightId matrix;
+  int heads = 0;
+};
+
 struct Add {};
+
+// factor * x, and with a cap, cap * tanh(factor * x / cap).
+struct Scale {
+  float factor = 1;
+  float cap = 0;
+};
+
+// x * activation(gate), by silu, gelu or sigmoid. Inputs: x, and a gate as wide or one number wide.
+struct Gate {
+  Activation activation = Activation::sigmoid;
+};
+
+// Splits and joins rows. Each head of the result is made of these pieces.
+struct Pick {
+  struct Piece {
+    int input = 0;
+    int first = 0;  // the first head's column there
+    int size = 0;
+    int stride = 0;  // to the next head's: at least `size`
+  };
+  std::vector<Piece> pieces;
+  int heads = 1;
+};
 
 // The cosine and sine of each token's position times each frequency.
 struct RopeAngles {
@@ -97,6 +127,7 @@ struct RopeAngles {
   std::optional<WeightId> long_divisors;  // take their place in a context longer than `short_context`
   int short_context = 0;
   float magnitude = 1;
+  std::vector<std::uint8_t> axes;  // for each frequency, which of a token's coordinates it takes, if not its position
 };
 
 enum class RopePairs { adjacent, halves };
@@ -116,30 +147,66 @@ struct Attention {
   int value_size = 0;
   float scale = 1;
   bool causal = true;
+  int window = 0;                 // how many tokens each sees, itself included, if not all
+  float cap = 0;                  // on the scores, as in Scale
+  std::optional<WeightId> sinks;  // for each head, a score that draws attention and has no value
+  bool latent = false;            // a key ends with its value, so the cache holds only keys
+};
+
+// silu of each column's weighted sum over the last few tokens, which the sequence's state holds.
+struct Convolve {
+  WeightId kernel;  // `taps` for each column
+  int taps = 0;
+};
+
+// The gated delta rule: each value head's state is a matrix that fades, and learns to give the value for the key.
+// Inputs: the queries, keys and values side by side, and for each value head the logits of its rate and of its fading.
+struct DeltaRule {
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+  WeightId decay;
+  WeightId decay_bias;
+  float epsilon = 0;   // in the queries' and keys' lengths
+  bool tiled = false;  // value heads take the key heads in turn, not in runs
 };
 
 // Keeps the rows whose logits are asked for.
 struct SelectOutputs {};
 
-// Picks each token's experts from the router's logits. Outputs: their indices, and their shares, which add up to 1.
-struct Route {};
+// Picks each token's experts from the router's logits. Outputs: their indices, and their shares.
+struct Route {
+  enum class Score { softmax, sigmoid };
+  Score score = Score::softmax;
+  std::optional<WeightId> bias;  // sways the choice, and not the shares
+  int groups = 1;                // of experts; the choice is from the best `groups_used`
+  int groups_used = 1;
+  bool normalised = true;  // the shares add up to 1, before `factor`
+  float factor = 1;
+};
 
-// silu(gate x) * (up x) by each of a token's experts, side by side. Inputs: x and the experts' indices.
+// activation(gate x) * (up x) by each of a token's experts, side by side. Inputs: x and the experts' indices.
 struct ExpertGatedMatmul {
   WeightId gate;
   WeightId up;
+  std::optional<WeightId> gate_bias;  // all experts', one after the other
+  std::optional<WeightId> up_bias;
+  Activation activation = Activation::silu;
 };
 
 // Projects each expert's part of a row with that expert's matrix. Inputs: the parts and the experts' indices.
 struct ExpertMatmul {
   WeightId matrix;
+  std::optional<WeightId> bias;
 };
 
 // Adds up the experts' parts of a row. Inputs: the parts and the shares.
 struct MixExperts {};
 
-using Operation = std::variant<Embed, Norm, Matmul, GatedMatmul, Add, RopeAngles, Rope, Attention, SelectOutputs, Route,
-                               ExpertGatedMatmul, ExpertMatmul, MixExperts>;
+using Operation =
+    std::variant<Embed, Norm, Matmul, GatedMatmul, HeadMatmul, Add, Scale, Gate, Pick, RopeAngles, Rope, Attention,
+                 Convolve, DeltaRule, SelectOutputs, Route, ExpertGatedMatmul, ExpertMatmul, MixExperts>;
 
 struct Node {
   Operation operation;

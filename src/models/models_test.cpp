@@ -33,7 +33,7 @@ TEST(Models, NamesWhatIsWrong) {
       {set("llama.block_count", 1U), "\"blk.1.attn_k.weight\", which a llama model has no use for"},
       {set("llama.attention.head_count", 128U), "heads have 0 numbers"},
       {set("llama.attention.head_count_kv", 3U), "cannot share"},
-      {set("llama.attention.key_length", 512U), "from 1 to 256"},
+      {set("llama.attention.key_length", 1024U), "from 1 to 576"},
       {set("llama.feed_forward_length", 128U),
        "ffn_gate.weight is 64 x 96, but the model's settings call for 64 x 128"},
       {set("llama.attention.layer_norm_rms_epsilon", NAN), "must be a number above 0"},

@@ -192,6 +192,20 @@ ValueId Network::add(ValueId x, ValueId y) {
   return apply(graph::Add{}, {x, y}, width_of(x));
 }
 
+ValueId Network::scale(ValueId x, float factor, float cap) {
+  return factor == 1 && cap == 0 ? x : apply(graph::Scale{factor, cap}, {x}, width_of(x));
+}
+
+ValueId Network::gate(ValueId x, ValueId gates, graph::Activation activation) {
+  return apply(graph::Gate{activation}, {x, gates}, width_of(x));
+}
+
+ValueId Network::pick(std::vector<ValueId> inputs, int heads, std::vector<graph::Pick::Piece> pieces) {
+  int width = 0;
+  for (const graph::Pick::Piece& piece : pieces) width += heads * piece.size;
+  return apply(graph::Pick{std::move(pieces), heads}, std::move(inputs), width);
+}
+
 ValueId Network::norm(ValueId x, std::string_view name, int size, bool centred) {
   graph::Norm operation{.scale = take_vector(tensor_name(name), size), .centred = centred};
   if (tensors_.has(tensor_name(name, ".bias"))) operation.bias = take_vector(tensor_name(name, ".bias"), size);

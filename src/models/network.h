@@ -40,6 +40,9 @@ class Network {
   ValueId rope_angles();
 
   ValueId add(ValueId x, ValueId y);
+  ValueId scale(ValueId x, float factor, float cap = 0);
+  ValueId gate(ValueId x, ValueId gates, graph::Activation activation);
+  ValueId pick(std::vector<ValueId> inputs, int heads, std::vector<graph::Pick::Piece> pieces);
   ValueId rms_norm(ValueId x, std::string_view name);
   ValueId layer_norm(ValueId x, std::string_view name);
 

@@ -103,10 +103,13 @@ void store_and_attend(ThreadPool& pool, const Kernels& kernels, const AttentionS
     const int count = std::min(job_queries, run->rows * group - first);
     for (int i = 0; i < count; ++i) {
       const int token = (first + i) / group;
-      const auto head =
-          static_cast<std::ptrdiff_t>(run->first_row + token) * shape.heads + kv_head * group + (first + i) % group;
+      const int position = run->first_position + token;
+      const int own_head = kv_head * group + (first + i) % group;
+      const auto head = static_cast<std::ptrdiff_t>(run->first_row + token) * shape.heads + own_head;
       queries[i] = {step.queries + head * shape.key_size, step.results + head * shape.value_size,
-                    run->first_position + (shape.causal ? token : run->rows - 1)};
+                    shape.causal ? position : run->first_position + run->rows - 1,
+                    shape.window > 0 ? std::max(position + 1 - shape.window, 0) : 0,
+                    step.sinks.empty() ? nullptr : &step.sinks[own_head]};
     }
     const KvCache::Head place = pages.head(kv_head);
     kernels.attend({.queries = queries.data(),
@@ -118,7 +121,8 @@ void store_and_attend(ThreadPool& pool, const Kernels& kernels, const AttentionS
                     .value_offset = place.value_offset,
                     .key_size = shape.key_size,
                     .value_size = shape.value_size,
-                    .scale = shape.scale});
+                    .scale = shape.scale,
+                    .cap = shape.cap});
   });
 }
 

@@ -19,6 +19,7 @@ struct AttentionStep {
   const float* keys = nullptr;
   const float* values = nullptr;
   float* results = nullptr;
+  std::span<const float> sinks;  // if the layer has any
 };
 
 // Causal. The cache already has pages for the batch's tokens.

@@ -50,6 +50,26 @@ class Backend::Step {
         [&](int row) { std::ranges::transform(input(0, row), input(1, row), output(0, row).begin(), std::plus()); });
   }
 
+  void operator()(const graph::Scale& how) const {
+    for_each_row([&](int row) { scale(how, *backend_.kernels_, input(0, row), output(0, row)); });
+  }
+
+  void operator()(const graph::Gate& how) const {
+    const Kernels::Activate activate = activation_of(how.activation, *backend_.kernels_);
+    for_each_row([&](int row) { gate(activate, input(0, row), input(1, row), output(0, row)); });
+  }
+
+  void operator()(const graph::Pick& pick) const {
+    for_each_row([&](int row) {
+      float* next = output(0, row).data();
+      for (int head = 0; head < pick.heads; ++head) {
+        for (const auto& [from, first, size, stride] : pick.pieces) {
+          next = std::copy_n(&input(from, row)[first + head * stride], size, next);
+        }
+      }
+    });
+  }
+
   void operator()(const graph::RopeAngles& rope) const {
     const bool long_context = rope.long_divisors && backend_.context_ > rope.short_context;
     const ConstRow divisors = vectors_[long_context ? rope.long_divisors : rope.divisors];
@@ -61,8 +81,8 @@ class Backend::Step {
   }
 
   void operator()(const graph::Attention& attention) const {
-    const AttentionStep step{attention,          node_.layer,        batch_.runs,        input(0, 0).data(),
-                             input(1, 0).data(), input(2, 0).data(), output(0, 0).data()};
+    const AttentionStep step{attention,          node_.layer,        batch_.runs,         input(0, 0).data(),
+                             input(1, 0).data(), input(2, 0).data(), output(0, 0).data(), vectors_[attention.sinks]};
     if (attention.causal) {
       attend(*backend_.pool_, *backend_.kernels_, step, backend_.kv_, pages_);
     } else {

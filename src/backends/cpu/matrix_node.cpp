@@ -1,20 +1,8 @@
 #include "backends/cpu/matrix_node.h"
 
-#include <algorithm>
-#include <cmath>
+#include "backends/cpu/row_operations.h"
 
 namespace snug::cpu {
-namespace {
-
-Kernels::Activate activation_of(graph::Activation activation, const Kernels& kernels) {
-  if (activation != graph::Activation::tanh) return activation == graph::Activation::silu ? kernels.silu : kernels.gelu;
-  // It is applied to one row of an input, which is not worth a kernel.
-  return [](float* values, int count) {
-    std::transform(values, values + count, values, [](float x) { return std::tanh(x); });
-  };
-}
-
-}  // namespace
 
 std::optional<MatrixNode> as_matrix_node(const graph::Graph& model, const Slices& slices, std::size_t node, int rows,
                                          const Kernels& kernels) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 namespace snug::cpu {
@@ -32,7 +33,37 @@ void rotate_head(const float* __restrict input, ConstRow angles, std::size_t gap
   }
 }
 
+// The kernels take whole panels, and a row need not be one.
+void activate_row(Kernels::Activate activate, Row values) {
+  const std::size_t whole = values.size() / panel_rows * panel_rows;
+  activate(values.data(), static_cast<int>(whole));
+  std::array<float, panel_rows> rest{};
+  std::ranges::copy(values.subspan(whole), rest.begin());
+  activate(rest.data(), panel_rows);
+  std::copy_n(rest.begin(), values.size() - whole, values.subspan(whole).begin());
+}
+
 }  // namespace
+
+Kernels::Activate activation_of(graph::Activation activation, const Kernels& kernels) {
+  const std::array in_order = {kernels.silu, kernels.gelu, kernels.tanh, kernels.sigmoid, kernels.clamped};
+  return in_order.at(static_cast<std::size_t>(activation));
+}
+
+void scale(const graph::Scale& scale, const Kernels& kernels, ConstRow input, Row output) {
+  const float factor = scale.cap == 0 ? scale.factor : scale.factor / scale.cap;
+  std::ranges::transform(input, output.begin(), [factor](float x) { return x * factor; });
+  if (scale.cap == 0) return;
+  activate_row(kernels.tanh, output);
+  for (float& x : output) x *= scale.cap;
+}
+
+void gate(Kernels::Activate activate, ConstRow input, ConstRow gates, Row output) {
+  std::ranges::copy(gates, output.begin());
+  activate_row(activate, output.first(gates.size()));
+  std::ranges::fill(output.subspan(gates.size()), float{output[0]});
+  std::ranges::transform(input, output, output.begin(), std::multiplies());
+}
 
 void normalize(const graph::Norm& norm, ConstRow input, ConstRow scale, ConstRow bias, Row output) {
   for (std::size_t first = 0; first < input.size(); first += scale.size()) {

@@ -4,12 +4,18 @@
 #include <cstdint>
 #include <span>
 
+#include "backends/cpu/kernels/kernels.h"
 #include "graph/graph.h"
 
 namespace snug::cpu {
 
 using Row = std::span<float>;
 using ConstRow = std::span<const float>;
+
+Kernels::Activate activation_of(graph::Activation activation, const Kernels& kernels);
+
+void scale(const graph::Scale& scale, const Kernels& kernels, ConstRow input, Row output);
+void gate(Kernels::Activate activate, ConstRow input, ConstRow gates, Row output);
 
 // `bias` may be empty.
 void normalize(const graph::Norm& norm, ConstRow input, ConstRow scale, ConstRow bias, Row output);

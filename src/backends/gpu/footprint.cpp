@@ -154,6 +154,7 @@ Bytes Footprint::work_bytes(const graph::Graph& model, const graph::Node& node) 
     return round_up(sizeof(float) * width * graph::most_rows(output, shape_.limits), traits_.alignment);
   };
   if (std::holds_alternative<graph::Route>(node.operation)) return room_for(1) + room_for(model[node.inputs[0]].width);
+  if (std::holds_alternative<graph::Gate>(node.operation)) return room_for(model[node.inputs[1]].width);
 
   const std::vector<graph::WeightId> matrices = matrices_of(node);
   Bytes product = 0;

@@ -39,7 +39,11 @@ class AttentionTiles {
       : job_(job), value_panels_((job.value_size + panel_rows - 1) / panel_rows), stride_(value_panels_ * panel_rows) {
     std::memset(mixed_, 0, sizeof(float) * job.count * stride_);
     std::memset(totals_, 0, sizeof totals_[0] * job.count);
-    for (int query = 0; query < job.count; ++query) peaks_[query] = lowest;
+    for (int query = 0; query < job.count; ++query) {
+      const float* sink = job.queries[query].sink;
+      peaks_[query] = sink != nullptr ? *sink / job.scale : lowest;
+      totals_[query][0] = sink != nullptr ? 1 : 0;
+    }
   }
 
   // Takes in one page for the queries from `first` on, all of which see some of it.
@@ -59,19 +63,19 @@ class AttentionTiles {
     const std::byte* keys = job_.pages[job_.page_ids[page]] + job_.key_offset;
     multiply<F16, count>({keys, half_panel_bytes(job_.key_size), job_.key_size}, (tokens + panel_rows - 1) / panel_rows,
                          queries, scores[0], page_tokens);
-    for (int i = 0; i < count; ++i) weigh(first + i, scores[i], job_.queries[first + i].position + 1 - start);
+    for (int i = 0; i < count; ++i) weigh(first + i, scores[i], start);
     const std::byte* values = job_.pages[job_.page_ids[page]] + job_.value_offset;
     multiply<F16, count>({values, half_panel_bytes(page_tokens), tokens}, value_panels_, shares,
                          mixed_ + first * stride_, stride_);
   }
 
-  // The same for all queries from `first` on, so that each slab is unpacked once.
+  // The same for the queries [first, end), so that each slab is unpacked once.
   template <int bits>
-  void add_quantized_page(int page, int first) {
+  void add_quantized_page(int page, int first, int end) {
     const int start = page * page_tokens;
-    const int seen = job_.queries[job_.count - 1].position + 1 - start;
+    const int seen = job_.queries[end - 1].position + 1 - start;
     const int tokens = seen < page_tokens ? seen : page_tokens;
-    const int count = job_.count - first;
+    const int count = end - first;
     const Query* queries = job_.queries + first;
 
     alignas(64) float numbers[slab_columns * panel_rows];
@@ -88,7 +92,7 @@ class AttentionTiles {
                         (tokens + panel_rows - 1) / panel_rows, inputs, count, scores[0], page_tokens);
     }
     for (int i = 0; i < count; ++i) {
-      weigh(first + i, scores[i], queries[i].position + 1 - start);
+      weigh(first + i, scores[i], start);
       inputs[i] = scores[i];
     }
     slab = job_.pages[job_.page_ids[page]] + job_.value_offset;
@@ -133,8 +137,15 @@ class AttentionTiles {
   }
 
   // Turns a page's scores into shares relative to the highest score so far.
-  SNUG_INLINE void weigh(int query, float* scores, int visible) {
-    for (int i = visible; i < page_tokens; ++i) scores[i] = lowest;
+  SNUG_INLINE void weigh(int query, float* scores, int start) {
+    if (job_.cap != 0) {
+      const float limit = job_.cap / job_.scale;
+      for (int i = 0; i < page_tokens; i += S::lanes) {
+        store<S>(scores + i, tanh<S>(load<S, Floats<S>>(scores + i) * (1 / limit)) * limit);
+      }
+    }
+    for (int i = 0; i < job_.queries[query].first - start; ++i) scores[i] = lowest;
+    for (int i = job_.queries[query].position + 1 - start; i < page_tokens; ++i) scores[i] = lowest;
     Floats<S> highest = repeat<S>(peaks_[query]);
     for (int i = 0; i < page_tokens; i += S::lanes) {
       const auto score = load<S, Floats<S>>(scores + i);
@@ -168,14 +179,17 @@ template <class S>
 void attend(const AttentionJob& job) {
   AttentionTiles<S> tiles(job);
   int first = 0;
-  for (int page = 0; page <= job.queries[job.count - 1].position / page_tokens; ++page) {
+  int end = 0;
+  for (int page = job.queries[0].first / page_tokens; page <= job.queries[job.count - 1].position / page_tokens;
+       ++page) {
     while (job.queries[first].position < page * page_tokens) ++first;
+    while (end < job.count && job.queries[end].first < (page + 1) * page_tokens) ++end;
     if (job.type == gguf::Type::q8_0) {
-      tiles.template add_quantized_page<8>(page, first);
+      tiles.template add_quantized_page<8>(page, first, end);
     } else if (job.type == gguf::Type::q4_0) {
-      tiles.template add_quantized_page<4>(page, first);
+      tiles.template add_quantized_page<4>(page, first, end);
     } else {
-      for_tiles<S::tile>(first, job.count, [&]<int count>(int query) { tiles.template add_page<count>(page, query); });
+      for_tiles<S::tile>(first, end, [&]<int count>(int query) { tiles.template add_page<count>(page, query); });
     }
   }
   tiles.finish();

@@ -44,7 +44,7 @@ struct PanelJob {
 // A head's keys and values for this many tokens lie together, as F16 panels: keys with a token a row, and values with a
 // token a column.
 inline constexpr int page_tokens = 64;
-inline constexpr int max_value_size = 256;
+inline constexpr int max_value_size = 576;
 inline constexpr int max_attention_queries = 32;
 
 // A quantised page holds a slab for each block of a head's numbers: every token's F16 scale, and then signed codes that
@@ -57,6 +57,8 @@ struct Query {
   const float* vector = nullptr;
   float* result = nullptr;
   int position = 0;  // the last that it sees
+  int first = 0;     // and the first
+  const float* sink = nullptr;
 };
 
 // Queries that share a head of one sequence's cache, in order of position.
@@ -71,6 +73,7 @@ struct AttentionJob {
   int key_size = 0;
   int value_size = 0;
   float scale = 1;
+  float cap = 0;
 };
 
 struct Kernels {
@@ -84,6 +87,9 @@ struct Kernels {
   Quantize quantize_by_256 = nullptr;
   Activate silu = nullptr;
   Activate gelu = nullptr;
+  Activate tanh = nullptr;
+  Activate sigmoid = nullptr;
+  Activate clamped = nullptr;  // the gate's side of it
   void (*attend)(const AttentionJob&) = nullptr;
 };
 

@@ -209,6 +209,12 @@ TEST_P(KernelsTest, Activates) {
   while (inputs.size() < 1024) inputs.push_back(static_cast<float>(inputs.size()) / 25 - 20);
   Floats silu = inputs;
   Floats gelu = inputs;
+  Floats bounded = inputs;
+  Floats sigmoid = inputs;
+  Floats clamped = inputs;
+  GetParam()->tanh(bounded.data(), 1024);
+  GetParam()->sigmoid(sigmoid.data(), 1024);
+  GetParam()->clamped(clamped.data(), 1024);
   GetParam()->silu(silu.data(), 1024);
   GetParam()->gelu(gelu.data(), 1024);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -216,6 +222,9 @@ TEST_P(KernelsTest, Activates) {
     const double tanh = std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
     ASSERT_NEAR(silu[i], x / (1 + std::exp(-x)), 5e-7 * std::abs(x)) << x;
     ASSERT_NEAR(gelu[i], x / 2 * (1 + tanh), 5e-7 * std::abs(x)) << x;
+    ASSERT_NEAR(bounded[i], std::tanh(x), 3e-7) << x;
+    ASSERT_NEAR(sigmoid[i], 1 / (1 + std::exp(-x)), 3e-7) << x;
+    ASSERT_NEAR(clamped[i], std::min(x, 7.0) / (1 + std::exp(-1.702 * std::min(x, 7.0))), 5e-7 * std::abs(x)) << x;
   }
 }
 
@@ -227,6 +236,7 @@ struct AttentionCase {
   Floats queries;
   Floats keys;
   Floats values;
+  Floats sinks;
 
   Floats run(const Kernels& kernels, int batch, int threads) const {
     const graph::Graph model{.layers = 1, .nodes = {{.operation = shape}}, .stages = {{.end_node = 1}}};
@@ -250,7 +260,8 @@ struct AttentionCase {
               &queries[first * shape.heads * shape.key_size],
               &keys[first * shape.kv_heads * shape.key_size],
               &values[first * shape.kv_heads * shape.value_size],
-              &results[first * shape.heads * shape.value_size]},
+              &results[first * shape.heads * shape.value_size],
+              sinks},
              cache, pages);
     }
     return results;
@@ -267,14 +278,15 @@ struct AttentionCase {
     const Floats cached_keys = as_cached(keys);
     const Floats cached_values = as_cached(values);
     std::vector<double> mixed(shape.value_size);
-    double total = 0;
-    for (int seen = 0; seen <= token; ++seen) {
+    double total = sinks.empty() ? 0 : std::exp(sinks[head]);
+    for (int seen = shape.window > 0 ? std::max(token + 1 - shape.window, 0) : 0; seen <= token; ++seen) {
       const int kv = seen * shape.kv_heads + head / (shape.heads / shape.kv_heads);
       double score = 0;
       for (int i = 0; i < shape.key_size; ++i) {
         score += queries[(token * shape.heads + head) * shape.key_size + i] * cached_keys[kv * shape.key_size + i];
       }
-      const double weight = std::exp(score * shape.scale);
+      score *= shape.scale;
+      const double weight = std::exp(shape.cap == 0 ? score : shape.cap * std::tanh(score / shape.cap));
       total += weight;
       for (int i = 0; i < shape.value_size; ++i) mixed[i] += weight * cached_values[kv * shape.value_size + i];
     }
@@ -291,11 +303,16 @@ TEST_P(KernelsTest, AttendsAndIsIdenticalWhateverTheBatchAndThreads) {
                                     {{6, 2, 64, 96, 0.3F}, q8_0},
                                     {{1, 1, 256, 32, 0.1F}, q8_0},
                                     {{6, 2, 96, 64, 0.3F}, q4_0},
-                                    {{1, 1, 32, 256, 1}, q4_0}}) {
+                                    {{1, 1, 32, 256, 1}, q4_0},
+                                    {{4, 2, 32, 32, 0.3F, true, 20, 2, graph::WeightId{}}, f16},
+                                    {{2, 1, 32, 32, 0.3F, true, 70, 0, graph::WeightId{}}, q8_0}}) {
     const int tokens = AttentionCase::tokens;
-    const AttentionCase test{shape, type, normal(tokens * shape.heads * shape.key_size, random),
+    const AttentionCase test{shape,
+                             type,
+                             normal(tokens * shape.heads * shape.key_size, random),
                              normal(tokens * shape.kv_heads * shape.key_size, random),
-                             normal(tokens * shape.kv_heads * shape.value_size, random)};
+                             normal(tokens * shape.kv_heads * shape.value_size, random),
+                             normal(shape.sinks ? shape.heads : 0, random)};
     const Floats results = test.run(*GetParam(), tokens, 1);
     for (const int token : {0, 1, 16, 63, 64, 100, 149}) {
       for (int head = 0; head < shape.heads; ++head) {

@@ -7,15 +7,29 @@
 
 namespace snug::cpu {
 
-// x * sigmoid(x * (linear + cubic * x^2)) is SiLU, or GELU in its tanh form.
 template <class S>
-SNUG_INLINE void activate(float* values, int count, float linear, float cubic) {
-  for (int i = 0; i < count; i += S::lanes) {
-    const auto x = load<S, Floats<S>>(values + i);
-    const Floats<S> slope = cubic == 0 ? repeat<S>(linear) : S::fma(x * x, repeat<S>(cubic), repeat<S>(linear));
-    store<S>(values + i, x / (1.0F + exp<S>(-x * slope)));
+struct Activations {
+  using X = Floats<S>;
+
+  SNUG_INLINE static X times_sigmoid(X factor, X x) { return factor / (1.0F + exp<S>(-x)); }
+  SNUG_INLINE static X silu(X x) { return times_sigmoid(x, x); }
+  SNUG_INLINE static X sigmoid(X x) { return times_sigmoid(repeat<S>(1), x); }
+
+  // In its tanh form.
+  SNUG_INLINE static X gelu(X x) {
+    return times_sigmoid(x, x * S::fma(x * x, repeat<S>(0.0713548163F), repeat<S>(1.5957691216F)));
   }
-}
+
+  SNUG_INLINE static X clamped(X x) {
+    x = x > 7.0F ? repeat<S>(7) : x;
+    return times_sigmoid(x, 1.702F * x);
+  }
+
+  template <X (*function)(X)>
+  static void apply(float* values, int count) {
+    for (int i = 0; i < count; i += S::lanes) store<S>(values + i, function(load<S, X>(values + i)));
+  }
+};
 
 template <class S, class Type, class... Others>
 Kernels::Multiply find_multiply(gguf::Type type, TypeList<Type, Others...> /*types*/) {
@@ -31,13 +45,17 @@ Kernels::Multiply find_multiply(gguf::Type type, TypeList<Type, Others...> /*typ
 
 template <class S>
 consteval Kernels make_kernels(std::string_view name) {
+  using A = Activations<S>;
   return {
       .name = name,
       .multiply = [](gguf::Type type) { return find_multiply<S>(type, AllTypes{}); },
       .quantize_by_32 = quantize_by_32<S>,
       .quantize_by_256 = quantize_by_256<S>,
-      .silu = [](float* values, int count) { activate<S>(values, count, 1, 0); },
-      .gelu = [](float* values, int count) { activate<S>(values, count, 1.5957691216F, 0.0713548163F); },
+      .silu = A::template apply<A::silu>,
+      .gelu = A::template apply<A::gelu>,
+      .tanh = A::template apply<tanh<S>>,
+      .sigmoid = A::template apply<A::sigmoid>,
+      .clamped = A::template apply<A::clamped>,
       .attend = attend<S>,
   };
 }

@@ -126,6 +126,12 @@ SNUG_INLINE Floats<S> exp(Floats<S> power) {
   return x < -87.0F ? Floats<S>{} : series * scale;
 }
 
+// Within 2 parts in ten million of 1.
+template <class S>
+SNUG_INLINE Floats<S> tanh(Floats<S> x) {
+  return 1.0F - 2.0F / (1.0F + exp<S>(x + x));
+}
+
 // Covers [first, end) with calls of `run<size>(start)`, in tiles of `size` and then of its halves.
 template <int size, class Run>
 SNUG_INLINE void for_tiles(int first, int end, const Run& run) {

@@ -56,6 +56,34 @@ class Lowering::Builder {
     define(0, put(g_.add(context_, input(1), input(0)), output()));
   }
 
+  void operator()(const graph::Scale& scale) {
+    ggml_tensor* x =
+        put(g_.scale(context_, input(0), scale.cap == 0 ? scale.factor : scale.factor / scale.cap), output());
+    if (scale.cap != 0) x = put(g_.scale(context_, put(g_.tanh(context_, x), output()), scale.cap), output());
+    define(0, x);
+  }
+
+  void operator()(const graph::Gate& gate) {
+    const bool silu = gate.activation == graph::Activation::silu;
+    const auto activate = gate.activation == graph::Activation::sigmoid ? g_.sigmoid : (silu ? g_.silu : g_.gelu);
+    define(0, put(g_.mul(context_, input(0), put(activate(context_, input(1)), work_)), output()));
+  }
+
+  void operator()(const graph::Pick& pick) {
+    const int head_size = model_[node_->outputs[0]].width / pick.heads;
+    ggml_tensor* result = program_.make(GGML_TYPE_F32, {head_size, pick.heads, rows_}, output());
+    int column = 0;
+    for (const auto& [from, first, size, stride] : pick.pieces) {
+      ggml_tensor* source = g_.view_3d(context_, input(from), size, pick.heads, rows_, sizeof(float) * stride,
+                                       sizeof(float) * width(from), sizeof(float) * first);
+      ggml_tensor* part =
+          g_.view_3d(context_, result, size, pick.heads, rows_, result->nb[1], result->nb[2], sizeof(float) * column);
+      program_.append(g_.cpy(context_, source, part));
+      column += size;
+    }
+    define(0, result);
+  }
+
   void operator()(const graph::Matmul& matmul) {
     ggml_tensor* x = input(0);
     for (std::size_t i = 0; i < matmul.linears.size(); ++i) define(i, project(matmul.linears[i], x, output(i), work_));
@@ -143,6 +171,11 @@ class Lowering::Builder {
     for (int i = 1; i < used; ++i) sum = put(g_.add(context_, sum, terms[i]), output());
     define(0, sum);
   }
+
+  void operator()(const graph::HeadMatmul& /*heads*/) { SNUG_ASSERT(false); }
+
+  void operator()(const graph::Convolve& /*convolve*/) { SNUG_ASSERT(false); }
+  void operator()(const graph::DeltaRule& /*rule*/) { SNUG_ASSERT(false); }
 
   // The input stage stays on the host.
   void operator()(const graph::Embed& /*embed*/) { SNUG_ASSERT(false); }
