@@ -29,9 +29,8 @@ def tolerance(model: Model) -> float:
     return 0.05 if model.weight_type in BLOCKS else 0.002
 
 
-@pytest.fixture(scope="module")
-def llama_cpp():
-    return np.load(ORACLES / "llama_cpp.npz")
+def llama_cpp(name: str):
+    return np.load(ORACLES / "llama_cpp" / f"{name}.npz")
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +39,10 @@ def transformers():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_logits_agree_with_llama_cpp(name, llama_cpp, tmp_path, record_property):
+def test_logits_agree_with_llama_cpp(name, tmp_path, record_property):
     path = write_model(tmp_path / "model.gguf", CASES[name])
-    assert inputs_digest(path) == llama_cpp[f"{name}.inputs"], "the case has changed: run record_llama_cpp.py"
-    error = relative_errors(snug_logits(path), llama_cpp[name]).max()
+    assert inputs_digest(path) == llama_cpp(name)["inputs"], "the case has changed: run record_llama_cpp.py"
+    error = relative_errors(snug_logits(path), llama_cpp(name)["logits"]).max()
     record_property("error", error)
     assert error < tolerance(CASES[name])
 
@@ -63,9 +62,9 @@ def test_logits_agree_with_llama_cpp(name, llama_cpp, tmp_path, record_property)
         ("qwen3moe", ".expert_used_count", 4),
     ],
 )
-def test_a_wrong_setting_fails_the_tolerance(name, key, wrong, llama_cpp, tmp_path, record_property):
+def test_a_wrong_setting_fails_the_tolerance(name, key, wrong, tmp_path, record_property):
     model = replace(CASES[name], settings={**CASES[name].settings, key: wrong})
-    error = relative_errors(snug_logits(write_model(tmp_path / "model.gguf", model)), llama_cpp[name]).max()
+    error = relative_errors(snug_logits(write_model(tmp_path / "model.gguf", model)), llama_cpp(name)["logits"]).max()
     record_property("error", error)
     assert error > 2 * tolerance(model)
 
@@ -127,14 +126,13 @@ def test_a_real_model_ends_its_answer(snug, real_model):
 
 
 @pytest.mark.full
-def test_llama_cpp_still_gives_the_recorded_logits(llama_cpp, tmp_path):
-    command = [sys.executable, ORACLES / "record_llama_cpp.py", CACHE / "llama.cpp", tmp_path / "live.npz"]
+def test_llama_cpp_still_gives_the_recorded_logits(tmp_path):
+    command = [sys.executable, ORACLES / "record_llama_cpp.py", CACHE / "llama.cpp", tmp_path]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}, check=True)
-    live = np.load(tmp_path / "live.npz")
-    assert live.files == llama_cpp.files
     for name, model in CASES.items():
-        assert live[f"{name}.inputs"] == llama_cpp[f"{name}.inputs"]
-        assert relative_errors(live[name], llama_cpp[name]).max() < tolerance(model), name
+        live = np.load(tmp_path / f"{name}.npz")
+        assert live["inputs"] == llama_cpp(name)["inputs"]
+        assert relative_errors(live["logits"], llama_cpp(name)["logits"]).max() < tolerance(model), name
 
 
 @pytest.mark.full

@@ -1,6 +1,6 @@
-"""Records llama.cpp's logits for the tiny models. PREFIX holds conda-forge's llama.cpp 9222:
+"""Records llama.cpp's logits for the named tiny models, or all. PREFIX holds conda-forge's llama.cpp 9222:
 
-PYTHONPATH=tests .venv/bin/python tests/oracles/record_llama_cpp.py PREFIX tests/oracles/llama_cpp.npz
+PYTHONPATH=tests .venv/bin/python tests/oracles/record_llama_cpp.py PREFIX tests/oracles/llama_cpp [NAME...]
 """
 
 import ctypes
@@ -83,15 +83,13 @@ def logits(llama: ctypes.CDLL, path: Path, vocabulary: int) -> np.ndarray:
     return rows
 
 
-def main(prefix: str, output: str) -> None:
+def main(prefix: str, output: str, *names: str) -> None:
     llama = load_library(Path(prefix).resolve())
-    record = {}
     with tempfile.TemporaryDirectory() as folder:
-        for name, model in CASES.items():
-            path = write_model(Path(folder, f"{name}.gguf"), model)
-            record[name] = logits(llama, path, model.vocabulary).astype(np.float16)
-            record[f"{name}.inputs"] = inputs_digest(path)
-    np.savez_compressed(output, **record)
+        for name in names or CASES:
+            path = write_model(Path(folder, f"{name}.gguf"), CASES[name])
+            rows = logits(llama, path, CASES[name].vocabulary).astype(np.float16)
+            np.savez_compressed(Path(output, f"{name}.npz"), logits=rows, inputs=inputs_digest(path))
 
 
 if __name__ == "__main__":
