@@ -370,7 +370,7 @@ TEST(Schema, EnforcesItsKeywords) {
        {"'a'", "1", "null", "{'b':[1]}"},
        {"'long'", "7"}},
       {"{'allOf': [{'enum': [1, 2, 2, 'a']}, {'enum': [2, 3, 'a']}], 'type': 'integer'}", {"2"}, {"1", "3", "'a'"}},
-      {"{'const': null}", {"null"}, {"1"}},
+      {"{'anyOf': [{'not': {}}, {'const': null}]}", {"null"}, {"1"}},
       {"{'type': 'integer', 'nullable': true, 'minimum': 1, 'exclusiveMinimum': true}", {"2", "null"}, {"1"}},
       {"{'type': 'integer', 'minimum': -9007199254740991, 'maximum': 9007199254740991}",
        {"0", "-9007199254740991", "9007199254740991"},
@@ -419,7 +419,7 @@ TEST(Schema, EnforcesItsKeywords) {
 TEST(Schema, NamesWhatItDoesNotEnforce) {
   const std::pair<const char*, const char*> cases[] = {
       {"{'type': 'array', 'uniqueItems': true, 'title': 'x', 'multipleOf': 2}", "uniqueItems"},
-      {"{'not': {}}", "not is not"},
+      {"{'not': {'const': 1}}", "not is not"},
       {"{'pattern': '^(?!a)'}", "pattern \"^(?!a)\""},
       {"{'pattern': 'a^'}", "pattern"},
       {"{'format': 'colour'}", "format \"colour\""},
@@ -463,6 +463,10 @@ TEST(Schema, GrowsInProportion) {
   const std::string gbnf = convert(optional + "}}").gbnf;
   EXPECT_LT(gbnf.size(), 2000 * 200);
   expect_language(gbnf, {R"({"p7":1,"p1999":2})"}, {R"({"p7":1,"p7":2})"});
+
+  std::string choices = "{'enum': ['last'";
+  for (int i = 0; i < 8000; ++i) choices += fmt::format(",'{}'", i);
+  expect_language(convert(choices + "]}").gbnf, {"\"7999\""}, {"\"8000\""});
 }
 
 }  // namespace

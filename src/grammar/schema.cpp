@@ -68,6 +68,9 @@ class Converter {
 
   std::string expression(const Keywords& keywords, const Schemas& chosen) {
     if (std::ranges::any_of(keywords.schemas(), [](const json::Value* schema) { return *schema == false; })) return "";
+    for (const json::Value* excluded : keywords.all("not")) {
+      if (*excluded == true || *excluded == json::Object()) return "";  // how zod writes "undefined"
+    }
     for (const std::string_view keyword : {"anyOf", "oneOf"}) {
       for (const json::Value* list : keywords.all(keyword, type::array)) {
         if (std::ranges::find(chosen, list) != chosen.end()) continue;
