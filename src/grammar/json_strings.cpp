@@ -28,9 +28,10 @@ std::string character_in(Builder& builder, const Characters& characters) {
   std::string escapes;
   for (char c = 0; c <= '\\'; ++c) {
     if (!holds(characters, c) || holds(plain, c)) continue;
+    const bool common = std::string_view("\"\\\b\f\n\r\t").find(c) != std::string_view::npos;
+    if (!common && !plain.empty()) continue;
     const std::string spelling = json::dump(std::string(1, c));
-    const bool obscure = spelling[2] == 'u';
-    if (!obscure || plain.empty()) escapes += " | " + literal(spelling.substr(1, spelling.size() - 2));
+    escapes += " | " + literal(spelling.substr(1, spelling.size() - 2));
   }
   return escapes.empty() ? class_of(plain) : builder.rule("char", class_of(plain) + escapes);
 }

@@ -145,7 +145,7 @@ class Converter {
         const std::string_view text = *given->string();
         const std::optional<std::string_view> pattern = keyword == "format" ? pattern_of_format(text) : text;
         const bool is_first = !matching;
-        document_.spend(text.size());
+        document_.spend(4 * text.size());
         if (is_first && pattern) matching = string_matching(*builder_, *pattern, length);
         if (!is_first || !matching) not_enforced(fmt::format("{} {:?}", keyword, text.substr(0, 80)));
       }
@@ -155,9 +155,10 @@ class Converter {
   }
 
   // The schemas of the item at this place. Before draft 2020, `items` as a list did what `prefixItems` does.
-  static Schemas item_schemas(const Keywords& keywords, std::size_t place, std::size_t& longest_prefix) {
+  Schemas item_schemas(const Keywords& keywords, std::size_t place, std::size_t& longest_prefix) {
     Schemas schemas;
     for (const json::Value* schema : keywords.schemas()) {
+      document_.spend(schema->object()->size());
       const Keywords own({schema});
       Schemas prefix = own.all("prefixItems", type::array);
       Schemas rest = own.all("items", schema_types | type::array);
