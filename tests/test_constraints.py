@@ -18,6 +18,7 @@ import pytest
 from conftest import Snug
 from model_writer import Model, write_model
 from serving import add_model, serve
+from terminal import Terminal
 
 SMALL = Model(layers=1, width=64, ffn=64, heads=1, kv_heads=1)
 END_OF_TURN = 2
@@ -233,3 +234,28 @@ def test_an_answer_goes_on_in_its_grammar_after_a_kill(server, store, tmp_path):
     assert marker.exists()
     assert reply["completion_probabilities"] == expected["completion_probabilities"]
     assert re.fullmatch("<([ぁ-ゖ][0-9]){40}>", reply["content"])
+
+
+def test_the_command_gives_the_same_format_with_a_server_and_without(server, store):
+    schema = {"type": "array", "items": {"type": "integer", "minimum": 10}, "minItems": 2, "maxItems": 3}
+    asked = ("run", "noise", "Hello", "--seed", 1, "--format", json.dumps(schema | {"uniqueItems": True}))
+    here, there = store(*asked), store(*asked, "--verbose", env={"OLLAMA_HOST": server.url})
+    jsonschema.validate(json.loads(here.stdout), schema)
+    assert there.stdout == here.stdout
+    assert f"server: {server.url}" in there.stderr
+    assert [run.stderr.count("uniqueItems is not enforced") for run in (here, there)] == [1, 1]
+    assert store("run", "noise", "Hello", "--raw", "-n", 1, "--format", "JSON").stdout == "{\n"
+    assert "must be json or" in store("run", "noise", "Hello", "--format", "yaml", status=2).stderr
+
+
+def test_a_chat_sets_and_drops_a_format(store):
+    with Terminal(store, "run", "noise", "-n", 20, "--seed", 1) as terminal:
+        for line, reply in [
+            ('/set format {"const": 7}', "are JSON"),
+            ("Hello", r"7\r\n"),
+            ("/set noformat", "free text"),
+            ("Hello", "[a-z]"),
+        ]:
+            terminal.expect(">>> ")
+            terminal.type(line + "\r")
+            terminal.expect(r"\n[\s\S]*?" + reply)

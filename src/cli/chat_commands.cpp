@@ -70,8 +70,14 @@ std::string set(std::string_view text, Conversation& conversation) {
     options.verbose = what == "verbose";
     return options.verbose ? "Timings are shown." : "Timings are hidden.";
   }
+  if (what == "format" || (what == "noformat" && text.empty())) {
+    options.schema = what == "format" ? std::optional(read_format(text)) : std::nullopt;
+    return options.schema ? "Answers are JSON." : "Answers are free text.";
+  }
   if (what != "system" || text.empty())
-    fail("type /set system TEXT, /set parameter NAME VALUE, /set verbose or /set quiet");
+    fail(
+        "type /set system TEXT, /set parameter NAME VALUE, /set format json, /set noformat, /set verbose or /set "
+        "quiet");
   if (conversation.is_raw()) fail("a chat without a template has no system message");
   options.definition.system = trimmed(unquoted(text, text.starts_with(triple_quotes) ? triple_quotes : "\""));
   options.system = options.definition.system;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "grammar/builder.h"
 #include "service/answer.h"
 
 namespace snug::cli {
@@ -36,6 +37,9 @@ std::vector<chat::Message> Conversation::messages_with(const Prompt& prompt) con
 }
 
 Answer Conversation::ask(const Prompt& prompt) {
+  if (options_.schema) {
+    for (const std::string& warning : grammar::from_schema(*options_.schema).warnings) console_.warn(warning);
+  }
   Answer answer;
   try {
     produce(prompt, answer);

@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view quotes = R"(""")";
 
 constexpr std::string_view help = R"(  /clear     Forget the conversation
-  /set       Change a setting: system TEXT, parameter NAME VALUE, verbose or quiet
+  /set       Change a setting: system TEXT, parameter NAME VALUE, format json, noformat, verbose or quiet
   /show      Show the model's info, license, modelfile, parameters, system or template
   /save NAME Keep the model, its settings and the conversation under this name
   /bye       Leave, as Ctrl-D does

@@ -30,6 +30,7 @@ class LocalConversation final : public Conversation {
  private:
   void read_header(const gguf::Header& header);
   std::vector<Token> encode(const Prompt& prompt, int context) const;
+  grammar::Converted grammar_for(const Prompt& prompt) const;
   void produce(const Prompt& prompt, Answer& answer) override;
   void receive(Answer& answer);
 
@@ -79,6 +80,13 @@ std::vector<Token> LocalConversation::encode(const Prompt& prompt, int context) 
   return tokens;
 }
 
+grammar::Converted LocalConversation::grammar_for(const Prompt& prompt) const {
+  if (!options_.schema) return {};
+  if (!template_) return grammar::from_schema(*options_.schema);
+  const chat::Prompt rendered = template_->render(service::with_opening(options_.definition, messages_with(prompt)));
+  return template_->grammar(rendered, {}, &*options_.schema, "");
+}
+
 void LocalConversation::produce(const Prompt& prompt, Answer& answer) {
   engine::Request request{.id = ++last_request_, .prompt = std::exchange(first_prompt_, {})};
   if (request.prompt.empty()) request.prompt = encode(prompt, model_->worker().plan().context);
@@ -86,6 +94,7 @@ void LocalConversation::produce(const Prompt& prompt, Answer& answer) {
   request.sampling.seed = service::seed_for(options_.seed);
   if (options_.max_tokens >= 0) request.max_tokens = options_.max_tokens;
   request.end_tokens = service::end_tokens(*tokenizer_, options_.stop);
+  request.grammar = grammar_for(prompt).gbnf;
 
   answer.seed = request.sampling.seed;
   answer.prompt_tokens = static_cast<int>(request.prompt.size());

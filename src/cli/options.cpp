@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/input.h"
+#include "grammar/builder.h"
 
 namespace snug::cli {
 namespace {
@@ -150,6 +151,9 @@ std::vector<Setting> answer_settings(Options& options) {
        number(options.max_tokens, -1, std::numeric_limits<int>::max()), "-n"},
       {"stop", "End the answer before this text; may be given several times", {"TEXT", "", add_stop}},
       {"system", "The system message", {"TEXT", "", [&options](std::string_view text) { options.system = text; }}},
+      {"format",
+       "Answer with a JSON object, or with a value that meets this JSON schema",
+       {"json|SCHEMA", "", [&options](std::string_view text) { options.schema = read_format(text); }}},
       {"raw", "Continue the prompt as it is, without the chat template", toggle(options.raw)},
       {"verbose", "Print token counts and timings on stderr", toggle(options.verbose)},
   };
@@ -305,7 +309,9 @@ std::vector<Setting> server_memory_settings(plan::Wishes& wishes) {
 
 std::vector<Setting> served_model_settings(Options& options) {
   std::vector<Setting> settings = answer_settings(options);
-  std::erase_if(settings, [](const Setting& setting) { return setting.name == "raw" || setting.name == "verbose"; });
+  std::erase_if(settings, [](const Setting& setting) {
+    return setting.name == "raw" || setting.name == "format" || setting.name == "verbose";
+  });
   for (Setting& setting : sampling_settings(options)) settings.push_back(std::move(setting));
   return settings;
 }
@@ -351,6 +357,16 @@ std::vector<SettingGroup> declare_settings(Options& options) {
       {"Speculation", {run, plan, serve}, speculation_settings(options, default_draft_tokens)},
       {"Speculation", {bench}, speculation_settings(options, 0)},
   };
+}
+
+json::Value read_format(std::string_view text) {
+  if (lower_case(trimmed(text)) == "json") return json::Object{{"type", "object"}};
+  if (text.find('{') == std::string_view::npos) {
+    fail(Failure::usage, "the format must be json or the text of a JSON schema, not {:?}", text.substr(0, 80));
+  }
+  json::Value schema = json::parse(text);
+  grammar::from_schema(schema);
+  return schema;
 }
 
 void settle(Options& options) {

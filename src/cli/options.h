@@ -13,6 +13,7 @@
 
 #include "engine/sampling.h"
 #include "http/address.h"
+#include "json/value.h"
 #include "plan/plan.h"
 #include "store/definition.h"
 
@@ -80,6 +81,7 @@ struct Options {
   int max_tokens = -1;
   std::vector<std::string> stop;
   std::optional<std::string> system;
+  std::optional<json::Value> schema;  // that each answer meets
   bool raw = false;
 
   http::Address address;  // the server's
@@ -127,6 +129,9 @@ inline constexpr std::string_view served_model_title = "MODEL's answers, where a
 
 // Every setting. Each writes to `options`, and shows what that holds now as its default.
 std::vector<SettingGroup> declare_settings(Options& options);
+
+// "json", or a JSON schema. Throws Failure::usage, also for a schema that no grammar can be made of.
+json::Value read_format(std::string_view text);
 
 // Fills in the defaults that depend on the command, once every setting has been taken.
 void settle(Options& options);

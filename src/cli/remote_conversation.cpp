@@ -109,6 +109,7 @@ class RemoteConversation final : public Conversation {
   json::Object request_for(const Prompt& prompt) const {
     json::Object request{
         {"model", model_.name}, {"options", sampling_options(options_)}, {"truncate", false}, {"return_tokens", true}};
+    if (options_.schema) request.set("format", *options_.schema);
     std::vector<chat::Message> messages = messages_with(prompt);
     if (is_raw()) {
       std::string text;
