@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import math
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -81,6 +81,9 @@ class Model:
     settings: Mapping[str, object] = field(default_factory=dict)
     # Further F32 tensors, such as RoPE factors.
     vectors: Mapping[str, list[float]] = field(default_factory=dict)
+    # A family that this file does not know gives each layer's tensors, as `layer(model, index)`.
+    layer: Callable[["Model", int], Iterable["Tensor"]] | None = None
+    more: tuple["Tensor", ...] = ()  # further tensors, outside the layers
     seed: int = 0
 
 
@@ -132,7 +135,7 @@ class Tensor(NamedTuple):
         return math.prod(self.shape) // weights * size
 
 
-def _norm(model: Model, name: str, size: int) -> Iterator[Tensor]:
+def norm(model: Model, name: str, size: int) -> Iterator[Tensor]:
     yield Tensor(f"{name}.weight", (size,), "F32", 0.2, mean=1)
     if model.family in ("gpt2", *ENCODERS):
         yield Tensor(f"{name}.bias", (size,), "F32", 0.2)
@@ -150,39 +153,44 @@ def _matrix_type(model: Model, name: str) -> str:
     return model.weight_type
 
 
-def _linear(model: Model, name: str, *shape: int, gain: float = 1, bias: bool = False) -> Iterator[Tensor]:
+def linear(model: Model, name: str, *shape: int, gain: float = 1, bias: bool = False) -> Iterator[Tensor]:
     yield Tensor(f"{name}.weight", shape, _matrix_type(model, name), gain / math.sqrt(shape[-1]))
     if bias or model.family in ("gpt2", "bert"):
         yield Tensor(f"{name}.bias", shape[:1], "F32", 0.3)
 
 
-def _attention(model: Model, layer: str) -> Iterator[Tensor]:
+def attention(model: Model, layer: str) -> Iterator[Tensor]:
     """The gains make attention favour a few tokens and outweigh the embedding, so that a fault in it shows."""
     queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
-    yield from _norm(model, f"{layer}.attn_norm", model.width)
+    yield from norm(model, f"{layer}.attn_norm", model.width)
     if model.family in ("phi3", "gpt2"):
-        yield from _linear(model, f"{layer}.attn_qkv", queries + 2 * keys, model.width, gain=1.25)
+        yield from linear(model, f"{layer}.attn_qkv", queries + 2 * keys, model.width, gain=1.25)
     else:
         for role, rows in (("q", queries), ("k", keys), ("v", keys)):
-            yield from _linear(
+            yield from linear(
                 model, f"{layer}.attn_{role}", rows, model.width, gain=1.25, bias=model.family == "qwen2"
             )
     if model.family in ("qwen3", "qwen3moe"):
         for role in "qk":
             yield Tensor(f"{layer}.attn_{role}_norm.weight", (model.head_size,), "F32", 0.2, mean=1.25)
-    yield from _linear(model, f"{layer}.attn_output", model.width, queries, gain=2)
+    yield from linear(model, f"{layer}.attn_output", model.width, queries, gain=2)
 
 
-def _feed_forward(model: Model, layer: str) -> Iterator[Tensor]:
-    yield from _norm(model, f"{layer}.ffn_norm", model.width)
+def feed_forward(model: Model, layer: str) -> Iterator[Tensor]:
+    yield from norm(model, f"{layer}.ffn_norm", model.width)
     experts, suffix = ((model.experts,), "_exps") if model.experts else ((), "")
     if model.experts:
         yield Tensor(f"{layer}.ffn_gate_inp.weight", (model.experts, model.width), "F32", 2 / math.sqrt(model.width))
     if model.family not in ("phi3", "gpt2"):
-        yield from _linear(model, f"{layer}.ffn_gate{suffix}", *experts, model.ffn, model.width)
+        yield from linear(model, f"{layer}.ffn_gate{suffix}", *experts, model.ffn, model.width)
     rows = 2 * model.ffn if model.family == "phi3" else model.ffn
-    yield from _linear(model, f"{layer}.ffn_up{suffix}", *experts, rows, model.width)
-    yield from _linear(model, f"{layer}.ffn_down{suffix}", *experts, model.width, model.ffn)
+    yield from linear(model, f"{layer}.ffn_up{suffix}", *experts, rows, model.width)
+    yield from linear(model, f"{layer}.ffn_down{suffix}", *experts, model.width, model.ffn)
+
+
+def plain_layer(model: Model, index: int) -> Iterator[Tensor]:
+    yield from attention(model, f"blk.{index}")
+    yield from feed_forward(model, f"blk.{index}")
 
 
 def _encoder(model: Model) -> Iterator[Tensor]:
@@ -191,16 +199,16 @@ def _encoder(model: Model) -> Iterator[Tensor]:
     yield Tensor("token_types.weight", (model.token_types, width), "F32", 0.3)
     if not nomic:
         yield Tensor("position_embd.weight", (model.context, width), "F32", 0.5)
-    yield from _norm(model, "token_embd_norm", width)
+    yield from norm(model, "token_embd_norm", width)
     for layer in (f"blk.{index}" for index in range(model.layers)):
         for role in ["qkv"] if nomic else "qkv":
-            yield from _linear(model, f"{layer}.attn_{role}", len(role) * width, width, gain=1.25)
-        yield from _linear(model, f"{layer}.attn_output", width, width, gain=2)
-        yield from _norm(model, f"{layer}.attn_output_norm", width)
+            yield from linear(model, f"{layer}.attn_{role}", len(role) * width, width, gain=1.25)
+        yield from linear(model, f"{layer}.attn_output", width, width, gain=2)
+        yield from norm(model, f"{layer}.attn_output_norm", width)
         for role in ("gate", "up") if nomic else ("up",):
-            yield from _linear(model, f"{layer}.ffn_{role}", model.ffn, width)
-        yield from _linear(model, f"{layer}.ffn_down", width, model.ffn)
-        yield from _norm(model, f"{layer}.layer_output_norm", width)
+            yield from linear(model, f"{layer}.ffn_{role}", model.ffn, width)
+        yield from linear(model, f"{layer}.ffn_down", width, model.ffn)
+        yield from norm(model, f"{layer}.layer_output_norm", width)
     for name, rows in (("cls", width), ("cls.output", 1)) if model.reranks else ():
         yield Tensor(f"{name}.weight", (rows, width), "F32", 2 / math.sqrt(width))
         yield Tensor(f"{name}.bias", (rows,), "F32", 0.3)
@@ -216,9 +224,9 @@ def tensors(model: Model) -> Iterator[Tensor]:
         yield Tensor("position_embd.weight", (model.context, model.width), "F32", 0.5)
     for name, values in model.vectors.items():
         yield Tensor(name, (len(values),), "F32", 0)
-    for layer in range(model.layers):
-        yield from _attention(model, f"blk.{layer}")
-        yield from _feed_forward(model, f"blk.{layer}")
+    for index in range(model.layers):
+        yield from (model.layer or plain_layer)(model, index)
+    yield from model.more
     # A mean of 0 keeps a tied model from only repeating its last token. The logits' deviation is near 2.
     yield Tensor("output_norm.weight", (model.width,), "F32", 2 / math.sqrt(model.width))
     if model.family == "gpt2":

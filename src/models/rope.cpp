@@ -9,40 +9,49 @@
 
 namespace snug::models {
 
-graph::RopeAngles read_rope(const Settings& settings, int head_size, int trained_context) {
-  const int rotated = settings.count("rope.dimension_count", head_size, head_size);
-  if (rotated % 2 != 0) fail("the model rotates {} numbers of a head, which do not make pairs", rotated);
-  const double base = settings.positive("rope.freq_base", 10000);
-  if (base <= 1) fail("the model's {} is {}, and must be above 1", settings.full_key("rope.freq_base"), base);
+float read_rope_base(const Settings& settings, std::string_view key, float fallback) {
+  const float base = settings.positive(key, fallback);
+  if (base <= 1) fail("the model's {} is {}, and must be above 1", settings.full_key(key), base);
+  return base;
+}
+
+Rotation read_rotation(const Settings& settings, int head_size, int trained_context, float base) {
+  Rotation rope;
+  rope.rotated = settings.count("rope.dimension_count", head_size, head_size);
+  if (rope.rotated % 2 != 0) fail("the model rotates {} numbers of a head, which do not make pairs", rope.rotated);
+  rope.base = read_rope_base(settings, "rope.freq_base", base);
 
   const std::string_view scaling = settings.text("rope.scaling.type", "linear");
   if (scaling != "none" && scaling != "linear" && scaling != "yarn" && scaling != "longrope") {
     fail("the model's RoPE scaling is {}, and snug knows none, linear, yarn and longrope", gguf::quote(scaling));
   }
-  const double factor =
-      scaling == "none" ? 1 : settings.positive("rope.scaling.factor", settings.positive("rope.scale_linear", 1));
-
-  graph::RopeAngles rope;
-  rope.short_context = settings.count("rope.scaling.original_context_length", Settings::most_context, trained_context);
+  if (scaling != "none")
+    rope.factor = settings.positive("rope.scaling.factor", settings.positive("rope.scale_linear", 1));
+  rope.original_context =
+      settings.count("rope.scaling.original_context_length", Settings::most_context, trained_context);
   rope.magnitude = settings.positive("rope.scaling.attn_factor", 1);
-
-  // YaRN leaves alone the pairs that turn often within the original context, and fades the scaling in after them.
-  const bool yarn = scaling == "yarn";
-  const auto pair_turning = [&](double turns) {
-    return rotated * std::log(rope.short_context / (turns * 2 * std::numbers::pi)) / (2 * std::log(base));
-  };
-  const double fade_from =
-      std::max(0.0, std::floor(pair_turning(settings.positive("rope.scaling.yarn_beta_fast", 32))));
-  const double fade_to =
-      std::min(rotated - 1.0, std::ceil(pair_turning(settings.positive("rope.scaling.yarn_beta_slow", 1))));
-  if (yarn && factor > 1) rope.magnitude *= static_cast<float>(1 + 0.1 * std::log(factor));
-
-  for (int pair = 0; pair < rotated / 2; ++pair) {
-    const double scaled = yarn ? std::clamp((pair - fade_from) / std::max(0.001, fade_to - fade_from), 0.0, 1.0) : 1;
-    rope.frequencies.push_back(
-        static_cast<float>(std::pow(base, -2.0 * pair / rotated) * (1 - scaled + scaled / factor)));
-  }
+  rope.yarn = scaling == "yarn";
+  rope.fast_turns = settings.positive("rope.scaling.yarn_beta_fast", 32);
+  rope.slow_turns = settings.positive("rope.scaling.yarn_beta_slow", 1);
   return rope;
+}
+
+graph::RopeAngles angles_of(const Rotation& rope) {
+  graph::RopeAngles angles{.short_context = rope.original_context, .magnitude = rope.magnitude, .axes = rope.axes};
+  if (rope.yarn && rope.factor > 1) angles.magnitude *= static_cast<float>(1 + 0.1 * std::log(rope.factor));
+
+  const auto pair_turning = [&](double turns) {
+    return rope.rotated * std::log(rope.original_context / (turns * 2 * std::numbers::pi)) / (2 * std::log(rope.base));
+  };
+  const double fade_from = std::max(0.0, std::floor(pair_turning(rope.fast_turns)));
+  const double fade_to = std::min(rope.rotated - 1.0, std::ceil(pair_turning(rope.slow_turns)));
+  for (int pair = 0; pair < rope.rotated / 2; ++pair) {
+    const double scaled =
+        rope.yarn ? std::clamp((pair - fade_from) / std::max(0.001, fade_to - fade_from), 0.0, 1.0) : 1;
+    angles.frequencies.push_back(
+        static_cast<float>(std::pow(rope.base, -2.0 * pair / rope.rotated) * (1 - scaled + scaled / rope.factor)));
+  }
+  return angles;
 }
 
 }  // namespace snug::models

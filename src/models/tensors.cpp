@@ -50,6 +50,12 @@ graph::Weight Tensors::take(const std::string& name, graph::Use use, int columns
   return weight;
 }
 
+void Tensors::pass_over(std::string_view prefix) {
+  for (std::size_t i = 0; i < taken_.size(); ++i) {
+    if (header_->tensors[i].name.starts_with(prefix)) taken_[i] = true;
+  }
+}
+
 void Tensors::check_all_taken(std::string_view family) const {
   const auto left = std::find(taken_.begin(), taken_.end(), false);
   if (left == taken_.end()) return;

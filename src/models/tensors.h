@@ -20,6 +20,9 @@ class Tensors {
 
   graph::Weight take(const std::string& name, graph::Use use, int columns, int rows, int experts = 1);
 
+  // For those that are no part of this pass, such as an image encoder's.
+  void pass_over(std::string_view prefix);
+
   // A tensor that the forward pass leaves out would make it silently wrong.
   void check_all_taken(std::string_view family) const;
 
