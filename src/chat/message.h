@@ -34,7 +34,8 @@ struct Message {
   std::vector<ToolCall> tool_calls;
   std::string tool_name;  // a result names its tool, its call, or both
   std::string tool_call_id;
-  std::vector<std::string> images;  // each as the bytes of its file
+  std::vector<std::string> images;        // each as the bytes of its file
+  std::vector<std::size_t> image_places;  // in the content, in order. Without any, the images go first
 };
 
 }  // namespace snug::chat

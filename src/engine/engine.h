@@ -25,6 +25,14 @@ using RequestId = std::uint64_t;
 // What a request is for. All but an answer end with the prompt.
 enum class Output { answer, embedding, score };
 
+// Stands in a prompt for each of the tokens of a request's image.
+constexpr Token image_token(std::size_t index) { return -1 - static_cast<Token>(index); }
+
+struct Image {
+  std::shared_ptr<const std::string> file;
+  std::string digest;  // of the file: images with the same one are taken to be the same
+};
+
 // The next token depends only on the tokens before it and on `sampling`. So to replay a broken-off answer, submit the
 // request again with the answer so far appended to the prompt.
 struct Request {
@@ -39,6 +47,7 @@ struct Request {
   std::optional<int> top_logprobs;     // asks for each token's log probability, and for this many of the likeliest
   Output output = Output::answer;
   int second_text = 0;  // where it starts, if the prompt is a pair of texts to score
+  std::vector<Image> images;
 };
 
 enum class Finish { stop, length };

@@ -35,6 +35,7 @@ struct Batch {
 struct BatchLimits {
   int tokens = 1;
   int outputs = 1;
+  int runs = 0;  // if fewer than the outputs
 };
 
 }  // namespace snug::graph

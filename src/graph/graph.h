@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -108,7 +109,7 @@ struct Gate {
   Activation activation = Activation::sigmoid;
 };
 
-// Splits and joins rows. Each head of the result is made of these pieces.
+// Splits and joins rows. Each head of the result is made of these pieces. Without any, the caller writes the rows.
 struct Pick {
   struct Piece {
     int input = 0;
@@ -172,7 +173,7 @@ struct DeltaRule {
   bool tiled = false;  // value heads take the key heads in turn, not in runs
 };
 
-// Keeps the rows whose logits are asked for.
+// Keeps the rows whose logits are asked for. On the CPU, a wider result takes in the rows that follow each.
 struct SelectOutputs {};
 
 // Picks each token's experts from the router's logits. Outputs: their indices, and their shares.
@@ -237,6 +238,8 @@ enum class Purpose { answers, embeddings, scores };
 // Which of an input's rows make its embedding or its score.
 enum class Pooling { last, first, mean };
 
+struct Vision;
+
 struct Graph {
   std::string family;
   int layers = 0;
@@ -247,6 +250,8 @@ struct Graph {
   bool causal = true;              // otherwise a pass must hold the whole of an input
   Purpose purpose = Purpose::answers;
   Pooling pooling = Pooling::last;
+  std::shared_ptr<const Vision> vision;  // if it reads images
+  std::string vision_fault;              // why it does not, although it has a projector
 
   std::vector<Weight> weights;
   std::vector<Value> values;

@@ -32,6 +32,7 @@ struct Wishes {
   int draft_tokens = 0;                             // at most
   const graph::Graph* draft = nullptr;  // a model that proposes them: on the CPU, with all its weights in memory
   std::optional<int> gpu_layers;        // at most
+  bool images = true;                   // room for them, if the model reads any
 };
 
 enum class DeviceKind { cpu, gpu, disk, remote };
@@ -97,6 +98,7 @@ struct Plan {
   bool pages = false;                  // whether tokens then wait for weights from disk
   std::vector<DevicePlan> devices;     // the CPU, the cards in use, and the disk if any weights stay there
   std::vector<std::string> warnings;
+  bool images = false;  // whether it has room for them
 };
 
 inline int rope_context(const Plan& plan) { return plan.rope_context > 0 ? plan.rope_context : plan.context; }

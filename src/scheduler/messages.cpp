@@ -15,6 +15,8 @@ concept Sequence = requires(T value) {
   value.resize(0);
 };
 
+using SharedText = std::shared_ptr<const std::string>;
+
 // A binding must name every member, so a new member cannot be left behind: this stops compiling.
 template <typename T>
 auto members(T& value) {
@@ -30,19 +32,24 @@ auto members(T& value) {
     return std::tie(cause, card, held, message);
   } else if constexpr (std::is_same_v<Type, plan::Plan>) {
     auto& [context, rope_context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion, draft_tokens,
-           draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages, devices, warnings] = value;
+           draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages, devices, warnings, images] =
+        value;
     return std::tie(context, rope_context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion,
                     draft_tokens, draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages, devices,
-                    warnings);
+                    warnings, images);
   } else if constexpr (std::is_same_v<Type, plan::DevicePlan>) {
     auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak,
            expert_layers, start, shared] = value;
     return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak,
                     expert_layers, start, shared);
   } else if constexpr (std::is_same_v<Type, engine::Request>) {
-    auto& [id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second] = value;
-    return std::tie(id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output,
-                    second);
+    auto& [id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second,
+           images] = value;
+    return std::tie(id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second,
+                    images);
+  } else if constexpr (std::is_same_v<Type, engine::Image>) {
+    auto& [file, digest] = value;
+    return std::tie(file, digest);
   } else if constexpr (std::is_same_v<Type, Event>) {
     auto& [id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled] = value;
     return std::tie(id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled);
@@ -71,6 +78,10 @@ template <typename T>
 void put(std::string& out, const T& value) {
   if constexpr (Plain<T>) {
     out.append(reinterpret_cast<const char*>(&value), sizeof value);
+  } else if constexpr (std::is_same_v<T, SharedText>) {
+    put(out, value->size());
+    out.reserve(out.size() + value->size() + KiB);  // or what follows would double the room
+    out.append(*value);
   } else if constexpr (Sequence<T>) {
     put(out, value.size());
     for (const auto& item : value) put(out, item);
@@ -89,6 +100,12 @@ void get(std::string_view& in, T& value) {
     expect(in.size() >= sizeof value);
     std::memcpy(static_cast<void*>(&value), in.data(), sizeof value);
     in.remove_prefix(sizeof value);
+  } else if constexpr (std::is_same_v<T, SharedText>) {
+    std::size_t size = 0;
+    get(in, size);
+    expect(size <= in.size());
+    value = std::make_shared<std::string>(in.substr(0, size));
+    in.remove_prefix(size);
   } else if constexpr (Sequence<T>) {
     std::size_t count = 0;
     get(in, count);

@@ -121,10 +121,20 @@ Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 
 std::vector<Token> Tokenizer::encode(std::span<const Segment> segments) const {
+  std::vector<Token> tokens;
+  for (auto first = segments.begin();;) {
+    const auto end = std::find_if(first, segments.end(), [](const Segment& segment) { return segment.repeats > 0; });
+    encode_text({first, end}, tokens);
+    if (end == segments.end()) return tokens;
+    tokens.insert(tokens.end(), static_cast<std::size_t>(end->repeats), end->token);
+    first = end + 1;
+  }
+}
+
+void Tokenizer::encode_text(std::span<const Segment> segments, std::vector<Token>& tokens) const {
   const JoinedText joined(segments);
   const std::string_view text = joined.text();
   const WholeTokens& whole_tokens = state_->whole_tokens;
-  std::vector<Token> tokens;
   std::size_t done = 0;
   for (std::size_t at = 0; at < text.size();) {
     const Token token = whole_tokens.may_start_with(text[at])
@@ -142,7 +152,6 @@ std::vector<Token> Tokenizer::encode(std::span<const Segment> segments) const {
     done = at;
   }
   state_->encode_plain(text.substr(done), tokens);
-  return tokens;
 }
 
 std::vector<Token> Tokenizer::encode_prompt(std::span<const Segment> segments) const {

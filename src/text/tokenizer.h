@@ -17,6 +17,8 @@ namespace snug::text {
 struct Segment {
   std::string text;
   bool trusted = false;
+  int repeats = 0;  // so many of `token` stand in place of the text, as an image's do
+  Token token = 0;
 };
 
 // What surrounds a text to embed, or a pair of texts to score.
@@ -59,6 +61,8 @@ class Tokenizer {
   std::size_t size() const;
 
  private:
+  void encode_text(std::span<const Segment> segments, std::vector<Token>& tokens) const;
+
   struct State;
   std::unique_ptr<State> state_;
 };
