@@ -110,7 +110,7 @@ class Automaton {
 
   std::uint32_t store_state();
   std::uint32_t settle(std::uint32_t frame, int depth);
-  std::uint32_t allocate(std::size_t places, std::uint32_t flags);
+  std::uint32_t allocate(std::size_t count, std::uint32_t flags);
   std::uint32_t intern(std::size_t first_place, std::uint32_t flags);
   std::span<Place> places(std::uint32_t set);
   std::span<const Place> places(std::uint32_t set) const;

@@ -321,7 +321,7 @@ TEST(Schema, BoundsNumbersExactly) {
     const bool integers = round % 2 == 0;
     Language language("root ::= \"x\" | " + numbers_in(interval, integers));
     for (int i = 0; i < 60; ++i) {
-      const double value = (i < 6 ? std::array{low, high}[i % 2] + (i / 2 - 1) : number()) + 0.0;
+      const double value = (i < 6 ? std::array{low, high}[i % 2] + std::array{-1, 0, 1}[i / 2] : number()) + 0.0;
       const std::string text = fmt::format("{:.10g}", value);
       const bool expected = interval.holds(std::stod(text)) && (!integers || text.find('.') == std::string::npos);
       ASSERT_EQ(language.has(text), expected) << text << " from " << low << " to " << high;
@@ -359,6 +359,9 @@ TEST(Schema, EnforcesItsKeywords) {
        {"{'b':1}", "{'a':1,'b':1}"},
        {"{}", "{'c':1}", "{'a':1,'b':1,'a':1}"}},
       {"{'patternProperties': {'^x+$': {'type': 'null'}}}", {"{'xx':null}"}, {"{'xx':1}"}},
+      {"{'patternProperties': {'x': {'minimum': 1}}, 'allOf': [{'additionalProperties': {'maximum': 2}}]}",
+       {"{'x':1}"},
+       {"{'x':0}", "{'x':3}"}},
       {"{'items': {'type': 'boolean'}, 'minItems': 2, 'maxItems': 3}",
        {"[true,false]", "[true,true,true]"},
        {"[]", "[true]", "[1,2]", "[true,true,true,true]"}},

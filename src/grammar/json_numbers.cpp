@@ -24,9 +24,9 @@ struct Decimal {
 // The least number that a reader will find to be past the bound, once it has rounded it to a double.
 Decimal least_from(Bound bound, bool integers) {
   const double size = std::abs(bound.value);
-  if (size > largest / 2) return {bound.value < 0 ? -largest / 2 : largest + 1};
+  if (size >= 1e18) return {bound.value < 0 ? -largest : largest + 1};
   std::int64_t scale = 1;
-  while (!integers && scale < one && size * static_cast<double>(scale) < one / 10) scale *= 10;
+  while (!integers && scale < one && size * static_cast<double>(scale) < 1e14) scale *= 10;
   std::int64_t scaled = std::llround(bound.value * static_cast<double>(scale));
   const double read = static_cast<double>(scaled) / static_cast<double>(scale);
   if (read < bound.value || (read == bound.value && bound.exclusive)) ++scaled;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "base/error.h"
@@ -163,7 +164,7 @@ Schemas Document::expanded(Schemas schemas) {
     if (*schema == false || std::ranges::any_of(keywords, has)) result.push_back(schema);
     const Keywords own({schema});
     for (const json::Value* list : own.all("allOf", type::array)) {
-      for (auto part = list->array()->rbegin(); part != list->array()->rend(); ++part) schemas.push_back(&*part);
+      for (const json::Value& part : std::views::reverse(*list->array())) schemas.push_back(&part);
     }
     for (const json::Value* reference : own.all("$ref", type::string)) schemas.push_back(&resolve(*reference));
   }

@@ -2,7 +2,7 @@
 #include "grammar/schema.h"
 
 #include <algorithm>
-#include <set>
+#include <ranges>
 
 #include "base/error.h"
 #include "grammar/characters.h"
@@ -266,12 +266,12 @@ class Converter {
   std::string members(const std::vector<Property>& properties, const std::string& extra) {
     std::string after = extra.empty() ? "" : after_commas(extra, {});
     std::string first = extra.empty() ? "" : fmt::format("{} {}", extra, after);
-    for (auto property = properties.rbegin(); property != properties.rend(); ++property) {
+    for (const Property& property : std::views::reverse(properties)) {
       if (!after.empty()) after = builder_->rule("more", after);
-      std::string ways = fmt::format("{} {}", property->member, after);
-      if (!property->required && !first.empty()) add_way(ways, builder_->rule("from", first));
+      std::string ways = fmt::format("{} {}", property.member, after);
+      if (!property.required && !first.empty()) add_way(ways, builder_->rule("from", first));
       first = ways;
-      after = fmt::format("({} {}){} {}", comma_, property->member, property->required ? "" : "?", after);
+      after = fmt::format("({} {}){} {}", comma_, property.member, property.required ? "" : "?", after);
     }
     return first.empty() ? "" : fmt::format("({})", first);
   }
@@ -287,6 +287,11 @@ class Converter {
       const auto& [pattern, schema] = *patterns[0]->object()->begin();
       keys.push_back(&made_.try_emplace(&schema, json::Object{{"pattern", pattern}}).first->second);
       values = {&schema};
+      for (const json::Value* other : keywords.schemas()) {
+        const Keywords own({other});
+        const Schemas additional = own.all("additionalProperties");
+        if (!additional.empty() && own.all("patternProperties").empty()) values.push_back(additional[0]);
+      }
     } else if (!patterns.empty()) {
       not_enforced("patternProperties with several patterns");
     }
