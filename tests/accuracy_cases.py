@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dense_cases import DENSE
 from model_writer import WEIGHT_TYPES, Model, noise
 
 CONTEXT = 256
@@ -22,10 +23,10 @@ def _scaled(kind: str, **more: object) -> dict[str, object]:
     return {f".rope.scaling.{key}": value for key, value in {"type": kind, "factor": 4.0, **more}.items()}
 
 
-def _long_rope(original_context: int) -> Model:
+def _long_rope(original_context: int, **more: object) -> Model:
     return replace(
         PHI3,
-        settings={".rope.scaling.original_context_length": original_context, ".rope.scaling.attn_factor": 1.19},
+        settings={".rope.scaling.original_context_length": original_context, ".rope.scaling.attn_factor": 1.19} | more,
         vectors={"rope_factors_long.weight": _factors(48, 30), "rope_factors_short.weight": _factors(48, 2)},
     )
 
@@ -55,6 +56,10 @@ FAMILIES = {
     "phi3-partial-rotary": replace(PHI3, heads=3, kv_heads=1, head_size=64, settings={".rope.dimension_count": 48}),
     "phi3-rope-long": _long_rope(CONTEXT // 2),
     "phi3-rope-short": _long_rope(CONTEXT),
+    "phi4-mini": replace(
+        _long_rope(CONTEXT // 2, **{".rope.dimension_count": 96}), width=384, heads=3, kv_heads=1, head_size=128, tied=True
+    ),
+    **DENSE,
     "gpt2": GPT2,
     "gpt2-untied": replace(GPT2, tied=False),
 }

@@ -17,8 +17,14 @@ struct Family {
 };
 
 constexpr std::array families = {
+    Family{"gemma2", gemma2},
+    Family{"gemma3", gemma3},
     Family{"gpt2", gpt2},
+    Family{"granite", granite},
+    Family{"granitemoe", granite},
     Family{"llama", llama},
+    Family{"olmo2", olmo2},
+    Family{"olmo3", olmo2},
     Family{"phi3", qwen2},
     Family{"qwen2", qwen2},
     Family{"qwen3", qwen3},

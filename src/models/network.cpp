@@ -137,7 +137,7 @@ ValueId Network::norm(ValueId x, std::string_view name, int size, bool centred) 
   graph::Norm operation{.scale = take_vector(name, size), .centred = centred};
   if (has(name, ".bias")) operation.bias = take_vector(name, size, ".bias");
   operation.epsilon =
-      settings().positive(centred ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon");
+      settings().positive(centred ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", usual_epsilon_);
   return apply(operation, {x}, width_of(x));
 }
 
@@ -180,6 +180,12 @@ ValueId Network::weigh_values(Heads heads, const graph::Attention& attention) {
 
 ValueId Network::attend(Heads heads, const graph::Attention& attention) {
   return project(weigh_values(heads, attention), either("attn_output", "attn_out"), width_);
+}
+
+ValueId Network::attend_within(Heads heads, int window) {
+  graph::Attention attention = attention_;
+  attention.window = window;
+  return attend(heads, attention);
 }
 
 ValueId Network::gated_feed_forward(ValueId x, graph::Activation activation) {

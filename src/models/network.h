@@ -44,6 +44,7 @@ class Network : public Builder {
   ValueId pick(std::vector<ValueId> inputs, int heads, std::vector<graph::Pick::Piece> pieces);
   ValueId project(ValueId x, std::string_view name, int rows);
   ValueId norm(ValueId x, std::string_view name, int size, bool centred);  // over each run of `size` numbers
+  void assume_epsilon(float epsilon) { usual_epsilon_ = epsilon; }  // if the file has none
   ValueId rms_norm(ValueId x, std::string_view name);
   ValueId layer_norm(ValueId x, std::string_view name);
 
@@ -55,6 +56,7 @@ class Network : public Builder {
   ValueId weigh_values(Heads heads, const graph::Attention& attention);
   ValueId attend(Heads heads, const graph::Attention& attention);  // and projects the result with attn_output
   ValueId attend(Heads heads) { return attend(heads, attention_); }
+  ValueId attend_within(Heads heads, int window);  // 0 for none
 
   // With ffn_gate, or with the gate as the first half of ffn_up.
   ValueId gated_feed_forward(ValueId x, graph::Activation activation = graph::Activation::silu);
@@ -74,6 +76,7 @@ class Network : public Builder {
   graph::Attention attention_;
   graph::WeightId token_table_{};
   graph::Scale logit_scale_;
+  std::optional<float> usual_epsilon_;
 };
 
 }  // namespace snug::models

@@ -31,8 +31,8 @@ Rotation read_rotation(const Settings& settings, int head_size, int trained_cont
       settings.count("rope.scaling.original_context_length", Settings::most_context, trained_context);
   rope.magnitude = settings.positive("rope.scaling.attn_factor", 1);
   rope.yarn = scaling == "yarn";
-  rope.fast_turns = settings.positive("rope.scaling.yarn_beta_fast", 32);
-  rope.slow_turns = settings.positive("rope.scaling.yarn_beta_slow", 1);
+  rope.fast_turns = settings.positive("rope.scaling.yarn_beta_fast", settings.positive("rope.scaling.beta_fast", 32));
+  rope.slow_turns = settings.positive("rope.scaling.yarn_beta_slow", settings.positive("rope.scaling.beta_slow", 1));
   return rope;
 }
 

@@ -25,6 +25,15 @@ float Settings::positive(std::string_view key, std::optional<float> fallback) co
   return static_cast<float>(*value);
 }
 
+std::vector<bool> Settings::flags(std::string_view key) const {
+  const std::string name = full_key(key);
+  if (!metadata_->is_array(name)) return {};
+  const gguf::Value& value = metadata_->entries().at(name);
+  if (value.type == gguf::ValueType::boolean) return {value.bytes.begin(), value.bytes.end()};
+  const auto numbers = metadata_->integers(name).value_or(std::vector<std::int32_t>());
+  return {numbers.begin(), numbers.end()};
+}
+
 std::string_view Settings::text(std::string_view key, std::string_view fallback) const {
   return metadata_->text(full_key(key)).value_or(fallback);
 }

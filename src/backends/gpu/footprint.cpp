@@ -33,9 +33,9 @@ Buffers pack(std::span<const Bytes> sizes, Bytes limit) {
   return buffers;
 }
 
-InputLayout lay_out_inputs(graph::BatchLimits limits, Bytes alignment) {
+InputLayout lay_out_inputs(const graph::Graph& model, graph::BatchLimits limits, Bytes alignment) {
   InputLayout at;
-  at.positions = round_up(sizeof(float) * graph::max_head_size / 2, alignment);
+  at.positions = round_up(sizeof(float) * divisors_per_rope * ropes_of(model).size(), alignment);
   at.cells = at.positions + round_up(sizeof(std::int32_t) * limits.tokens, alignment);
   at.output_rows = at.cells + round_up(sizeof(std::int64_t) * limits.tokens, alignment);
   at.mask = at.output_rows + round_up(sizeof(std::int32_t) * limits.outputs, alignment);
@@ -75,6 +75,14 @@ std::vector<graph::WeightId> matrices_of(const graph::Node& node) {
     matrices = {down->matrix};
   }
   return matrices;
+}
+
+std::vector<const graph::Node*> ropes_of(const graph::Graph& model) {
+  std::vector<const graph::Node*> ropes;
+  for (const graph::Node& node : std::span(model.nodes).first(model.stages[0].end_node)) {
+    if (std::holds_alternative<graph::RopeAngles>(node.operation)) ropes.push_back(&node);
+  }
+  return ropes;
 }
 
 Bytes tensor_bytes(gguf::Type type, int columns, Bytes rows, Bytes alignment) {
@@ -120,7 +128,7 @@ std::size_t count_fitting(std::span<const Bytes> sizes, Bytes limit) {
 }
 
 Footprint::Footprint(const graph::Graph& model, const Traits& traits, const Shape& shape)
-    : traits_(traits), shape_(shape), inputs_(lay_out_inputs(shape.limits, traits.alignment)) {
+    : traits_(traits), shape_(shape), inputs_(lay_out_inputs(model, shape.limits, traits.alignment)) {
   const auto cache_columns = [](const StageSizes& stage) { return stage.key_columns + stage.value_columns; };
   for (const graph::Stage& stage : model.stages) stages_.push_back(size_stage(model, stage));
   widest_cache_ = std::ranges::max_element(stages_, {}, cache_columns) - stages_.begin();

@@ -45,6 +45,11 @@ struct Slice {
 
 std::vector<graph::WeightId> matrices_of(const graph::Node& node);
 
+// The nodes that make RoPE's angles. A card works the angles out itself, from a run of divisors for each of these.
+std::vector<const graph::Node*> ropes_of(const graph::Graph& model);
+inline constexpr std::size_t divisors_per_rope = 512;  // which keeps each run aligned
+static_assert(2 * divisors_per_rope >= graph::max_head_size);
+
 // What a tensor takes in a buffer. CUDA's kernels read a little past the last row of a quantised one.
 Bytes tensor_bytes(gguf::Type type, int columns, Bytes rows, Bytes alignment);
 

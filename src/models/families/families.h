@@ -6,9 +6,13 @@
 namespace snug::models {
 
 ValueId bert(Network& net);
+ValueId gemma2(Network& net);
+ValueId gemma3(Network& net);
 ValueId gpt2(Network& net);
+ValueId granite(Network& net);
 ValueId llama(Network& net);
 ValueId nomic_bert(Network& net);
+ValueId olmo2(Network& net);
 ValueId qwen2(Network& net);
 ValueId qwen3(Network& net);
 

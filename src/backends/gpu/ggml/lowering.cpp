@@ -21,7 +21,11 @@ class Lowering::Builder {
         context_(program.context()),
         values_(values) {
     const InputLayout& at = footprint_.inputs();
-    rope_divisors_ = program.make(GGML_TYPE_F32, {graph::max_head_size / 2, 1, 1}, inputs + at.rope_divisors);
+    for (const graph::Node* rope : ropes_of(model_)) {
+      const Place place = inputs + (at.rope_divisors + sizeof(float) * divisors_per_rope * ropes_.size());
+      ropes_[rope->outputs[0]] = {&std::get<graph::RopeAngles>(rope->operation),
+                                  program.make(GGML_TYPE_F32, {divisors_per_rope, 1, 1}, place)};
+    }
     positions_ = program.make(GGML_TYPE_I32, {shape.tokens, 1, 1}, inputs + at.positions);
     cells_ = program.make(GGML_TYPE_I64, {shape.tokens, 1, 1}, inputs + at.cells);
     output_rows_ = program.make(GGML_TYPE_I32, {std::max(shape.outputs, 1), 1, 1}, inputs + at.output_rows);
@@ -100,12 +104,12 @@ class Lowering::Builder {
   }
 
   void operator()(const graph::Rope& rope) {
-    const graph::RopeAngles& angles = rope_angles();
+    const auto [angles, divisors] = ropes_.at(node_->inputs[1]);
     const int mode = rope.pairs == graph::RopePairs::halves ? GGML_ROPE_TYPE_NEOX : 0;
     ggml_tensor* heads = input(0, {rope.head_size, width(0) / rope.head_size, rows_});
     // A base of 1 leaves each pair's frequency, however it is scaled, to its divisor.
-    define_in_place(put(g_.rope_ext(context_, heads, positions_, rope_divisors_, width(1), mode, angles.short_context,
-                                    /*freq_base=*/1, /*freq_scale=*/1, /*ext_factor=*/0, angles.magnitude,
+    define_in_place(put(g_.rope_ext(context_, heads, positions_, divisors, width(1), mode, angles->short_context,
+                                    /*freq_base=*/1, /*freq_scale=*/1, /*ext_factor=*/0, angles->magnitude,
                                     /*beta_fast=*/32, /*beta_slow=*/1),
                         output()));
   }
@@ -122,7 +126,8 @@ class Lowering::Builder {
       seen[i] = by_head(g_.view_3d(context_, cache[i], sizes[i], attention.kv_heads, shape_.cells,
                                    g_.row_size(cache[i]->type, sizes[i]), cache[i]->nb[1], 0));
     }
-    ggml_tensor* result = g_.flash_attn_ext(context_, by_head(queries), seen[0], seen[1], mask_, attention.scale, 0, 0);
+    ggml_tensor* result = g_.flash_attn_ext(context_, by_head(queries), seen[0], seen[1], mask_, attention.scale, 0, attention.cap);
+    if (attention.sinks) g_.flash_attn_ext_add_sinks(result, vector(*attention.sinks));
     g_.flash_attn_ext_set_prec(result, GGML_PREC_F32);
     define(0, put(result, output()));
   }
@@ -209,12 +214,6 @@ class Lowering::Builder {
   ggml_tensor* vector(graph::WeightId id) { return operands_.weight({.weight = id, .rows = 1}, program_); }
   ggml_tensor* by_head(ggml_tensor* by_token) const { return g_.permute(context_, by_token, 0, 2, 1, 3); }
 
-  const graph::RopeAngles& rope_angles() const {
-    const auto source = std::ranges::find_if(
-        model_.nodes, [&](const graph::Node& node) { return node.outputs[0] == node_->inputs[1]; });
-    return std::get<graph::RopeAngles>(source->operation);
-  }
-
   // A product's rows must be contiguous, so that of a slice is made in `spare` and copied from there.
   ggml_tensor* project(const graph::Linear& linear, ggml_tensor* x, Place place, Place spare,
                        ggml_tensor* experts = nullptr) {
@@ -254,7 +253,7 @@ class Lowering::Builder {
   Program& program_;
   ggml_context* context_;
   Place values_;
-  ggml_tensor* rope_divisors_;
+  std::map<graph::ValueId, std::pair<const graph::RopeAngles*, ggml_tensor*>> ropes_;  // with their divisors
   ggml_tensor* positions_;
   ggml_tensor* cells_;
   ggml_tensor* output_rows_;

@@ -88,19 +88,19 @@ void PassInputs::send_blank(PassShape shape, Transfers& transfers) {
   buffer_->fill(0);
   std::byte* room = transfers.room_for(start(), layout_.mask);
   std::memset(room, 0, layout_.mask);
-  for (int pair = 0; pair < graph::max_head_size / 2; ++pair) store(room + layout_.rope_divisors, pair, 1.0F);
+  for (Bytes at = layout_.rope_divisors; at < layout_.positions; at += sizeof(float)) store(room + at, 0, 1.0F);
   for (int row = 0; row < shape.tokens; ++row) store<std::int64_t>(room + layout_.cells, row, row % shape.cells);
 }
 
 std::vector<float> rope_divisors(const graph::Graph& model, int context, const backends::HostData& host) {
   std::vector<float> result;
-  for (std::size_t node = 0; node < model.stages[0].end_node; ++node) {
-    const auto* rope = std::get_if<graph::RopeAngles>(&model.nodes[node].operation);
-    if (rope == nullptr) continue;
+  for (const graph::Node* node : ropes_of(model)) {
+    const auto* rope = &std::get<graph::RopeAngles>(node->operation);
     const auto& weight = rope->long_divisors && context > rope->short_context ? rope->long_divisors : rope->divisors;
     for (std::size_t pair = 0; pair < rope->frequencies.size(); ++pair) {
       result.push_back((weight ? host.vector(*weight)[pair] : 1) / rope->frequencies[pair]);
     }
+    result.resize(round_up(result.size(), divisors_per_rope), 1);
   }
   return result;
 }
