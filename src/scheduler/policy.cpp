@@ -123,14 +123,37 @@ class Decision {
       const bool drained = model.role() == Role::running && model.tenant->turns == 0;
       if (drained && blocker(model, model.tenant->waiting.front()) != nullptr) model.order.standing = {Role::waiting};
     }
-    const auto precedence = [](const Model& model) {
-      return std::tuple(model.role() != Role::running, model.role() != Role::paused, model.place());
+    const Model* interrupter = find_interrupter();
+    const auto precedence = [&](const Model& model) {
+      return std::tuple(&model != interrupter, model.role() != Role::running, model.role() != Role::paused,
+                        model.place());
     };
     for (Model* model : sorted_by(precedence)) {
       if (model->role() == Role::running) go_on(*model);
       if (model->role() == Role::paused) try_to_resume(*model);
       if (model->role() == Role::waiting) try_to_begin(*model);
+      if (model == interrupter) model->order.standing.rank = first_rank() - 1;
     }
+  }
+
+  // Answers without an end in sight give way to the one that has waited longest.
+  const Model* find_interrupter() const {
+    const Model* oldest = nullptr;
+    bool any_running = false;
+    for (const Model& model : models_) {
+      if (model.role() == Role::running && !model.tenant->long_winded) return nullptr;
+      any_running = any_running || model.role() == Role::running;
+      if (model.held_up() && (oldest == nullptr || model.place() < oldest->place())) oldest = &model;
+    }
+    return any_running ? oldest : nullptr;
+  }
+
+  Ticket first_rank() const {
+    Ticket rank = situation_.next_ticket;
+    for (const Model& model : models_) {
+      if (model.role() == Role::running) rank = std::min(rank, model.order.standing.rank);
+    }
+    return rank;
   }
 
   // Why it cannot run at full speed beside those chosen so far. The first always can.
@@ -168,11 +191,9 @@ class Decision {
       model.order.holdup = *std::move(reason);
       return;
     }
-    for (const Model* other : running_) {
-      model.order.standing.rank = std::min(model.order.standing.rank, other->order.standing.rank - 1);
-    }
+    model.order.standing.rank = first_rank() - 1;
     run(model);
-    say("Resuming {}: there is room for it again.", model.tenant->name);
+    say("Resuming {}: its turn has come again.", model.tenant->name);
   }
 
   void try_to_begin(Model& model) {

@@ -55,6 +55,7 @@ struct Tenant {
   int slots = 1;              // for turns
   int turns = 0;
   std::vector<Ticket> waiting;  // in order
+  bool long_winded = false;     // it has done nothing for a long while but go on with the same answers
   std::int64_t last_use = 0;
   std::optional<std::string> due_to_go;  // the reason, if it has no requests and is not to be kept
   Standing standing;

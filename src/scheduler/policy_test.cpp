@@ -29,7 +29,7 @@ struct World {
   std::vector<Shape> shapes;
   std::optional<int> max_loaded;
   int clients = 1;
-  bool troubled = false;  // clients leave, workers die, and models expire
+  bool troubled = false;  // clients leave, workers die, answers go on and on, and models expire
 };
 
 // Each step is one thing that may happen at any time in the server, after which the policy is asked.
@@ -76,6 +76,7 @@ class Simulation {
     std::vector<Request> turns;
     std::int64_t last_use = 0;
     bool expired = false;
+    bool long_winded = false;
   };
 
   std::size_t below(std::size_t end) { return random_() % end; }
@@ -94,6 +95,8 @@ class Simulation {
     std::vector<Request>& requests = below(2) == 0 ? model.waiting : model.turns;
     if (below(4) == 0) {
       lose_process(model);
+    } else if (below(3) == 0) {
+      model.long_winded = model.order.funded;
     } else if (!requests.empty()) {
       end(model, requests, below(requests.size()));
     } else {
@@ -124,6 +127,7 @@ class Simulation {
                   .phase = model.phase,
                   .slots = shape.slots,
                   .turns = static_cast<int>(model.turns.size()),
+                  .long_winded = model.long_winded,
                   .last_use = model.last_use,
                   .standing = model.order.standing};
     for (const Request& request : model.waiting) tenant.waiting.push_back(request.ticket);
@@ -163,6 +167,7 @@ class Simulation {
     const Claim& host = tenant.claims[0];
     shrinks += !order.unload && host.granted >= host.whole && order.grants[0] < host.whole ? 1 : 0;
     model.order = order;
+    model.long_winded = model.long_winded && order.funded && order.admit == 0;
     if (order.load) {
       EXPECT_EQ(std::exchange(model.phase, Phase::loading), Phase::absent);
       ++loads;
@@ -281,6 +286,18 @@ TEST(Policy, TheLongestIdleShrinksFirstAndGoesOnlyIfThatIsNotEnough) {
 
   situation.tenants.pop_back();
   EXPECT_THAT(decide(situation).sentences, Contains(HasSubstr("Giving old its weights back")));
+}
+
+TEST(Policy, AnAnswerGivesWayOnlyWhenItHasGoneOnForLong) {
+  Situation situation{{{"RAM", 1000}}, {}, {idle("busy", 700, 1), newcomer(700)}, 1};
+  situation.tenants[0].turns = 1;
+  situation.tenants[0].standing = {Role::running};
+  EXPECT_EQ(decide(situation).orders[1].standing.role, Role::waiting);
+
+  situation.tenants[0].long_winded = true;
+  const Verdict verdict = decide(situation);
+  EXPECT_EQ(verdict.orders[0].standing.role, Role::paused);
+  EXPECT_EQ(verdict.orders[1].standing.role, Role::running);
 }
 
 using plan::test::card;

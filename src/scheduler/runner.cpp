@@ -17,6 +17,9 @@ using std::chrono::milliseconds;
 // The budget follows the machine, and so the policy is asked this often even if nothing happens.
 constexpr std::chrono::seconds tick_time(1);
 
+// Its caches may have to be computed again after a pause, so a model is interrupted no more often than this.
+constexpr std::chrono::minutes long_while(2);
+
 constexpr Seconds longest_keep_alive = std::chrono::years(100);
 
 bool can_draft(const Loadable& draft, const Loadable& model) {
@@ -136,10 +139,12 @@ std::optional<Seconds> Runner::time_to_live(Clock::time_point now) const {
 Tenant Runner::tenant(Clock::time_point now) {
   const plan::Plan& plan = setup_->plan;
   changed_ = guests_.pick_jobs(plan) || changed_;
+  if (phase_ != Phase::loaded || order_.standing.role != Role::running) answering_since_ = now;
   Tenant tenant{.name = model_.name,
                 .phase = phase_,
                 .claims = setup_->appetite.claims(guests_.cache_tokens(plan), holding_),
                 .slots = plan.parallel,
+                .long_winded = now - answering_since_ > long_while,
                 .last_use = last_use_.time_since_epoch().count(),
                 .standing = order_.standing};
   for (const Guest* guest : guests_.all()) {
@@ -175,7 +180,7 @@ bool Runner::obey(Order order, Clock::time_point now) {
   admitted.resize(order_.admit);
   for (Guest* guest : admitted) {
     guest->stage = Stage::active;
-    guest->last_busy = now;
+    guest->last_busy = answering_since_ = now;
     if (guest->context > 0) continue;
     guest->context = guest->needs.context.value_or(setup_->plan.context);
     guest->load_time = std::clamp<Seconds>(loaded_at_ - guest->arrival, Seconds(0), load_time_);
@@ -441,11 +446,13 @@ engine::Grant Runner::current_grant() const {
 void Runner::serve(Worker& worker) {
   for (std::optional<Event> event;;) {
     std::unique_lock lock(supervisor_.mutex);
+    const Clock::time_point now = Clock::now();
+    if (event && !event->token) answering_since_ = now;
     if (event && guests_.deliver(*std::exchange(event, std::nullopt))) {
       changed_ = true;
       supervisor_.reconsider();
     }
-    const milliseconds pause = attend(worker, Clock::now());
+    const milliseconds pause = attend(worker, now);
     lock.unlock();
     try {
       event = worker.next(pause);

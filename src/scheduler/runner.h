@@ -112,6 +112,7 @@ class Runner {
   bool dismissed_ = false;
   Seconds keep_alive_;
   Clock::time_point last_use_;
+  Clock::time_point answering_since_;  // with no prompt, load or pause in between
   Clock::time_point next_tick_;
   Clock::time_point loaded_at_;
   Seconds load_time_{};  // of the latest plan and load
