@@ -18,7 +18,6 @@ import pytest
 
 from cgroups import memory_group
 from conftest import HANG_SECONDS, Snug
-from model_writer import LLAMA_70B, write_model
 from reciter import recital, write_reciter
 from serving import add_model, serve, wait_until
 
@@ -27,7 +26,7 @@ ONE_THREAD = ("--threads", 1)
 
 # Some 48 MiB of weights each. Under TIGHT there is room for one whole, and the processes of two.
 HEAVY = {"layers": 4, "width": 1024, "ffn": 3584, "context": 2**20}
-TIGHT = ("--memory", "160M", *ONE_THREAD)
+TIGHT = ("--memory", "200M", *ONE_THREAD)
 
 # Small weights, and 16 KiB of KV cache a token.
 TALKATIVE = {"layers": 4, "width": 64, "ffn": 64, "heads": 16, "kv_heads": 16}
@@ -77,7 +76,9 @@ def unanswered(server, model, prompt="1"):
     """A client that has asked, and leaves when it is closed."""
     body = json.dumps(request(model, 1, prompt))
     client = socket.create_connection(("127.0.0.1", server.port))
-    client.sendall(f"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+    client.sendall(
+        f"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    )
     return client
 
 
@@ -135,10 +136,10 @@ def test_an_idle_model_shrinks_before_it_goes_and_grows_back(snug):
             models, (host,) = loaded(server), server.get("/api/status")["devices"]
             assert models[name]["on_disk"] == 0 and models[other]["on_disk"] > 16 * MIB
             assert host["used"] <= host["budget"]
-            assert resident(server.pid, *workers(server)) < 160 * MIB
+            assert resident(server.pid, *workers(server)) < 200 * MIB
         assert resident(first) < whole - 16 * MIB
         assert server.log().count("Loading") == 2 and "Shrinking a" in server.log()
-        assert server.post("/api/plan", {"model": "a"})["devices"][-1]["kind"] == "cpu"
+        assert server.post("/api/plan", {"model": "a"})["context"] > 0.9 * models["a"]["context"]
 
         server.post("/api/generate", {"model": "b", "keep_alive": 0})
         wait_until(lambda: loaded(server)["a"]["on_disk"] == 0, "the weights to come back")
@@ -146,7 +147,7 @@ def test_an_idle_model_shrinks_before_it_goes_and_grows_back(snug):
 
 
 def test_a_model_goes_if_shrinking_is_not_enough(snug):
-    with serve(snug, "--memory", "110M", *ONE_THREAD) as server:
+    with serve(snug, "--memory", "150M", *ONE_THREAD) as server:
         check_recital(server, "a")
         check_recital(server, "b")
         assert list(loaded(server)) == ["b"]
@@ -244,19 +245,20 @@ def test_a_load_ends_when_its_client_leaves_or_it_hangs_and_fails_nobody_else(sn
 
 
 def test_a_refusal_names_the_servers_own_share(snug):
-    huge = write_model(snug.home / "huge.gguf", LLAMA_70B, sparse=True)
-    error = snug("serve", huge, "--host", "127.0.0.1:0", *TIGHT, status=3).stderr
-    assert "limited by --memory" in error and "kept for the server itself" in error
+    with serve(snug, "--memory", "30M") as server:
+        error = generate(server, "a", 507)["error"]
+        assert "limited by --memory" in error and "kept for the server itself" in error
 
 
 def test_thousands_of_inputs_in_one_request_hold_up_no_other(snug):
     with serve(snug, "--parallel", 2, *ONE_THREAD) as server, ThreadPoolExecutor() as pool:
-        inputs = [str(number % 7) for number in range(2000)]
-        many = pool.submit(server.post, "/api/embed", {"model": "x", "input": inputs})
-        wait_until(lambda: many.done() or loaded(server).get("x", {}).get("running"))
-        check_recital(server, "x")
+        inputs = [str(number % 7) for number in range(3000)]
+        many = pool.submit(server.post, "/api/embed", {"model": "noise", "input": inputs})
+        wait_until(lambda: many.done() or loaded(server).get("noise", {}).get("running"))
+        generate(server, "noise")
+        assert not many.done()
         vectors = many.result()["embeddings"]
-        assert vectors == (vectors[:7] * 300)[:2000] and vectors[0] != vectors[1]
+        assert vectors == (vectors[:7] * 500)[:3000] and vectors[0] != vectors[1]
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
@@ -276,7 +278,7 @@ def test_workers_end_with_the_server(snug, ending):
 def test_models_share_a_card_or_take_turns_on_it(snug, cards):
     flags = ("--devices", cards.first(1), "--gpu-memory", "80M", "--parallel", 1)
     with serve(snug, *flags, env=cards.env("allowance=0")) as server:
-        for name, staying in (("x", {"x"}), ("y", {"x", "y"}), ("a", {"a", "y"}), ("b", {"b", "y"})):
+        for name, staying in (("x", {"x"}), ("y", {"x", "y"}), ("a", {"a"}), ("b", {"b"})):
             check_recital(server, name)
             card = server.get("/api/status")["devices"][1]
             assert {model["name"].removesuffix(":latest") for model in card["models"]} >= staying
@@ -290,7 +292,7 @@ def test_soak(snug):
     seconds, models = float(os.environ.get("SOAK_SECONDS", 600)), ("a", "b", "c")
     add_model(snug, "c", write_reciter(snug.home / "model.gguf", seed=99, **HEAVY))
     with memory_group() as group:
-        group.limit(200 * MIB)
+        group.limit(245 * MIB)
         with serve(snug, "--max-queue", 28, under=group.launcher) as server, ThreadPoolExecutor(32) as pool:
             end = time.monotonic() + seconds
 

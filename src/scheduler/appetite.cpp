@@ -4,12 +4,33 @@
 
 #include "backends/page_table.h"
 #include "plan/budget.h"
+#include "plan/needs.h"
 #include "plan/sizes.h"
 
 namespace snug::scheduler {
+namespace {
 
 using backends::page_tokens;
 using plan::left_of;
+
+std::map<int, Bytes> peaks_on_card(const graph::Graph& model, const plan::Plan& plan, int device) {
+  const gpu::Footprint footprint(model, plan.devices[device].traits, plan::card_shape(plan, device));
+  std::map<int, Bytes> peaks;
+  Bytes peak = 0;
+  for (int capacity = 0; capacity < plan.kv_tokens;) {
+    capacity = gpu::capacity_for(capacity + 1, plan.kv_tokens);
+    Bytes bytes =
+        plan.devices[device].overhead + footprint.scratch_bytes(capacity) + footprint.spare_kv_bytes(capacity);
+    for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
+      if (plan.stages[stage].device != device || plan.stages[stage].until_capacity < capacity) continue;
+      bytes += footprint.weight_bytes(stage) + footprint.kv_bytes(stage, capacity);
+    }
+    peaks[capacity] = peak = std::max(peak, bytes);
+  }
+  return peaks;
+}
+
+}  // namespace
 
 Appetite::Appetite(const graph::Graph& model, const plan::Wishes& wishes, const plan::Plan& plan)
     : pool_tokens_(plan.kv_tokens),
@@ -20,14 +41,10 @@ Appetite::Appetite(const graph::Graph& model, const plan::Wishes& wishes, const 
     const plan::DevicePlan& card = plan.devices[index];
     if (card.kind != plan::DeviceKind::gpu) continue;
     has_cards = true;
-    const Bytes most = card.peak + card.overhead;
     if (card.shares_host_memory) {
-      outside_ledger_ += most;
-    } else if (card.layers == 0) {
-      cards_.push_back({index, most, 0, most});
+      outside_ledger_ += card.peak + card.overhead;
     } else {
-      const Bytes base = card.overhead + card.scratch + std::max(card.start.weights, card.weights);
-      cards_.push_back({index, base, divide_up(card.kv, card.layers) * std::max(card.start.layers, card.layers), most});
+      cards_.push_back({index, peaks_on_card(model, plan, index)});
     }
   }
   const plan::DevicePlan& host = plan.devices.front();
@@ -48,9 +65,7 @@ std::vector<int> Appetite::cards() const {
 
 int Appetite::capacity_for(int tokens) const { return gpu::capacity_for(tokens, pool_tokens_); }
 
-Bytes Appetite::on_card(const Card& card, int tokens) const {
-  return std::min(card.most, card.base + divide_up(card.full_cache, capacity_for(pool_tokens_)) * capacity_for(tokens));
-}
+Bytes Appetite::on_card(const Card& card, int tokens) const { return card.peaks.at(capacity_for(tokens)); }
 
 Bytes Appetite::cache_on_host(int tokens) const { return page_bytes_ * divide_up(tokens, page_tokens); }
 
@@ -64,7 +79,7 @@ std::vector<Claim> Appetite::claims(int tokens, const engine::Holding& holding) 
     claims.push_back({.least = on_card(card, 0),
                       .whole = on_card(card, 0),
                       .wanted = std::max(held, on_card(card, tokens)),
-                      .most = card.most,
+                      .most = on_card(card, pool_tokens_),
                       .held = held});
   }
   return claims;
@@ -83,7 +98,7 @@ engine::Grant Appetite::grant(std::span<const Bytes> grants, int tokens, bool fu
   for (std::size_t index = 0; index < cards_.size(); ++index) {
     const Card& card = cards_[index];
     const Bytes granted = grants[index + 1];
-    if (granted >= card.most) continue;
+    if (granted >= on_card(card, pool_tokens_)) continue;
     int capacity = capacity_for(funded ? tokens : 0);
     while (capacity < pool_tokens_ && on_card(card, capacity + 1) <= granted) capacity = capacity_for(capacity + 1);
     grant.card_tokens = std::min(grant.card_tokens, capacity);

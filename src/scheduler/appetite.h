@@ -1,6 +1,7 @@
 // How a plan's use of each device follows its KV cache: from tokens to the policy's claims, and from grants back. Pure.
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -27,9 +28,7 @@ class Appetite {
  private:
   struct Card {
     int device = 0;
-    Bytes base = 0;
-    Bytes full_cache = 0;  // of the layers that it starts with
-    Bytes most = 0;
+    std::map<int, Bytes> peaks;  // by capacity: the most that it holds on the way there
   };
 
   int capacity_for(int tokens) const;

@@ -326,8 +326,9 @@ TEST(Appetite, WhatIsWantedHoldsItsTokensAndStaysWithinThePlan) {
 TEST(Appetite, AShortChatClaimsLittleMoreThanItsWeights) {
   const plan::Plan plan = plan::test::planned(with(32 * GiB, {card(24 * GiB, 900e9)}), {.parallel = 8});
   const Claim on_card = Appetite(eight_billion(), {.parallel = 8}, plan).claims(1024, {}).at(1);
+  EXPECT_EQ(on_card.most, plan.devices[1].peak + plan.devices[1].overhead);
   EXPECT_GT(on_card.most, 20 * GiB);
-  EXPECT_LT(on_card.wanted, 11 * GiB);
+  EXPECT_LT(on_card.wanted, 9 * GiB);
 }
 
 TEST(WishesForServing, RunManySequencesAndReachTheLongestContextThatFits) {
