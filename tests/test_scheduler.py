@@ -47,8 +47,8 @@ def request(model, tokens, prompt="1", **fields):
     return {"model": model, "prompt": prompt, "n_predict": tokens, "temperature": 0, "return_tokens": True, **fields}
 
 
-def check_recital(server, model, tokens=3, prompt="1"):
-    assert server.post("/completion", request(model, tokens, prompt))["tokens"] == recital(tokens)
+def check_recital(server, model, tokens=3):
+    assert server.post("/completion", request(model, tokens))["tokens"] == recital(tokens)
 
 
 def generate(server, model, status=200, keep_alive=None, **options):
@@ -72,9 +72,9 @@ def answering(server, model):
         yield tokens_of(response)
 
 
-def unanswered(server, model, prompt="1"):
+def unanswered(server, model):
     """A client that has asked, and leaves when it is closed."""
-    body = json.dumps(request(model, 1, prompt))
+    body = json.dumps(request(model, 1))
     client = socket.create_connection(("127.0.0.1", server.port))
     client.sendall(
         f"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
@@ -178,13 +178,11 @@ def test_a_second_model_gets_its_turn_beside_one_that_is_never_idle(snug):
 
 def test_a_model_pauses_when_the_caches_outgrow_the_memory_and_its_answer_goes_on(snug):
     with serve(snug, "--memory", "124M", "--draft-tokens", 0, *ONE_THREAD) as server, contextlib.ExitStack() as first:
-        first.enter_context(answering(server, "x"))
+        first.enter_context(answering(server, "endless"))
         with answering(server, "y") as answer:
-            tokens = [next(answer) for _ in range(5)]
-            first.enter_context(unanswered(server, "x", [300] * 2500))
             wait_until(lambda: "Pausing y" in server.log(), "a pause")
             first.close()
-            tokens += [next(answer) for _ in range(600)]
+            tokens = [next(answer) for _ in range(2000)]  # their cache is more than was left beside the other
         assert tokens == recital(len(tokens))
         assert "Resuming y" in server.log() and "restarting" not in server.log()
 
