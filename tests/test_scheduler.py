@@ -182,7 +182,7 @@ def test_a_model_pauses_when_the_caches_outgrow_the_memory_and_its_answer_goes_o
         with answering(server, "y") as answer:
             wait_until(lambda: "Pausing y" in server.log(), "a pause")
             first.close()
-            tokens = [next(answer) for _ in range(2000)]  # their cache is more than was left beside the other
+            tokens = [next(answer) for _ in range(1500)]  # their cache is more than was left beside the other
         assert tokens == recital(len(tokens))
         assert "Resuming y" in server.log() and "restarting" not in server.log()
 

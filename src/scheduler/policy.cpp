@@ -67,6 +67,7 @@ class Decision {
   template <class Key>
   std::vector<Model*> sorted_by(const Key& key) {
     std::vector<Model*> models;
+    models.reserve(models_.size());
     for (Model& model : models_) models.push_back(&model);
     std::ranges::stable_sort(models, {}, [&](const Model* model) { return key(*model); });
     return models;
