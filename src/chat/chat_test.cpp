@@ -71,7 +71,7 @@ ChatTemplate chat_template(const std::string& source) {
 // Untrusted text is shown «so».
 std::string marked(const std::string& source, const std::vector<Message>& messages) {
   std::string result;
-  for (const auto& [text, trusted] : chat_template(source).render(messages).segments)
+  for (const auto& [text, trusted, repeats, token] : chat_template(source).render(messages).segments)
     result += trusted ? text : "«" + text + "»";
   return result;
 }
@@ -262,7 +262,7 @@ TEST(ChatTemplate, BaseModelsHaveNone) {
 
 std::string go_prompt(const std::string& source, const std::vector<Message>& messages, bool mark = false) {
   std::string result;
-  for (const auto& [text, trusted] : ChatTemplate(source).render(messages).segments)
+  for (const auto& [text, trusted, repeats, token] : ChatTemplate(source).render(messages).segments)
     result += trusted || !mark ? text : "«" + text + "»";
   return result;
 }

@@ -62,7 +62,7 @@ Options with_tools() {
 // Untrusted text is shown «so».
 std::string shown(const std::vector<text::Segment>& segments, bool mark = false) {
   std::string result;
-  for (const auto& [text, trusted] : segments) result += trusted || !mark ? text : "«" + text + "»";
+  for (const auto& [text, trusted, repeats, token] : segments) result += trusted || !mark ? text : "«" + text + "»";
   return result;
 }
 
