@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from conftest import Snug
+from scripted import write_scripted
 from serving import add_model, frozen_worker, serve, wait_until
 from terminal import Terminal
 
@@ -50,6 +51,21 @@ def test_errors_and_remarks_come_through(client, server):
     assert f"server: {server.url}" in remarks and re.search(r"answer: \d tokens.*seed 3", remarks)
     client("run", "absent", "Hi", status=1)
     assert "/api/pull" in server.log()
+
+
+def test_a_refusal_has_its_json_and_its_status(owner):
+    with serve(owner, "--memory", "1M") as small:
+        assert owner.json("run", "tiny", "Hi", "--host", small.url, status=3)["fits"] is False
+        assert "507" in small.log()
+
+
+def test_a_served_file_answers_by_its_alias_with_its_reasoning(snug, tmp_path):
+    model = write_scripted(tmp_path / "scripted.gguf", thinking=True)
+    with serve(snug, model, "--alias", "thinker", "--stop", "never said") as served:
+        through = snug.json("run", "thinker", "chat", "--host", served.url)
+    alone = snug.json("run", model, "chat")
+    assert through["tokens"] == alone["tokens"]
+    assert through["text"].split() == alone["text"].split() and "</think>" in alone["text"]
 
 
 def test_ps_and_stop(client):

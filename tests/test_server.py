@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import select
 import signal
 import socket
 import threading
@@ -214,6 +215,7 @@ def test_at_the_limit_of_connections_idle_ones_give_way_and_busy_ones_do_not(snu
             lines.append(stack.enter_context(Line(server, data)))
             assert not data or lines[-1].socket.recv(25, socket.MSG_WAITALL).startswith(b"HTTP/1.1 100")
         assert lines[0].is_closed()
+        assert stack.enter_context(Line(server, VERSION)).reply()[0] == 503
         refusal = server.request("GET", "/api/version", status=503)
         assert "limit of 2 connections" in refusal.json()["error"] and refusal.headers["Retry-After"]
         lines[1].send(SHOW)
@@ -300,13 +302,13 @@ def test_zstd_bodies_are_limited_by_what_they_unpack_to(server):
 def test_bodies_share_a_budget(snug):
     large = SHOW.ljust(3 * MiB // 2)
     with serve(snug, "--memory", "64M") as server:
-        assert "8.0 MiB" in server.post("/api/show", {"model": "tiny", "list": [0] * 100_000}, 413)["error"]
-        with Line(server, post("/api/show", large)[:-1]) as holder:
-            refusal = wait_until(lambda: (reply := server.http.post("/api/show", content=large)).is_error and reply)
-            assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
-            server.post("/api/show", {"model": "tiny"})
-            holder.send(b" ")
-            holder.reply()
+        assert "8.00 MiB" in server.post("/api/show", {"model": "tiny", "list": [0] * 100_000}, 413)["error"]
+        unfinished = post("/api/show", large)[:-1]
+        with Line(server, unfinished) as first, Line(server, unfinished) as second:
+            [refused, *_], _, _ = select.select([first.socket, second.socket], [], [], 60)
+            refusal = (first if refused is first.socket else second).head()
+            assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
+            refusal.close()
         wait_until(lambda: server.http.post("/api/show", content=large).is_success)
 
 
@@ -446,6 +448,35 @@ def test_a_signal_tells_the_clients_and_stops_everything(snug, stop):
         assert status == 503 and b"the server is stopping" in body
         assert server.process.wait(60) == 0
         assert is_dead(worker)
+
+
+def test_an_error_within_a_stream_is_its_last_frame(snug, tmp_path):
+    endless = {"model": "long.gguf", "stream": True, "temperature": 0}
+    chat = endless | {"messages": [{"role": "user", "content": "1"}], "max_tokens": 100_000}
+    requests = {
+        "/api/chat": chat | {"options": {"temperature": 0}},
+        "/v1/chat/completions": chat,
+        "/v1/messages": chat,
+        "/v1/responses": endless | {"input": "1"},
+        "/completion": endless | {"prompt": "1"},
+    }
+    model = write_reciter(tmp_path / "long.gguf", context=1 << 17)
+    with serve(snug, model, "--parallel", 5, "--threads", 1) as server, ExitStack() as stack:
+        streams = [stack.enter_context(Line(server, post(path, body))).head() for path, body in requests.items()]
+        server.process.terminate()
+        texts = [stream.read().decode() for stream in streams]
+        assert server.process.wait(60) == 0
+    assert [stream.status for stream in streams] == [200] * 5
+    ollama, openai, anthropic, responses, llama = (frames_of(text)[-1] for text in texts)
+    assert "stopping" in ollama["error"] and "stopping" in openai["error"]["message"]
+    assert anthropic["error"]["type"] == "overloaded_error" and llama["error"]["code"] == 503
+    assert responses["sequence_number"] == len(frames_of(texts[3])) - 1
+    assert "event: error\n" in texts[2] and "event: error\n" in texts[3]
+
+
+def test_a_context_length_meant_for_larger_models_does_not_refuse_a_small_one(snug):
+    with serve(snug, env={"OLLAMA_CONTEXT_LENGTH": 131072}) as server:
+        assert server.post("/api/generate", ASK | {"return_tokens": True})["context_length"] == 4096
 
 
 def test_workers_die_with_a_killed_server(snug):

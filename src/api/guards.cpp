@@ -15,7 +15,8 @@ namespace {
 // Empty if there is none.
 std::string host_of(std::string_view address) {
   try {
-    return http::parse_address(address).host;
+    std::string host = http::parse_address(address).host;
+    return lower_case(address).find(host) == std::string::npos ? "" : host;  // and not a default
   } catch (const Error&) {
     return "";
   }

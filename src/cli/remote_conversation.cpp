@@ -144,6 +144,11 @@ class RemoteConversation final : public Conversation {
     }
   }
 
+  void print_refusal() const {
+    const json::Value plan = server_.call("/api/plan", {{"model", model_.name}});
+    if (api::Field(plan)["fits"].boolean() == false) console_.print(json::dump(plan) + "\n");
+  }
+
   void produce(const Prompt& prompt, Answer& answer) override {
     bool reasoning = false;
     bool done = false;
@@ -157,6 +162,9 @@ class RemoteConversation final : public Conversation {
       if (!done) fail("the server's answer broke off");
     } catch (const Interrupted&) {
       answer.ending = Ending::interrupt;
+    } catch (const RemoteError& error) {
+      if (error.failure() == Failure::memory && options_.json) print_refusal();
+      throw;
     }
   }
 

@@ -31,6 +31,7 @@ using namespace std::chrono_literals;
 
 constexpr Bytes max_read_ahead = 2 * max_head;
 constexpr Bytes body_step = 16 * KiB;
+constexpr std::chrono::years no_limit{1};
 constexpr auto time_for_last_words = 2s;
 
 std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
@@ -267,13 +268,23 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
     }
   }
 
+  // Nothing else would end the connection, so a lack of memory is waited out.
+  void hand_back(bool sound) {
+    for (;; std::this_thread::sleep_for(10ms)) {
+      try {
+        return asio::post(io_, [self = shared_from_this(), sound] { self->end_handler(sound); });
+      } catch (const std::bad_alloc&) {
+      }
+    }
+  }
+
   // ---- On the I/O thread
 
   void resume(Outcome outcome) {
     if (!waiter_) return;
     wants_body_ = false;
-    limit_wait(std::chrono::years(1));
     std::exchange(waiter_, std::nullopt)->set_value(outcome);
+    limit_wait(no_limit);
   }
 
   // The pending wait also keeps the connection alive, and the I/O thread at work.
@@ -365,11 +376,11 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   }
 
   void start_handler() {
-    limit_wait(std::chrono::years(1));
+    limit_wait(no_limit);
     if (input_ended_) gone_.request_stop();
     try {
-      thread_ = std::thread([this, self = shared_from_this(), work = asio::make_work_guard(io_)]() mutable {
-        asio::post(io_, [this, sound = run_handler(), self = std::move(self)] { end_handler(sound); });
+      thread_ = std::thread([this, self = shared_from_this(), work = asio::make_work_guard(io_)] {
+        hand_back(run_handler());
       });
       phase_ = Phase::handling;
     } catch (const std::exception&) {
@@ -436,7 +447,8 @@ struct Server::State {
       if (pool.stopping) return;
       if (error) return accept_later();
       accept();
-      const bool has_room = pool.open.size() < pool.limits.connections || make_room();
+      bool has_room = true;
+      while (has_room && pool.open.size() >= pool.limits.connections) has_room = make_room();
       const auto connection = std::make_shared<Connection>(io, std::move(socket), pool);
       if (has_room) return connection->expect_request();
       connection->refuse(503, fmt::format("the server is at its limit of {} connections", pool.limits.connections));
