@@ -14,7 +14,23 @@ from parrot import BOS, END_OF_TURN, GREEDY, prompt_tokens, tokens_in, write_par
 from terminal import worker_of
 
 FAILED, USAGE, DOES_NOT_FIT = 1, 2, 3
-COMMANDS = ["run", "plan", "bench", "tokenize", "machine", "pull", "push", "create", "list", "show", "cp", "rm"]
+COMMANDS = [
+    "run",
+    "serve",
+    "ps",
+    "stop",
+    "plan",
+    "bench",
+    "tokenize",
+    "machine",
+    "pull",
+    "push",
+    "create",
+    "list",
+    "show",
+    "cp",
+    "rm",
+]
 MIB = 1 << 20
 
 
@@ -44,16 +60,20 @@ def test_version_and_help(snug):
 
 
 def test_the_reference_has_exactly_the_flags_that_exist(snug):
-    flags = {flag for name in COMMANDS for flag in re.findall(r"--[a-z][a-z-]+", snug(name, "--help").stdout)}
-    reference = (Path(__file__).parent.parent / "docs/commands.md").read_text()
-    assert set(re.findall(r"--[a-z][a-z-]+", reference)) == flags | {"--version"}
+    def flags_in(*texts):
+        return set(re.findall(r"--[a-z][a-z-]+", " ".join(texts)))
+
+    docs = Path(__file__).parent.parent / "docs"
+    reference = flags_in((docs / "commands.md").read_text())
+    assert reference == flags_in("--version", *(snug(name, "--help").stdout for name in COMMANDS if name != "serve"))
+    assert flags_in(snug("serve", "--help").stdout) <= reference | flags_in((docs / "server.md").read_text())
 
 
 @pytest.mark.parametrize(
     ("args", "named"),
     [
         ("", "command"),
-        ("frobnicate", '"frobnicate" is not a command: they are run, plan'),
+        ("frobnicate", '"frobnicate" is not a command: they are run, serve'),
         ("help frobnicate", "frobnicate"),
         ("run", "MODEL"),
         ("plan m extra", "extra"),

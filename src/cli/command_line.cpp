@@ -131,6 +131,7 @@ void take(const Flag& flag, Options& options) {
   } else if (const std::string_view text = peer_value(setting.peer_variable); !text.empty()) {
     try {
       take(setting, setting.peer_variable, text, options);
+      options.given[setting.peer_variable].emplace_back(text);
     } catch (const Error&) {
       if (options.command != Command::run) throw;
       options.local = true;  // a value that only Ollama understands must not stop a run that needs no server

@@ -94,7 +94,8 @@ struct Options {
   bool json = false;
   bool verbose = false;
 
-  std::map<std::string_view, std::vector<std::string>> given;  // the texts of the settings that the user gave, by name
+  // The texts of the settings that the user gave, by name. One from a peer's variable is under that name too.
+  std::map<std::string_view, std::vector<std::string>> given;
 
   // The model's own, from `with_model_settings`.
   store::Definition definition;

@@ -55,6 +55,7 @@ service::Settings service_settings(const Options& options, Console& console, Log
   service::Settings settings{.store = store_folder(options)};
   scheduler::Settings& scheduler = settings.scheduler;
   scheduler.wishes = options.wishes;
+  scheduler.within_trained = options.given.contains("OLLAMA_CONTEXT_LENGTH");
   if (options.given.contains("parallel")) scheduler.parallel = options.wishes.parallel;
   scheduler.max_queue = serve.max_queue;
   scheduler.max_loaded = serve.max_loaded;

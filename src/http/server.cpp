@@ -379,9 +379,8 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
     limit_wait(no_limit);
     if (input_ended_) gone_.request_stop();
     try {
-      thread_ = std::thread([this, self = shared_from_this(), work = asio::make_work_guard(io_)] {
-        hand_back(run_handler());
-      });
+      thread_ = std::thread(
+          [this, self = shared_from_this(), work = asio::make_work_guard(io_)] { hand_back(run_handler()); });
       phase_ = Phase::handling;
     } catch (const std::exception&) {
       refuse(503, "the server cannot start another thread");

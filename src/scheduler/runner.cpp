@@ -27,10 +27,8 @@ bool can_draft(const Loadable& draft, const Loadable& model) {
   return !difference_in_tokens(open_again(model.files).header.metadata, open_again(draft.files).header.metadata);
 }
 
-// The settings' is held to the trained length only where the model knows no later positions.
 std::optional<int> context_of(const Needs& needs, const Settings& settings, const graph::Graph& model) {
-  std::optional<int> standard = settings.wishes.context;
-  if (standard && model.learned_positions) standard = std::min(*standard, model.trained_context);
+  const std::optional<int> standard = settings.context_for(model);
   if (needs.context.value_or(0) <= 0) return standard;
   return std::min({*needs.context, std::max(model.trained_context, standard.value_or(0)), plan::max_context});
 }
@@ -51,6 +49,11 @@ std::string message_of(const std::exception_ptr& error) {
 }
 
 }  // namespace
+
+std::optional<int> Settings::context_for(const graph::Graph& model) const {
+  const bool is_held = wishes.context && (within_trained || model.learned_positions);
+  return is_held ? std::min(*wishes.context, model.trained_context) : wishes.context;
+}
 
 Runner::Runner(Supervisor& supervisor, Loadable model)
     : supervisor_(supervisor),
@@ -321,7 +324,7 @@ void Runner::make_setup() {
   if (const auto* refusal = std::get_if<plan::Refusal>(&planned.outcome)) refuse(*refusal, sharing.server_bytes);
 
   auto& plan = std::get<plan::Plan>(planned.outcome);
-  plan.rope_context = settings.wishes.context.value_or(graph.trained_context);
+  plan.rope_context = settings.context_for(graph).value_or(graph.trained_context);
   for (const std::string& warning : plan.warnings) warn(warning);
   wishes.context.reset();  // so that a restart may shorten it, and fail only the requests that no longer fit
   replanner_.emplace(graph, model_.files, wishes, planned.machine.gpus, plan.context);

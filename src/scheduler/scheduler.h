@@ -33,6 +33,7 @@ struct Needs {
 struct Settings {
   // Its `memory` is for all models together. Its `context` is guaranteed, and is that of a request that names none.
   plan::Wishes wishes;
+  bool within_trained = false;  // that context is lowered for a model that was trained on less, as Ollama's is
   std::optional<int> parallel;  // in place of the wishes'; without it up to 8, as far as that costs little
   Loadable draft;               // for those models whose tokens it shares; may have no files
   int max_queue = 512;
@@ -40,6 +41,8 @@ struct Settings {
   Seconds keep_alive{300};
   Seconds load_timeout{300};                  // without progress
   std::function<void(std::string_view)> log;  // gets a sentence for each decision, on any thread
+
+  std::optional<int> context_for(const graph::Graph& model) const;
 };
 
 class QueueFull : public Error {

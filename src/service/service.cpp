@@ -97,7 +97,7 @@ Errand::Errand(State& state, const Target& target) : state_(state), model_(state
   if (!needs_.gpu_layers) needs_.gpu_layers = own.gpu_layers;
   if (needs_.gpu_layers.value_or(0) < 0) needs_.gpu_layers.reset();
 
-  const std::optional<int> servers = state.settings.scheduler.wishes.context;
+  const std::optional<int> servers = state.settings.scheduler.context_for(*model_->weights.graph);
   if (!needs_.context) {
     usage_.context = std::min(servers.value_or(trained), own.context_ceiling.value_or(plan::max_context));
     return;

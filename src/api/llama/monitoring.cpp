@@ -56,7 +56,9 @@ void props(Call& call) {
       snapshot.models, [&](const Loaded& other) { return other.files.paths == model->weights.files.paths; });
   const bool loaded = found != snapshot.models.end() && !found->loading;
   const scheduler::Settings& settings = call.service().settings().scheduler;
-  const int longest = loaded ? found->context : settings.wishes.context.value_or(model->weights.graph->trained_context);
+  const int longest = loaded
+                          ? found->context
+                          : settings.context_for(*model->weights.graph).value_or(model->weights.graph->trained_context);
   const int context = std::min(longest, model->parameters.context_ceiling.value_or(longest));
   const json::Object params = sampling_json(service::sampling_of(*model, {.defaults = default_sampling}));
   call.reply(json::Object{{"default_generation_settings", json::Object{{"n_ctx", context}, {"params", params}}},

@@ -27,6 +27,7 @@ void plan_model(Call& call) {
   const scheduler::Settings& settings = call.service().settings().scheduler;
   const scheduler::Sharing sharing = call.service().snapshot().sharing;
   plan::Wishes wishes = sharing.for_a_model(settings.wishes);
+  wishes.context = settings.context_for(graph);
   wishes.parallel = settings.parallel.value_or(1);
   const Field options = body["options"];
   if (const int context = options["num_ctx"].integer().value_or(0); context > 0) wishes.context = context;
