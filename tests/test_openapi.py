@@ -17,7 +17,7 @@ GAP = {"model": "filler", "input_prefix": "a", "input_suffix": "b"}
 LOGPROBS = {"logprobs": True, "top_logprobs": 1}
 
 STREAMING = [
-    ("/api/generate", {"model": "thinker", "prompt": "Hi", **LOGPROBS}),
+    ("/api/generate", {"model": "thinker", "prompt": "Hi", "return_tokens": True, **LOGPROBS}),
     ("/api/chat", {**ASK, "tools": [WEATHER], "options": {"mirostat": 2}}),
     ("/api/create", {"model": "made", "from": "caller", "system": "Be brief", "messages": user("Hi")}),
     ("/v1/chat/completions", {**ASK, "tools": [WEATHER], **LOGPROBS, "stream_options": {"include_usage": True}}),
@@ -35,6 +35,8 @@ REQUESTS = [
     *(("POST", path, body | {"stream": stream}, 200) for path, body in STREAMING for stream in (False, True)),
     ("POST", "/api/embed", {"model": "noise", "input": ["a"]}, 200),
     ("POST", "/api/embeddings", {"model": "noise", "prompt": "a"}, 200),
+    ("POST", "/api/me", None, 200),
+    ("POST", "/api/chat", {"model": "team/small:v1", "messages": user("x" * 100)}, 400),
     ("POST", "/api/show", {"model": "made"}, 200),
     ("POST", "/api/copy", {"source": "made", "destination": "copied"}, 200),
     ("DELETE", "/api/delete", {"model": "copied"}, 200),
