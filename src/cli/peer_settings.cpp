@@ -60,9 +60,7 @@ std::vector<std::string> with_snug_flags(std::span<const std::string> words, std
       return words[i];
     };
     const auto* known = std::ranges::find_if(respellings, [&](const auto& one) { return is_among(flag, one.theirs); });
-    if (!word.starts_with('-')) {
-      result.push_back(word);
-    } else if (known != respellings.end()) {
+    if (known != respellings.end()) {
       const std::string text = value();
       if (!is_among(text, known->defaults)) result.push_back(fmt::format("{}={}{}", known->ours, known->prefix, text));
     } else if (is_among(flag, needless_switches) || is_among(flag, needless_values)) {
