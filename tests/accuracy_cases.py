@@ -57,7 +57,12 @@ FAMILIES = {
     "phi3-rope-long": _long_rope(CONTEXT // 2),
     "phi3-rope-short": _long_rope(CONTEXT),
     "phi4-mini": replace(
-        _long_rope(CONTEXT // 2, **{".rope.dimension_count": 96}), width=384, heads=3, kv_heads=1, head_size=128, tied=True
+        _long_rope(CONTEXT // 2, **{".rope.dimension_count": 96}),
+        width=384,
+        heads=3,
+        kv_heads=1,
+        head_size=128,
+        tied=True,
     ),
     **DENSE,
     "gpt2": GPT2,

@@ -11,6 +11,8 @@ def _post_norms(model: Model, index: int) -> Iterator[Tensor]:
     for name in ("post_attention_norm", "post_ffw_norm"):
         # Gemma's embedding is as large as the root of its width, and the layers must hold their own beside it.
         mean = math.sqrt(model.width) if model.family.startswith("gemma") else 1
+        if model.layers > 8:
+            mean /= 8  # or so many layers would magnify the rounding
         yield Tensor(f"blk.{index}.{name}.weight", (model.width,), "F32", 0.2 * mean, mean=mean)
 
 

@@ -59,7 +59,18 @@ def test_logits_agree_with_llama_cpp(name, tmp_path, record_property):
         ("llama-rope-yarn", ".rope.scaling.original_context_length", 2048),
         ("phi3-rope-long", ".rope.scaling.attn_factor", 1.2),
         ("phi3-partial-rotary", ".rope.dimension_count", 64),
+        ("phi4-mini", ".rope.scaling.original_context_length", CONTEXT),
         ("qwen3moe", ".expert_used_count", 4),
+        ("gemma2", ".attention.sliding_window", 41),
+        ("gemma2", ".attn_logit_softcapping", 3.2),
+        ("gemma2", ".final_logit_softcapping", 5.3),
+        ("gemma3", ".attention.sliding_window_pattern", 5),
+        ("gemma3", ".rope.freq_base_swa", 10300.0),
+        ("gemma3", ".rope.scaling.factor", 7.5),
+        ("granite", ".residual_scale", 0.72),
+        ("granitemoe", ".attention.scale", 0.093),
+        ("olmo2", ".rope.freq_base", 5.2e5),
+        ("olmo3", ".attention.sliding_window", 39),
     ],
 )
 def test_a_wrong_setting_fails_the_tolerance(name, key, wrong, tmp_path, record_property):
