@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/attention.h"
 #include "plan/needs.h"
 
 namespace snug::engine {
@@ -12,11 +13,13 @@ constexpr Bytes most_taken_back_at_once = 256 * MiB;
 
 cpu::BackendOptions host_options(const graph::Graph& model, const plan::Plan& plan) {
   cpu::check_kv_type(model, plan.kv_type);
-  return {
-      .shape = {.limits = plan::batch_limits(plan), .kv_type = plan.kv_type, .feeds_cards = uses_cards(model, plan)},
-      .stages = host_stages(model, plan),
-      .context = plan::rope_context(plan),
-      .ring_slots = plan.ring_slots};
+  return {.shape = {.limits = plan::batch_limits(plan),
+                    .kv_type = plan.kv_type,
+                    .feeds_cards = uses_cards(model, plan),
+                    .sequences = plan.parallel},
+          .stages = host_stages(model, plan),
+          .context = plan::rope_context(plan),
+          .ring_slots = plan.ring_slots};
 }
 
 }  // namespace
@@ -28,7 +31,8 @@ Devices::Devices(const graph::Graph& model, std::span<const os::InputFile> files
       planned_bytes_(ledger.used() + ledger.unused()),
       cushion_{plan.cushion},
       borrowing_(plan.borrowing),
-      pages_(plan.parallel),
+      window_pages_(plan.window_tokens / backends::page_tokens),
+      pages_(plan.parallel, graph::window_of(model)),
       host_(model, files, host_options(model, plan), pool, ledger),
       placement_(model, files, plan, open, host_, ledger, pages_) {}
 
@@ -83,19 +87,35 @@ void Devices::resize_cache(int sequence, int tokens) {
   const int had = cache_pages(sequence);
   const int wanted = divide_up(tokens, backends::page_tokens);
   if (wanted <= had) {
-    host_.kv().drop_pages(pages_.pages(sequence).subspan(std::max(wanted, pages_.own_from(sequence))));
     pages_.resize(sequence, wanted);
+    pages_.window.unsettle(sequence, tokens);
+    host_.kv().follow(pages_);
     return;
   }
   if (pages_.in_use() + wanted - had > granted_tokens_ / backends::page_tokens) throw GrantUsedUp();
+  if (!window_has_room(wanted - had)) fail(Failure::memory, "the KV cache has no more room for sliding windows");
   placement_.grow(pages_.end_after(wanted - had));
   try {
     pages_.resize(sequence, wanted);
-    host_.kv().add_pages(pages_.pages(sequence).subspan(had));
+    host_.kv().follow(pages_);
   } catch (...) {
     pages_.resize(sequence, had);
+    host_.kv().follow(pages_);
     throw;
   }
+}
+
+int Devices::resumable(int sequence, int tokens) const { return pages_.window.resumable(sequence, tokens); }
+
+int Devices::shareable(int donor, int pages) const {
+  return pages_.window.resumable(donor, pages * backends::page_tokens) / backends::page_tokens;
+}
+
+// The host keeps what is let go until a cache is resized, so a window that slides allocates nothing.
+bool Devices::window_has_room(int pages) {
+  if (pages_.window.window() == 0) return true;
+  pages_.window.slide();
+  return pages_.window.in_use() + pages <= window_pages_;
 }
 
 void Devices::share_cache(int sequence, int donor, int pages) {

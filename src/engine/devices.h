@@ -37,11 +37,23 @@ class Devices {
   Bytes host_bytes() const { return ledger_->used() - withheld_bytes_; }
   void read_holding(Holding& holding) const;
 
-  // Grows a sequence's cache, or rolls it back, to this many tokens. All caches together stay within the plan's pool.
+  // Grows a sequence's cache, or rolls it back, to this many tokens. All caches together stay within the plan's pools.
   // Growing may move stages to the host, and may throw Failure::memory, which leaves every cache as it was.
   void resize_cache(int sequence, int tokens);
   int cache_pages(int sequence) const { return static_cast<int>(pages_.pages(sequence).size()); }
   const backends::PageTable& pages() const { return pages_; }
+
+  // Not every layer keeps what is needed to go on from any position. The marks say where that matters.
+  void mark(int sequence, const backends::Marks& marks) { pages_.window.mark(sequence, marks); }
+
+  // The last position up to `tokens`, all of which are cached, to which the sequence can be rolled back: 0 at worst.
+  int resumable(int sequence, int tokens) const;
+
+  // The most of these first full pages from which another sequence could go on.
+  int shareable(int donor, int pages) const;
+
+  // Whether the windows' pool has so many more pages, once it has let go of those that no mark keeps.
+  bool window_has_room(int pages);
 
   // Makes a sequence's cache the first full pages of another's. Neither may write in those from then on.
   void share_cache(int sequence, int donor, int pages);
@@ -68,6 +80,7 @@ class Devices {
   Bytes planned_bytes_;
   memory::Cushion cushion_;
   plan::Borrowing borrowing_;
+  int window_pages_;  // in their pool
   backends::PageTable pages_;
   cpu::Backend host_;
   Placement placement_;

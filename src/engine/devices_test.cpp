@@ -84,7 +84,7 @@ class DevicesTest : public testing::TestWithParam<Variant> {
     const cpu::Footprint footprint(model, {.kv_type = GetParam().kv_type});
     Bytes page = 0;
     for (std::size_t stage = 0; stage < model.stages.size(); ++stage) {
-      if (devices->device_of(stage) == 0) page += footprint.kv_page_bytes(stage);
+      if (devices->device_of(stage) == 0) page += footprint.cache(stage).page;
     }
     const int pages = devices->cache_pages(0) + devices->cache_pages(1) + devices->cache_pages(2);
     EXPECT_EQ(ledger->used(memory::Tag::kv), page * pages);

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <numeric>
 
 #include "backends/cpu/backend.h"
 #include "backends/gpu/cards.h"
+#include "graph/attention.h"
 
 namespace snug::engine::test {
 
@@ -65,10 +65,10 @@ class FakeCard final : public backends::Accelerator {
 
   void set_capacity(int cells) override {
     count_call();
-    std::vector<int> pages(std::abs(cells - capacity_) / backends::page_tokens);
-    std::iota(pages.begin(), pages.end(), std::min(cells, capacity_) / backends::page_tokens);
-    if (cells > capacity_) backend_.kv().add_pages(pages);
-    if (cells < capacity_) backend_.kv().drop_pages(pages);
+    backends::PageTable all(1);
+    all.resize(0, cells / backends::page_tokens);
+    all.window.resize(0, footprint_.window_cells(cells) / backends::page_tokens);
+    backend_.kv().follow(all);
     capacity_ = cells;
     scratch_ = {};
     scratch_ = reserve(footprint_.scratch_bytes(cells));
@@ -94,6 +94,7 @@ class FakeCard final : public backends::Accelerator {
            backends::HostData& host) override {
     count_call();
     ASSERT_LE(pages.end() * backends::page_tokens, capacity_);
+    ASSERT_LE(pages.window.end() * backends::page_tokens, footprint_.window_cells(capacity_));
     for (std::size_t stage = first; stage < end; ++stage) ASSERT_TRUE(stages_.contains(stage));
     log_.runs.emplace_back(first, end);
     run_nodes(model_.stages[first].first_node, model_.stages[end - 1].end_node, batch, pages, host);
@@ -122,7 +123,7 @@ class FakeCard final : public backends::Accelerator {
   }
 
   memory::Reservation reserve(Bytes size) { return ledger_.reserve(memory::Tag::scratch, size); }
-  bool attends(std::size_t stage) const { return model_.stages[stage].kind == graph::StageKind::layer; }
+  bool attends(std::size_t stage) const { return graph::attention_of(model_, model_.stages[stage]) != nullptr; }
 
   void expect_the_files_rows(graph::WeightId id, backends::HostData& host) const {
     const graph::Weight& weight = model_[id];

@@ -43,6 +43,8 @@ bool ModelDrafter::prepare(Task task) {
   const int index = task.sequence->index;
   if (read_[index] + unread(task) > context_) return false;
   const int tokens = read_[index] + std::min(unread(task), batch_tokens_);
+  const int settled = std::min(read_[index], task.sequence->job->size());
+  devices_.mark(index, {settled, task.sequence->prompt_end, task.sequence->fork});
   int pages = pages_for(tokens) - devices_.cache_pages(index);
   if (pages <= 0) return true;
   for (int sequence = 0; sequence < std::ssize(read_); ++sequence) pages += devices_.cache_pages(sequence);
@@ -100,7 +102,7 @@ void ModelDrafter::draw(Task task, std::span<const float> logits, Sampler& sampl
 }
 
 bool ModelDrafter::keep(int sequence, int tokens) {
-  read_[sequence] = std::min(read_[sequence], tokens);
+  if (tokens < read_[sequence]) read_[sequence] = devices_.resumable(sequence, tokens);
   if (devices_.cache_pages(sequence) == pages_for(read_[sequence])) return false;
   devices_.resize_cache(sequence, read_[sequence]);
   return true;

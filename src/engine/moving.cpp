@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/attention.h"
 #include "plan/needs.h"
 
 namespace snug::engine {
@@ -20,10 +21,14 @@ std::vector<plan::StagePlace> first_places(const graph::Graph& model, const plan
   return places;
 }
 
-bool attends(const graph::Stage& stage) { return stage.kind == graph::StageKind::layer; }
+// That of the stage's keys and values, if it has any.
+std::optional<backends::Pool> pool_of(const graph::Graph& model, std::size_t stage) {
+  const graph::Attention* attention = graph::attention_of(model, model.stages[stage]);
+  return attention == nullptr ? std::nullopt : std::optional(backends::pool_for(attention->window));
+}
 
 template <class Visit>
-void for_each_page(const backends::PageTable& pages, const Visit& visit) {
+void for_each_page(const backends::Pages& pages, const Visit& visit) {
   for (int page = 0; page < pages.end(); ++page) {
     if (pages.in_use(page)) visit(page);
   }
@@ -126,7 +131,9 @@ void Placement::grow(int end) {
 void Placement::settle() {
   // With room to double, a conversation that wavers about a step moves nothing to and fro.
   const int roomy = capacity_for_pages(2 * pages_->in_use(), most_cells_);
-  if (roomy < capacity_) pack_pages();
+  if (roomy < capacity_) {
+    for (const backends::Pool pool : backends::pools) pack_pages(pool);
+  }
   capacity_ = std::min(capacity_, roomy);
   for (int device = 1; device < std::ssize(cards_); ++device) {
     if (cards_[device] && cards_[device]->capacity > roomy) set_capacity(device, capacity_);
@@ -183,12 +190,13 @@ void Placement::set_capacity(int device, int capacity) {
 }
 
 // Otherwise one page that was taken late, such as a system prompt's, would keep the cards' caches large for good.
-void Placement::pack_pages() {
-  while (pages_->end() > pages_->in_use()) {
-    const backends::PageTable::Move move = pages_->lower_last_page();
-    host_->kv().lower_page(move);
+void Placement::pack_pages(backends::Pool pool) {
+  backends::Pages& pages = pages_->of(pool);
+  while (pages.end() > pages.in_use()) {
+    const backends::Pages::Move move = pages.lower_last_page();
+    host_->kv().lower_page(move, pool);
     for (std::size_t stage = 0; stage < devices_.size(); ++stage) {
-      if (devices_[stage] == 0 || !attends(model_->stages[stage])) continue;
+      if (devices_[stage] == 0 || pool_of(*model_, stage) != pool) continue;
       const int layer = model_->stages[stage].layer;
       const backends::KvPage numbers = host_->kv().page_in(host_->scratch(), layer);
       card(devices_[stage]).read_page(layer, move.from, numbers);
@@ -199,10 +207,11 @@ void Placement::pack_pages() {
 
 void Placement::move_to_host(std::size_t stage) {
   backends::Accelerator& from = card(devices_[stage]);
-  if (const int layer = model_->stages[stage].layer; attends(model_->stages[stage])) {
+  if (const std::optional<backends::Pool> pool = pool_of(*model_, stage)) {
+    const int layer = model_->stages[stage].layer;
     host_->kv().add_layer(layer);
     const backends::KvPage numbers = host_->kv().page_in(host_->scratch(), layer);
-    for_each_page(*pages_, [&](int page) {
+    for_each_page(pages_->of(*pool), [&](int page) {
       from.read_page(layer, page, numbers);
       host_->kv().write_page(layer, page, numbers);
     });
@@ -215,9 +224,10 @@ void Placement::move_to_card(std::size_t stage) {
   const int device = places_[stage].device;
   set_capacity(device, capacity_);
   card(device).take(stage, host_->scratch());
-  if (const int layer = model_->stages[stage].layer; attends(model_->stages[stage])) {
+  if (const std::optional<backends::Pool> pool = pool_of(*model_, stage)) {
+    const int layer = model_->stages[stage].layer;
     const backends::KvPage numbers = host_->kv().page_in(host_->scratch(), layer);
-    for_each_page(*pages_, [&](int page) {
+    for_each_page(pages_->of(*pool), [&](int page) {
       host_->kv().read_page(layer, page, numbers);
       card(device).write_page(layer, page, numbers);
     });

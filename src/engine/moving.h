@@ -64,7 +64,7 @@ class Placement {
   Bytes growth_bytes(int device, int capacity) const;
   void need_room(const Card& card, Bytes size);
   void set_capacity(int device, int capacity);
-  void pack_pages();
+  void pack_pages(backends::Pool pool);
   void move_to_host(std::size_t stage);
   void move_to_card(std::size_t stage);
   void assign(std::size_t stage, int device);

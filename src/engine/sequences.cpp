@@ -21,6 +21,11 @@ int reusable(std::span<const Token> tokens, const Job& job) {
 
 int reusable_pages(std::span<const Token> tokens, const Job& job) { return reusable(tokens, job) / cpu::page_tokens; }
 
+// The prompt's end serves for one near it, and an earlier fork is then worth more.
+void note_fork(Sequence& sequence, int position) {
+  if (position + cpu::page_tokens <= sequence.prompt_end) sequence.fork = std::max(sequence.fork, position);
+}
+
 int uncomputed(const Sequence& sequence) { return sequence.job->size() - static_cast<int>(sequence.cached.size()); }
 
 int full_pages(const Sequence& sequence) { return static_cast<int>(sequence.cached.size()) / cpu::page_tokens; }
@@ -31,6 +36,7 @@ Sequences::Sequences(Devices& devices, const plan::Plan& plan, Hooks hooks)
     : devices_(&devices),
       hooks_(std::move(hooks)),
       pool_pages_(pages_for(plan.kv_tokens)),
+      window_pages_(pages_for(plan.window_tokens)),
       batch_tokens_(plan.batch_tokens),
       patience_(patience(plan.start_tokens_per_second)),
       piece_tokens_(first_piece_tokens),
@@ -74,14 +80,28 @@ void Sequences::drop_idle_caches() {
   }
 }
 
-void Sequences::roll_back(Sequence& sequence, std::size_t tokens) {
+int Sequences::resumable(const Sequence& sequence, int tokens) const {
+  tokens = devices_->resumable(sequence.index, tokens);
   // The next tokens would be written into a page that another sequence reads.
-  if (static_cast<int>(tokens) / cpu::page_tokens < devices_->pages().own_from(sequence.index)) {
-    tokens -= tokens % cpu::page_tokens;
-  }
+  const int page = tokens / cpu::page_tokens;
+  if (tokens % cpu::page_tokens == 0 || page >= devices_->pages().own_from(sequence.index)) return tokens;
+  return devices_->shareable(sequence.index, page) * cpu::page_tokens;
+}
+
+int Sequences::borrowable(const Sequence& donor, const Job& job) const {
+  return devices_->shareable(donor.index, reusable_pages(donor.cached, job));
+}
+
+void Sequences::roll_back(Sequence& sequence, int tokens) {
+  if (tokens < sequence.fork) sequence.fork = 0;
+  tokens = resumable(sequence, tokens);
   sequence.cached.resize(tokens);
-  devices_->resize_cache(sequence.index, static_cast<int>(tokens));
+  devices_->resize_cache(sequence.index, tokens);
   hooks_.rolled_back();
+}
+
+void Sequences::mark(const Sequence& sequence) {
+  devices_->mark(sequence.index, {static_cast<int>(sequence.cached.size()), sequence.prompt_end, sequence.fork});
 }
 
 // The job's own conversation, if it goes on where that stopped. Otherwise an empty one, since full pages can be
@@ -89,7 +109,7 @@ void Sequences::roll_back(Sequence& sequence, std::size_t tokens) {
 Sequence& Sequences::best_idle_for(const Job& job) {
   const auto merit = [&](const Sequence& sequence) {
     const int cached = static_cast<int>(sequence.cached.size());
-    const int kept = reusable(sequence.cached, job);
+    const int kept = devices_->resumable(sequence.index, reusable(sequence.cached, job));
     const bool alike = 2 * kept >= std::min(cached, job.size());
     const bool goes_on = alike && cached - kept < cpu::page_tokens;
     return std::tuple(!sequence.job, goes_on ? kept : 0, cached == 0, alike ? pages_for(kept) : 0, ~sequence.last_use);
@@ -107,17 +127,32 @@ int Sequences::pages_needed_with(const Job& newcomer) const {
       counted = std::max(counted, devices_->pages().pages_shared(sequence.index, older->index));
     }
     pages += pages_for(sequence.job->size()) - counted;
-    borrowed = std::max(borrowed, reusable_pages(sequence.cached, newcomer));
+    borrowed = std::max(borrowed, borrowable(sequence, newcomer));
   }
   return pages - borrowed;
 }
 
+// Only the windows that the jobs need to go on count: the others can be given up.
+bool Sequences::windows_fit_with(const Job& newcomer) const {
+  const int window = devices_->pages().window.window();
+  if (window == 0 || window_pages_ >= pool_pages_ || running_.empty()) return true;
+  const auto needed = [&](const Job& job) {
+    return std::min(pages_for(job.size()), backends::WindowPages::pages_for_mark(window) + 1);
+  };
+  int pages = needed(newcomer) + pages_for(batch_tokens_);
+  for (const Sequence* sequence : running_) pages += needed(*sequence->job);
+  return pages <= window_pages_;
+}
+
 void Sequences::admit() {
   while (!waiting_.empty() && running_.size() < sequences_.size()) {
-    if (pages_needed_with(waiting_.front()) > pool_pages_) return;
+    if (pages_needed_with(waiting_.front()) > pool_pages_ || !windows_fit_with(waiting_.front())) return;
     Sequence& sequence = best_idle_for(waiting_.front());
-    roll_back(sequence, reusable(sequence.cached, waiting_.front()));
+    const int alike = reusable(sequence.cached, waiting_.front());
+    roll_back(sequence, alike);
     sequence.job = std::move(waiting_.front());
+    sequence.prompt_end = sequence.job->prompt_size - sequence.job->request.answered;
+    note_fork(sequence, alike);
     sequence.job->prompt_reused = std::min(static_cast<int>(sequence.cached.size()), sequence.job->prompt_size);
     waiting_.pop_front();
     running_.push_back(&sequence);
@@ -127,14 +162,20 @@ void Sequences::admit() {
 
 void Sequences::borrow_start(Sequence& sequence) {
   Job& job = *sequence.job;
-  const Sequence& donor =
-      *std::ranges::max_element(sequences_, {}, [&](const Sequence& each) { return reusable_pages(each.cached, job); });
-  const int pages = reusable_pages(donor.cached, job);
+  const Sequence* donor = &sequence;
+  int pages = 0;
+  for (const Sequence& other : sequences_) {
+    if (&other == &sequence) continue;
+    const int alike = reusable(other.cached, job);
+    note_fork(sequence, alike);
+    const int offered = devices_->shareable(other.index, alike / cpu::page_tokens);
+    if (offered > pages) std::tie(donor, pages) = std::pair(&other, offered);
+  }
   if (pages <= full_pages(sequence)) return;
   const int had = static_cast<int>(sequence.cached.size());
   const int tokens = pages * cpu::page_tokens;
-  devices_->share_cache(sequence.index, donor.index, pages);
-  sequence.cached.assign(donor.cached.begin(), donor.cached.begin() + tokens);
+  devices_->share_cache(sequence.index, donor->index, pages);
+  sequence.cached.assign(donor->cached.begin(), donor->cached.begin() + tokens);
   job.prompt_reused = std::min(job.prompt_reused + tokens - had, job.prompt_size);
 }
 
@@ -142,7 +183,8 @@ void Sequences::borrow_start(Sequence& sequence) {
 bool Sequences::follows_another(std::size_t age_rank) const {
   const Sequence& sequence = *running_[age_rank];
   return std::ranges::any_of(std::span(running_).first(age_rank), [&](const Sequence* older) {
-    return reusable_pages(older->job->request.prompt, *sequence.job) > full_pages(sequence);
+    const int alike = reusable_pages(older->job->request.prompt, *sequence.job);
+    return alike > full_pages(sequence) && alike > full_pages(*older);
   });
 }
 
@@ -169,12 +211,33 @@ bool Sequences::make_room(std::size_t age_rank) {
   return true;
 }
 
+// The others' forks go first, then idle caches, then the others' prompts' ends, and only then a job.
+bool Sequences::make_window_room(std::size_t age_rank) {
+  const auto forget = [&](int Sequence::*position) {
+    Sequence* oldest = nullptr;
+    for (Sequence& other : sequences_) {
+      if (&other == running_[age_rank] || other.*position == 0) continue;
+      if (oldest == nullptr || other.last_use < oldest->last_use) oldest = &other;
+    }
+    if (oldest == nullptr) return false;
+    oldest->*position = 0;
+    mark(*oldest);
+    return true;
+  };
+  return forget(&Sequence::fork) || (oldest_cache(0) == nullptr && forget(&Sequence::prompt_end)) ||
+         make_room(age_rank);
+}
+
 bool Sequences::grow(std::size_t age_rank, int tokens) {
   const int index = running_[age_rank]->index;
   while (devices_->cache_pages(index) < pages_for(tokens)) {
     const int more = pages_for(tokens) - devices_->cache_pages(index);
     if (pages_in_use() + more > pool_pages_) {
       if (!make_room(age_rank)) return false;
+      continue;
+    }
+    if (!devices_->window_has_room(more)) {
+      if (!make_window_room(age_rank)) return false;
       continue;
     }
     if (Sequence* old = oldest_cache(1); old != nullptr && devices_->would_displace(more)) {
@@ -232,6 +295,7 @@ void Sequences::want_tokens() {
 std::span<const Share> Sequences::next_pass() {
   admit();
   want_tokens();
+  for (const Sequence& sequence : sequences_) mark(sequence);
   if (!running_.empty() && running_.front()->job->whole) {
     grant_whole(wanted_, batch_tokens_);
   } else {

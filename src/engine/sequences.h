@@ -56,6 +56,8 @@ struct Sequence {
   std::vector<Token> cached;  // whose keys and values are stored
   std::optional<Job> job;
   std::uint64_t last_use = 0;
+  int prompt_end = 0;  // as in backends::Marks, of its last job
+  int fork = 0;
 };
 
 // The tokens that a sequence adds in one pass, for which its cache has room.
@@ -102,7 +104,10 @@ class Sequences {
   void drop_idle_caches();  // the latest too
 
  private:
+  int resumable(const Sequence& sequence, int tokens) const;
+  int borrowable(const Sequence& donor, const Job& job) const;  // in pages
   void admit();
+  bool windows_fit_with(const Job& newcomer) const;
   int pages_needed_with(const Job& newcomer) const;
   Sequence& best_idle_for(const Job& job);
   void borrow_start(Sequence& sequence);
@@ -111,12 +116,15 @@ class Sequences {
   Sequence* oldest_cache(std::size_t spared);
   bool grow(std::size_t age_rank, int tokens);
   bool make_room(std::size_t age_rank);
-  void roll_back(Sequence& sequence, std::size_t tokens);
+  bool make_window_room(std::size_t age_rank);
+  void mark(const Sequence& sequence);
+  void roll_back(Sequence& sequence, int tokens);
   int pages_in_use() const { return devices_->pages().in_use(); }
 
   Devices* devices_;
   Hooks hooks_;
   int pool_pages_;
+  int window_pages_;
   int batch_tokens_;
   double patience_;  // seconds
   int piece_tokens_;

@@ -15,10 +15,10 @@ constexpr double named_card_lead = 2;
 Arrangement::Arrangement(const Problem& problem)
     : card_of(problem.model.stages.size(), on_host), host(problem.sizes.whole()), held(problem.cards.size()) {}
 
-Filling::Filling(const Problem& problem, int capacity, int context) : problem_(&problem) {
+Filling::Filling(const Problem& problem, Extent extent, int capacity, int context) : problem_(&problem) {
   const std::vector<graph::Stage>& stages = problem.model.stages;
   for (const Card& card : problem.cards) {
-    const gpu::Footprint& footprint = problem.sizes.on_card(card.gpu.traits, 0, false);
+    const gpu::Footprint& footprint = problem.sizes.on_card(card.gpu.traits, 0, false, extent);
     const double bandwidth = card.gpu.bytes_per_second;
     const double flattered = std::max(bandwidth, named_card_lead * problem.speed.host_bytes_per_second());
     std::vector<Cost>& costs = costs_.emplace_back(stages.size());

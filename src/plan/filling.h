@@ -32,8 +32,8 @@ struct Arrangement {
 // `problem` must outlive it.
 class Filling {
  public:
-  // The cards' caches have `capacity` cells, and a token attends to `context`.
-  Filling(const Problem& problem, int capacity, int context);
+  // The cards' caches have `capacity` of the extent's cells, and a token attends to `context`.
+  Filling(const Problem& problem, Extent extent, int capacity, int context);
 
   bool can_run(int card, std::size_t stage) const { return costs_[card][stage].runs; }
 

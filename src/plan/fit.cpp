@@ -37,6 +37,7 @@ class Fit {
              .rope_context = problem_.wishes.context.value_or(problem_.model.trained_context),
              .parallel = problem_.wishes.parallel,
              .kv_tokens = full_.extent.kv_tokens,
+             .window_tokens = problem_.sizes.window_tokens(full_.extent),
              .batch_tokens = problem_.sizes.level(level_).batch_tokens,
              .threads = problem_.threads,
              .ring_slots = ring_slots_,
@@ -56,7 +57,8 @@ class Fit {
 
  private:
   const gpu::Footprint& footprint(int card, int level) const {
-    return problem_.sizes.on_card(problem_.cards[card].gpu.traits, level, borrows_ && card == problem_.lender);
+    return problem_.sizes.on_card(problem_.cards[card].gpu.traits, level, borrows_ && card == problem_.lender,
+                                  full_.extent);
   }
 
   // With the stages that it has in `arrangement`.
@@ -122,7 +124,7 @@ class Fit {
   // While the caches are small, their room holds further stages.
   void fill_start() {
     const int capacity = gpu::capacity_for(1, full_.extent.kv_tokens);
-    const Filling filling(problem_, capacity, 0);
+    const Filling filling(problem_, full_.extent, capacity, 0);
     const auto seconds = [&](const Arrangement& arrangement, Nanoseconds on_cards) {
       return problem_.speed.host_seconds(arrangement.host, matrices_room(arrangement.host, 0), 0) +
              1e-9 * static_cast<double>(on_cards);
@@ -173,7 +175,7 @@ class Fit {
     device.peak = device.total();
     const bool fills_budget = device.peak == host_.ledger_limit(full_.for_cards());
     device.overhead = (fills_budget ? device.budget : host_.budget_for(device.peak, full_.drivers)) - device.peak;
-    device.largest_allocation = std::max({device.weights, load.kv_page, device.scratch});
+    device.largest_allocation = std::max({device.weights, load.kv.page, load.kv.window_page, device.scratch});
     count_layers(on_host, device);
     plan_.devices.push_back(device);
   }

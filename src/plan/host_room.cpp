@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/page_table.h"
 #include "plan/needs.h"
 
 namespace snug::plan {
@@ -58,7 +57,10 @@ Bytes HostRoom::scratch(int level, int ring_slots) const {
 Bytes HostRoom::comfort(int level, int ring_slots) const { return left_of(scratch(level, ring_slots), least_scratch_); }
 
 Bytes HostRoom::kv(const Load& load, int tokens) const {
-  return checked_multiply(load.kv_page + problem_->sizes.draft().kv_page, divide_up(tokens, backends::page_tokens));
+  const Sizes& sizes = problem_->sizes;
+  const Extent pool{extent_.context, tokens};
+  return checked_add(cache_bytes(load.kv, tokens, sizes.window_tokens(pool)),
+                     cache_bytes(sizes.draft().kv, tokens, sizes.draft_window_tokens(pool)));
 }
 
 HostShare HostRoom::divide(const Load& load, Bytes for_cards) const {

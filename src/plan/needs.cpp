@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "backends/page_table.h"
 #include "base/token.h"
 #include "grammar/automaton.h"
+#include "graph/attention.h"
 
 namespace snug::plan {
 
@@ -12,7 +14,24 @@ graph::BatchLimits batch_limits(const Plan& plan) {
 }
 
 gpu::Shape card_shape(const Plan& plan, int device) {
-  return {.limits = batch_limits(plan), .kv_type = plan.kv_type, .borrows = plan.borrowing.device == device};
+  return {.limits = batch_limits(plan),
+          .kv_type = plan.kv_type,
+          .borrows = plan.borrowing.device == device,
+          .sequences = plan.parallel,
+          .window_tokens = plan.window_tokens};
+}
+
+int window_tokens(int window, int parallel, int context, int kv_tokens) {
+  using backends::page_tokens;
+  if (window == 0) return 0;
+  // Each sequence has its window and that of its prompt's end, and starts a page. One has its fork's window too.
+  const auto enough_for = [&](std::int64_t sequences) {
+    return (2 * sequences + 1) * backends::WindowPages::pages_for_mark(window) + sequences +
+           most_causal_batch / page_tokens;
+  };
+  const std::int64_t pages = divide_up(kv_tokens, page_tokens);
+  const std::int64_t for_others = std::max<std::int64_t>(pages - divide_up(context, page_tokens), 0);
+  return static_cast<int>(std::min({pages, enough_for(1) + for_others, enough_for(parallel)})) * page_tokens;
 }
 
 Plan draft_plan(const Plan& plan, const graph::Graph& draft) {
@@ -20,6 +39,7 @@ Plan draft_plan(const Plan& plan, const graph::Graph& draft) {
           .rope_context = plan.rope_context,
           .parallel = plan.parallel,
           .kv_tokens = plan.kv_tokens,
+          .window_tokens = window_tokens(graph::window_of(draft), plan.parallel, plan.context, plan.kv_tokens),
           .batch_tokens = plan.draft_batch_tokens,
           .threads = plan.threads,
           .ring_slots = least_ring_slots,

@@ -9,11 +9,16 @@
 namespace snug::plan {
 
 inline constexpr int least_ring_slots = 2;  // and all that a draft model has
+inline constexpr int most_causal_batch = 1024;
 
 graph::BatchLimits batch_limits(const Plan& plan);
 
 // `device` is a card's index in the plan.
 gpu::Shape card_shape(const Plan& plan, int device);
+
+// The pool of the layers with a sliding window, in whole pages. It holds all that one sequence needs, and for the
+// others as much as the pool of `kv_tokens` has beyond one context.
+int window_tokens(int window, int parallel, int context, int kv_tokens);
 
 // How the draft model runs. It has no device of its own: it reserves in the host's ledger.
 Plan draft_plan(const Plan& plan, const graph::Graph& draft);

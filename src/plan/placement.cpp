@@ -40,7 +40,7 @@ class Search {
         best_{.extent = extent,
               .capacity = gpu::capacity_for(extent.kv_tokens, extent.kv_tokens),
               .arrangement = Arrangement(problem)},
-        filling_(problem, best_.capacity, extent.context),
+        filling_(problem, extent, best_.capacity, extent.context),
         alone_(problem, budget, false, extent),
         with_cards_(problem, budget, !problem.cards.empty(), extent),
         rooms_(problem.cards.size()),
@@ -68,8 +68,8 @@ class Search {
   Bytes reserve(int card, Bytes room, bool tight) const {
     const gpu::Traits& traits = problem_.cards[card].gpu.traits;
     const int level = problem_.level_for(tight ? tight_batch : wide_batch, best_.extent);
-    const gpu::Footprint& least = problem_.sizes.on_card(traits, 0, false);
-    const gpu::Footprint& most = problem_.sizes.on_card(traits, level, !tight && card == problem_.lender);
+    const gpu::Footprint& least = problem_.sizes.on_card(traits, 0, false, best_.extent);
+    const gpu::Footprint& most = problem_.sizes.on_card(traits, level, !tight && card == problem_.lender, best_.extent);
     const Bytes wanted = std::min(most.scratch_bytes(best_.capacity), room / comfort_share);
     return least.spare_kv_bytes(best_.capacity) + std::max(least.scratch_bytes(best_.capacity), wanted);
   }

@@ -88,7 +88,7 @@ int default_context(const Problem& problem, const Budget& budget) {
 }
 
 std::optional<std::string> stages_left_out(const Problem& problem, const Card& card, const Plan& plan) {
-  const Filling filling(problem, gpu::capacity_for(plan.kv_tokens, plan.kv_tokens), 0);
+  const Filling filling(problem, {plan.context, plan.kv_tokens}, gpu::capacity_for(plan.kv_tokens, plan.kv_tokens), 0);
   int count = 0;
   for (std::size_t stage = 1; stage < plan.stages.size(); ++stage) {
     const bool runs = filling.can_run(static_cast<int>(&card - problem.cards.data()), stage);

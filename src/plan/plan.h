@@ -83,8 +83,9 @@ struct Plan {
   int context = 0;
   int rope_context = 0;  // picks long RoPE's factors, so memory must not sway it; 0 stands for `context`
   int parallel = 1;
-  int kv_tokens = 0;     // the pool that all sequences share: at least `context`
-  int batch_tokens = 0;  // the most that one pass takes
+  int kv_tokens = 0;      // the pool that all sequences share: at least `context`
+  int window_tokens = 0;  // their pool in the layers with a sliding window, if there are any
+  int batch_tokens = 0;   // the most that one pass takes
   int threads = 1;
   int ring_slots = 8;          // reads of the host's matrices that can be on their way at once
   Bytes cushion = 0;           // what the run keeps free of the machine's memory, by giving up weights

@@ -22,11 +22,6 @@ inline constexpr int paging_batch = 1024;
 // Larger batches and a longer ring may take one part in so many of a device's room, when that is short.
 inline constexpr Bytes comfort_share = 8;
 
-struct Extent {
-  int context = 0;
-  int kv_tokens = 0;  // whole pages
-};
-
 // The arguments must outlive it.
 struct Problem {
   Problem(const graph::Graph& graph, const Machine& given_machine, const Wishes& given_wishes);

@@ -5,28 +5,39 @@
 #include <bit>
 #include <utility>
 
+#include "backends/page_table.h"
 #include "base/error.h"
+#include "graph/attention.h"
 #include "plan/needs.h"
 
 namespace snug::plan {
 namespace {
 
-constexpr std::array batches = {16, 32, 64, 128, 192, 256, 384, 512, 768, 1024};
+constexpr std::array batches = {16, 32, 64, 128, 192, 256, 384, 512, 768, most_causal_batch};
 constexpr int draft_batch_tokens = 64;
 
 DraftSizes size_draft(const graph::Graph& draft, int parallel) {
-  DraftSizes sizes{.batch_tokens = std::max(draft_batch_tokens, parallel), .header = draft.header_bytes};
-  const cpu::Footprint footprint(draft, {.limits = {.tokens = sizes.batch_tokens, .outputs = parallel}});
+  DraftSizes sizes{.batch_tokens = std::max(draft_batch_tokens, parallel),
+                   .window = graph::window_of(draft),
+                   .header = draft.header_bytes};
+  const cpu::Footprint footprint(
+      draft, {.limits = {.tokens = sizes.batch_tokens, .outputs = parallel}, .sequences = parallel});
   sizes.weights = footprint.fixed_weight_bytes();
   sizes.scratch = footprint.scratch_bytes() + footprint.ring_bytes(least_ring_slots);
   for (std::size_t stage = 0; stage < draft.stages.size(); ++stage) {
     sizes.weights += footprint.weight_bytes(stage);
-    sizes.kv_page += footprint.kv_page_bytes(stage);
+    sizes.kv = sizes.kv + footprint.cache(stage);
   }
   return sizes;
 }
 
 }  // namespace
+
+Bytes cache_bytes(const cpu::CacheBytes& layers, int tokens, int window_tokens) {
+  const auto pages = [](int count) { return divide_up(count, backends::page_tokens); };
+  return checked_add(checked_multiply(layers.page, pages(tokens)),
+                     checked_multiply(layers.window_page, pages(std::min(tokens, window_tokens))));
+}
 
 bool can_cache_in(const graph::Graph& model, gguf::Type kv_type) {
   try {
@@ -38,7 +49,7 @@ bool can_cache_in(const graph::Graph& model, gguf::Type kv_type) {
 }
 
 Sizes::Sizes(const graph::Graph& model, const Wishes& wishes)
-    : model_(&model), parallel_(wishes.parallel), kv_type_(wishes.kv_type) {
+    : model_(&model), parallel_(wishes.parallel), window_(graph::window_of(model)), kv_type_(wishes.kv_type) {
   if (wishes.draft != nullptr && wishes.draft_tokens > 0) {
     draft_ = size_draft(*wishes.draft, parallel_);
   } else if (wishes.draft_tokens > 0) {
@@ -79,7 +90,7 @@ void Sizes::weigh_stages() {
   }
   for (std::size_t stage = 0; stage < stages.size(); ++stage) {
     const Bytes bytes = footprint.weight_bytes(stage);
-    Load& load = stages_.emplace_back(Load{.kv_page = footprint.kv_page_bytes(stage)});
+    Load& load = stages_.emplace_back(Load{.kv = footprint.cache(stage)});
     if (stages[stage].kind == graph::StageKind::input) {
       load.tables = bytes - tied_bytes_;
     } else if (stages[stage].kind == graph::StageKind::experts) {
@@ -88,8 +99,16 @@ void Sizes::weigh_stages() {
       load.dense = bytes + (stages[stage].kind == graph::StageKind::head ? tied_bytes_ : 0);
     }
     whole_ = {whole_.dense + load.dense, whole_.experts + load.experts, whole_.tables + load.tables,
-              whole_.kv_page + load.kv_page};
+              whole_.kv + load.kv};
   }
+}
+
+int Sizes::window_tokens(Extent extent) const {
+  return plan::window_tokens(window_, parallel_, extent.context, extent.kv_tokens);
+}
+
+int Sizes::draft_window_tokens(Extent extent) const {
+  return plan::window_tokens(draft_.window, parallel_, extent.context, extent.kv_tokens);
 }
 
 int Sizes::level_for(int batch_tokens) const {
@@ -103,7 +122,7 @@ int Sizes::level_for(int batch_tokens) const {
 void Sizes::take_off_host(std::size_t stage, Load& load) const {
   load.dense -= stages_[stage].dense;
   load.experts -= stages_[stage].experts;
-  load.kv_page -= stages_[stage].kv_page;
+  load.kv = load.kv - stages_[stage].kv;
   if (model_->stages[stage].kind == graph::StageKind::head) load.tables += tied_bytes_;
 }
 
@@ -114,13 +133,19 @@ graph::BatchLimits Sizes::limits(int level) const {
 }
 
 const cpu::Footprint& Sizes::on_host(int level, bool feeds_cards) const {
-  const cpu::Shape shape{.limits = limits(level), .kv_type = kv_type_, .feeds_cards = feeds_cards};
+  const cpu::Shape shape{
+      .limits = limits(level), .kv_type = kv_type_, .feeds_cards = feeds_cards, .sequences = parallel_};
   return on_host_.try_emplace({level, feeds_cards}, *model_, shape).first->second;
 }
 
-const gpu::Footprint& Sizes::on_card(const gpu::Traits& traits, int level, bool borrows) const {
-  const gpu::Shape shape{.limits = limits(level), .kv_type = kv_type_, .borrows = borrows};
-  const std::tuple key(traits.alignment, traits.max_allocation, traits.max_tensor, level, borrows);
+const gpu::Footprint& Sizes::on_card(const gpu::Traits& traits, int level, bool borrows, Extent extent) const {
+  const int gpu_window = round_up(window_tokens(extent), gpu::cell_step);
+  const gpu::Shape shape{.limits = limits(level),
+                         .kv_type = kv_type_,
+                         .borrows = borrows,
+                         .sequences = parallel_,
+                         .window_tokens = gpu_window};
+  const std::tuple key(traits.alignment, traits.max_allocation, traits.max_tensor, level, borrows, gpu_window);
   return on_cards_.try_emplace(key, *model_, traits, shape).first->second;
 }
 

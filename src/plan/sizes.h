@@ -11,12 +11,20 @@
 
 namespace snug::plan {
 
+struct Extent {
+  int context = 0;
+  int kv_tokens = 0;  // whole pages
+};
+
+// What some layers' caches take on the host for so many tokens, with a pool of `window_tokens` for those with a window.
+Bytes cache_bytes(const cpu::CacheBytes& layers, int tokens, int window_tokens);
+
 // What some stages put on the host.
 struct Load {
   Bytes dense = 0;    // matrices that every token reads
   Bytes experts = 0;  // of which a token reads only its own
   Bytes tables = 0;   // read by the row, so they lose nothing by staying on disk
-  Bytes kv_page = 0;
+  cpu::CacheBytes kv;
 
   Bytes multiplied() const { return dense + experts; }
   Bytes weights() const { return multiplied() + tables; }
@@ -27,7 +35,8 @@ struct DraftSizes {
   int batch_tokens = 0;
   Bytes weights = 0;
   Bytes scratch = 0;
-  Bytes kv_page = 0;
+  cpu::CacheBytes kv;
+  int window = 0;
   Bytes header = 0;
 };
 
@@ -46,6 +55,9 @@ class Sizes {
 
   const graph::Graph& model() const { return *model_; }
   int parallel() const { return parallel_; }
+  int window() const { return window_; }
+  int window_tokens(Extent extent) const;
+  int draft_window_tokens(Extent extent) const;
   const DraftSizes& draft() const { return draft_; }
 
   // Level 0 needs the least memory.
@@ -62,7 +74,7 @@ class Sizes {
   void take_off_host(std::size_t stage, Load& load) const;
 
   const cpu::Footprint& on_host(int level, bool feeds_cards) const;
-  const gpu::Footprint& on_card(const gpu::Traits& traits, int level, bool borrows) const;
+  const gpu::Footprint& on_card(const gpu::Traits& traits, int level, bool borrows, Extent extent) const;
 
  private:
   graph::BatchLimits limits(int level) const;
@@ -71,6 +83,7 @@ class Sizes {
 
   const graph::Graph* model_;
   int parallel_;
+  int window_;
   gguf::Type kv_type_;
   DraftSizes draft_;
   std::vector<Level> levels_;
@@ -82,7 +95,7 @@ class Sizes {
   std::vector<Load> stages_;
   Bytes tied_bytes_ = 0;  // of a table that the head multiplies too
   mutable std::map<std::pair<int, bool>, cpu::Footprint> on_host_;
-  mutable std::map<std::tuple<Bytes, Bytes, Bytes, int, bool>, gpu::Footprint> on_cards_;
+  mutable std::map<std::tuple<Bytes, Bytes, Bytes, int, bool, int>, gpu::Footprint> on_cards_;
 };
 
 }  // namespace snug::plan

@@ -15,8 +15,10 @@ using namespace calibration;
 // A day for a stage is as bad as for ever, and many such still add up without overflow.
 Nanoseconds from_seconds(double seconds) { return std::llround(std::min(seconds, 86400.0) * 1e9); }
 
-double kv_bytes(const Load& load, int context) {
-  return static_cast<double>(load.kv_page) * context / backends::page_tokens;
+double kv_bytes(const Load& load, int context, int window) {
+  return (static_cast<double>(load.kv.page) * context +
+          static_cast<double>(load.kv.window_page) * std::min(context, window)) /
+         backends::page_tokens;
 }
 
 // Close to 1 + 1/2 + ... + 1/n, and 0 for none.
@@ -42,8 +44,8 @@ double Speed::host_seconds(const Load& load, Bytes resident, int context) const 
   const auto streamed = static_cast<double>(left_of(load.dense, resident));
   const double of_experts = static_cast<double>(load.experts) * sizes_->used_experts_share();
   const double weights = static_cast<double>(load.dense) + (streamed_byte_cost - 1) * streamed + of_experts;
-  const double computing =
-      (weights / weight_efficiency + kv_bytes(load, context) / kv_efficiency) / host_bytes_per_second_;
+  const double computing = (weights / weight_efficiency + kv_bytes(load, context, sizes_->window()) / kv_efficiency) /
+                           host_bytes_per_second_;
 
   // Dense weights are read ahead of the computing, but an expert only once the router has named it.
   const Bytes cached = left_of(resident, load.dense);
@@ -55,7 +57,8 @@ double Speed::host_seconds(const Load& load, Bytes resident, int context) const 
 Nanoseconds Speed::card_time(std::size_t stage, double bytes_per_second, int context) const {
   const Load& load = sizes_->of_stage(stage);
   const double bytes = static_cast<double>(load.dense) +
-                       static_cast<double>(load.experts) * sizes_->used_experts_share() + kv_bytes(load, context);
+                       static_cast<double>(load.experts) * sizes_->used_experts_share() +
+                       kv_bytes(load, context, sizes_->window());
   return from_seconds(bytes / (bytes_per_second * card_efficiency));
 }
 

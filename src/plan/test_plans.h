@@ -44,7 +44,8 @@ inline Bytes fixed_host_bytes(const graph::Graph& model, const Plan& plan) {
   Bytes bytes = footprint.fixed_weight_bytes() + footprint.scratch_bytes() + footprint.ring_bytes(plan.ring_slots);
   for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
     if (plan.stages[stage].device != 0 && plan.stages[stage].until_capacity >= capacity) continue;
-    bytes += footprint.kv_page_bytes(stage) * (plan.kv_tokens / backends::page_tokens);
+    bytes += footprint.cache(stage).page * (plan.kv_tokens / backends::page_tokens);
+    bytes += footprint.cache(stage).window_page * (plan.window_tokens / backends::page_tokens);
   }
   return bytes;
 }

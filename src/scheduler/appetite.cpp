@@ -5,6 +5,7 @@
 #include "backends/page_table.h"
 #include "plan/budget.h"
 #include "plan/needs.h"
+#include "plan/search.h"
 #include "plan/sizes.h"
 
 namespace snug::scheduler {
@@ -33,9 +34,7 @@ std::map<int, Bytes> peaks_on_card(const graph::Graph& model, const plan::Plan& 
 }  // namespace
 
 Appetite::Appetite(const graph::Graph& model, const plan::Wishes& wishes, const plan::Plan& plan)
-    : pool_tokens_(plan.kv_tokens),
-      outside_ledger_(plan.devices.front().overhead),
-      page_bytes_(plan.devices.front().kv / divide_up(plan.kv_tokens, page_tokens)) {
+    : pool_tokens_(plan.kv_tokens), outside_ledger_(plan.devices.front().overhead) {
   bool has_cards = false;
   for (int index = 0; index < std::ssize(plan.devices); ++index) {
     const plan::DevicePlan& card = plan.devices[index];
@@ -50,6 +49,13 @@ Appetite::Appetite(const graph::Graph& model, const plan::Wishes& wishes, const 
   const plan::DevicePlan& host = plan.devices.front();
   const plan::Sizes sizes(model, wishes);
   fixed_weights_ = sizes.on_host(0, has_cards).fixed_weight_bytes();
+  cache_ = {sizes.whole().kv, plan.window_tokens};
+  for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
+    const auto [device, until_capacity] = plan.stages[stage];
+    if (device != 0 && until_capacity >= capacity_for(pool_tokens_))
+      cache_.layers = cache_.layers - sizes.of_stage(stage).kv;
+  }
+  draft_cache_ = {sizes.draft().kv, sizes.draft_window_tokens({plan.context, plan.kv_tokens})};
   if (plan.draft_batch_tokens > 0) fixed_weights_ += sizes.draft().weights;
   host_.least = outside_ledger_ + host.scratch + fixed_weights_;
   host_.most = outside_ledger_ + host.peak;
@@ -67,7 +73,10 @@ int Appetite::capacity_for(int tokens) const { return gpu::capacity_for(tokens, 
 
 Bytes Appetite::on_card(const Card& card, int tokens) const { return card.peaks.at(capacity_for(tokens)); }
 
-Bytes Appetite::cache_on_host(int tokens) const { return page_bytes_ * divide_up(tokens, page_tokens); }
+Bytes Appetite::cache_on_host(int tokens) const {
+  return plan::cache_bytes(cache_.layers, tokens, cache_.window_tokens) +
+         plan::cache_bytes(draft_cache_.layers, tokens, draft_cache_.window_tokens);
+}
 
 std::vector<Claim> Appetite::claims(int tokens, const engine::Holding& holding) const {
   std::vector<Claim> claims = {host_};
@@ -87,9 +96,10 @@ std::vector<Claim> Appetite::claims(int tokens, const engine::Holding& holding) 
 
 engine::Grant Appetite::grant(std::span<const Bytes> grants, int tokens, bool funded) const {
   engine::Grant grant{.host = left_of(grants[0], outside_ledger_)};
-  if (grants[0] < host_.most && page_bytes_ > 0) {
+  if (grants[0] < host_.most && cache_on_host(pool_tokens_) > 0) {
     const auto tokens_above = [&](Bytes base) {
-      return static_cast<int>(left_of(grants[0], base) / page_bytes_) * page_tokens;
+      const auto fits = [&](int pages) { return cache_on_host(pages * page_tokens) <= left_of(grants[0], base); };
+      return plan::largest_passing(0, divide_up(pool_tokens_, page_tokens), fits).value_or(0) * page_tokens;
     };
     tokens = round_up(tokens, page_tokens);
     grant.cache_tokens =

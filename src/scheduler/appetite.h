@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/footprint.h"
 #include "engine/grant.h"
 #include "plan/plan.h"
 #include "scheduler/policy.h"
@@ -31,6 +32,11 @@ class Appetite {
     std::map<int, Bytes> peaks;  // by capacity: the most that it holds on the way there
   };
 
+  struct HostCache {
+    cpu::CacheBytes layers;
+    int window_tokens = 0;
+  };
+
   int capacity_for(int tokens) const;
   Bytes on_card(const Card& card, int tokens) const;
   Bytes cache_on_host(int tokens) const;
@@ -38,7 +44,8 @@ class Appetite {
   int pool_tokens_;
   Bytes outside_ledger_;
   Bytes fixed_weights_;
-  Bytes page_bytes_;
+  HostCache cache_;
+  HostCache draft_cache_;
   Claim host_;
   std::vector<Card> cards_;
 };

@@ -31,12 +31,12 @@ auto members(T& value) {
     auto& [cause, card, held, message] = value;
     return std::tie(cause, card, held, message);
   } else if constexpr (std::is_same_v<Type, plan::Plan>) {
-    auto& [context, rope_context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion, draft_tokens,
-           draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages, devices, warnings, images] =
-        value;
-    return std::tie(context, rope_context, parallel, kv_tokens, batch_tokens, threads, ring_slots, cushion,
-                    draft_tokens, draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages, devices,
-                    warnings, images);
+    auto& [context, rope_context, parallel, kv_tokens, window_tokens, batch_tokens, threads, ring_slots, cushion,
+           draft_tokens, draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages, devices, warnings,
+           images] = value;
+    return std::tie(context, rope_context, parallel, kv_tokens, window_tokens, batch_tokens, threads, ring_slots,
+                    cushion, draft_tokens, draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages,
+                    devices, warnings, images);
   } else if constexpr (std::is_same_v<Type, plan::DevicePlan>) {
     auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak,
            expert_layers, start, shared] = value;

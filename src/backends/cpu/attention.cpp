@@ -14,7 +14,7 @@ int row_count(const AttentionStep& step) { return step.runs.back().first_row + s
 // The sequences' pages in the layer's cache.
 struct CachedPages {
   const KvCache& cache;
-  const backends::PageTable& table;
+  const backends::Pages& table;
   int layer;
 
   KvCache::Head head(int kv_head) const { return cache.head(layer, kv_head); }
@@ -130,7 +130,8 @@ void store_and_attend(ThreadPool& pool, const Kernels& kernels, const AttentionS
 
 void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, const KvCache& cache,
             const backends::PageTable& pages) {
-  store_and_attend(pool, kernels, step, CachedPages{cache, pages, step.layer});
+  store_and_attend(pool, kernels, step,
+                   CachedPages{cache, pages.of(backends::pool_for(step.shape.window)), step.layer});
 }
 
 void attend_within_runs(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, std::byte* work) {

@@ -20,7 +20,7 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
   std::vector<bool> counted(slices.sheets().size());
   for (const graph::Stage& stage : model.stages) {
     Bytes& weights = weight_bytes_.emplace_back(0);
-    Bytes& kv = kv_page_bytes_.emplace_back(0);
+    CacheBytes& cache = caches_.emplace_back();
     for (std::size_t node = stage.first_node; node < stage.end_node; ++node) {
       for (const Sheet& sheet : slices.of_node(node)) {
         if (!counted[&sheet - slices.sheets().data()]) weights += slices.bytes(sheet);
@@ -28,7 +28,7 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
       }
       const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation);
       if (attention != nullptr && attention->causal) {
-        kv += layer_page_bytes(*attention, shape.kv_type);
+        (attention->window > 0 ? cache.window_page : cache.page) += layer_page_bytes(*attention, shape.kv_type);
         card_buffer = std::max(card_buffer, unpacked_page_bytes(*attention));
       }
     }

@@ -11,6 +11,16 @@ struct Shape {
   graph::BatchLimits limits;
   gguf::Type kv_type = gguf::Type::f16;
   bool feeds_cards = false;  // their weights and KV pages go through the scratch buffer, between passes
+  int sequences = 1;
+};
+
+// What some layers cache.
+struct CacheBytes {
+  Bytes page = 0;         // of those that see all tokens
+  Bytes window_page = 0;  // of those with a sliding window
+
+  CacheBytes operator+(const CacheBytes& other) const { return {page + other.page, window_page + other.window_page}; }
+  CacheBytes operator-(const CacheBytes& other) const { return {page - other.page, window_page - other.window_page}; }
 };
 
 class Footprint {
@@ -26,8 +36,7 @@ class Footprint {
   // The buffer through which matrices are read, at load and in a pass.
   Bytes ring_bytes(int slots) const;
 
-  // Of one page, and 0 for a stage that does not attend.
-  Bytes kv_page_bytes(std::size_t stage) const { return kv_page_bytes_[stage]; }
+  const CacheBytes& cache(std::size_t stage) const { return caches_[stage]; }
 
   // The same wherever the stages run.
   Bytes scratch_bytes() const { return scratch_bytes_; }
@@ -36,7 +45,7 @@ class Footprint {
 
  private:
   std::vector<Bytes> weight_bytes_;
-  std::vector<Bytes> kv_page_bytes_;
+  std::vector<CacheBytes> caches_;
   graph::ScratchLayout scratch_;
   Bytes fixed_weight_bytes_ = 0;
   Bytes slot_bytes_ = 0;

@@ -36,68 +36,84 @@ void KvCache::Head::store(int cell, const float* key, const float* value) const 
 }
 
 KvCache::KvCache(const graph::Graph& model, const std::vector<bool>& stages, gguf::Type type, memory::Ledger& ledger)
-    : type_(type), ledger_(&ledger), layers_(static_cast<std::size_t>(model.layers)), banks_(1 + layers_.size()) {
+    : type_(type), ledger_(&ledger), layers_(static_cast<std::size_t>(model.layers)), banks_(own_bank(model.layers)) {
   for (std::size_t stage = 0; stage < stages.size(); ++stage) {
     for (std::size_t index = model.stages[stage].first_node; index < model.stages[stage].end_node; ++index) {
       const graph::Node& node = model.nodes[index];
       const auto* attention = std::get_if<graph::Attention>(&node.operation);
       if (attention == nullptr || !attention->causal) continue;
-      const int bank = stages[stage] ? 0 : 1 + node.layer;
+      const backends::Pool pool = backends::pool_for(attention->window);
+      const int bank = stages[stage] ? static_cast<int>(pool) : own_bank(node.layer);
+      banks_[bank].pool = pool;
       layers_[node.layer] = {*attention, bank, banks_[bank].page_bytes};
       if (stages[stage]) banks_[bank].page_bytes += layer_page_bytes(*attention, type);
     }
   }
 }
 
-void KvCache::add_page(Bank& bank, int id) const {
-  bank.buffers.resize(held_.size());
-  bank.pages.resize(held_.size());
+void KvCache::add_page(Bank& bank, int id) {
+  bank.buffers.resize(held(bank.pool).size());
+  bank.pages.resize(held(bank.pool).size());
   bank.buffers[id] = ledger_->allocate_touched(memory::Tag::kv, bank.page_bytes);
   bank.pages[id] = bank.buffers[id].data();
 }
 
-void KvCache::add_pages(std::span<const int> ids) {
-  for (const int id : ids) held_.resize(std::max<std::size_t>(held_.size(), id + 1));
+void KvCache::add_pages(std::span<const int> ids, backends::Pool pool) {
+  for (const int id : ids) held(pool).resize(std::max<std::size_t>(held(pool).size(), id + 1));
   try {
     for (const int id : ids) {
-      held_[id] = true;
+      held(pool)[id] = true;
       for (Bank& bank : banks_) {
-        if (bank.page_bytes > 0) add_page(bank, id);
+        if (bank.pool == pool && bank.page_bytes > 0) add_page(bank, id);
       }
     }
   } catch (...) {
-    drop_pages(ids);
+    drop_pages(ids, pool);
     throw;
   }
 }
 
-void KvCache::drop_pages(std::span<const int> ids) {
+void KvCache::drop_pages(std::span<const int> ids, backends::Pool pool) {
   for (const int id : ids) {
-    held_[id] = false;
+    held(pool)[id] = false;
     for (Bank& bank : banks_) {
-      if (id >= std::ssize(bank.pages)) continue;
+      if (bank.pool != pool || id >= std::ssize(bank.pages)) continue;
       bank.buffers[id] = {};
       bank.pages[id] = nullptr;
     }
   }
 }
 
-void KvCache::lower_page(backends::PageTable::Move move) {
-  held_[move.from] = false;
-  held_[move.to] = true;
+void KvCache::follow(const backends::PageTable& table) {
+  for (const backends::Pool pool : backends::pools) {
+    for (int id = 0; id < std::ssize(held(pool)); ++id) {
+      if (held(pool)[id] && !table.of(pool).in_use(id)) drop_pages({&id, 1}, pool);
+    }
+  }
+  for (const backends::Pool pool : backends::pools) {
+    held(pool).resize(table.of(pool).end());
+    for (int id = 0; id < std::ssize(held(pool)); ++id) {
+      if (!held(pool)[id] && table.of(pool).in_use(id)) add_pages({&id, 1}, pool);
+    }
+  }
+}
+
+void KvCache::lower_page(backends::Pages::Move move, backends::Pool pool) {
+  std::vector<bool>::swap(held(pool)[move.from], held(pool)[move.to]);
   for (Bank& bank : banks_) {
-    if (bank.page_bytes == 0) continue;
+    if (bank.pool != pool || bank.page_bytes == 0) continue;
     std::swap(bank.buffers[move.from], bank.buffers[move.to]);
     std::swap(bank.pages[move.from], bank.pages[move.to]);
   }
 }
 
 void KvCache::add_layer(int layer) {
-  Bank bank{.page_bytes = layer_page_bytes(layers_[layer].shape, type_)};
-  for (int id = 0; id < std::ssize(held_); ++id) {
-    if (held_[id]) add_page(bank, id);
+  const graph::Attention& shape = layers_[layer].shape;
+  Bank bank{.pool = backends::pool_for(shape.window), .page_bytes = layer_page_bytes(shape, type_)};
+  for (int id = 0; id < std::ssize(held(bank.pool)); ++id) {
+    if (held(bank.pool)[id]) add_page(bank, id);
   }
-  banks_[1 + layer] = std::move(bank);
+  banks_[own_bank(layer)] = std::move(bank);
 }
 
 KvCache::Head KvCache::head(int layer, int kv_head) const {

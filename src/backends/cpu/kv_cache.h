@@ -32,13 +32,16 @@ class KvCache {
   // It starts with no page, and with the layers of the marked stages, which stay for good.
   KvCache(const graph::Graph& model, const std::vector<bool>& stages, gguf::Type type, memory::Ledger& ledger);
 
-  void add_pages(std::span<const int> ids);
-  void drop_pages(std::span<const int> ids);
-  void lower_page(backends::PageTable::Move move);  // copies nothing
+  void add_pages(std::span<const int> ids, backends::Pool pool = backends::Pool::full);
+  void drop_pages(std::span<const int> ids, backends::Pool pool = backends::Pool::full);
+  void lower_page(backends::Pages::Move move, backends::Pool pool);  // copies nothing
 
-  // A layer that comes later gets all the pages that the others have, zeroed.
+  // Drops the pages that the table does not use, and then adds those that it does. A failure may leave some added.
+  void follow(const backends::PageTable& table);
+
+  // A layer that comes later gets all the pages that its pool has, zeroed.
   void add_layer(int layer);
-  void drop_layer(int layer) { banks_[1 + layer] = {}; }
+  void drop_layer(int layer) { banks_[own_bank(layer)] = {}; }
 
   // Valid until pages or layers come or go.
   Head head(int layer, int kv_head) const;
@@ -51,6 +54,7 @@ class KvCache {
  private:
   // Layers that come and go together, and so share a buffer for each page.
   struct Bank {
+    backends::Pool pool = backends::Pool::full;
     Bytes page_bytes = 0;
     std::vector<memory::Buffer> buffers;  // by id
     std::vector<std::byte*> pages;        // their starts
@@ -62,13 +66,15 @@ class KvCache {
     Bytes offset = 0;
   };
 
-  void add_page(Bank& bank, int id) const;
+  static int own_bank(int layer) { return static_cast<int>(backends::pools.size()) + layer; }
+  std::vector<bool>& held(backends::Pool pool) { return held_[static_cast<std::size_t>(pool)]; }
+  void add_page(Bank& bank, int id);
 
   gguf::Type type_;
   memory::Ledger* ledger_;
   std::vector<Layer> layers_;
-  std::vector<Bank> banks_;  // that of the layers which stay, and then one for each layer
-  std::vector<bool> held_;   // by id
+  std::vector<Bank> banks_;  // of each pool's layers that stay, and then one for each layer
+  std::array<std::vector<bool>, backends::pools.size()> held_;  // by pool and id
 };
 
 }  // namespace snug::cpu

@@ -37,7 +37,8 @@ InputLayout lay_out_inputs(const graph::Graph& model, graph::BatchLimits limits,
   InputLayout at;
   at.positions = round_up(sizeof(float) * divisors_per_rope * ropes_of(model).size(), alignment);
   at.cells = at.positions + round_up(sizeof(std::int32_t) * limits.tokens, alignment);
-  at.output_rows = at.cells + round_up(sizeof(std::int64_t) * limits.tokens, alignment);
+  at.window_cells = at.cells + round_up(sizeof(std::int64_t) * limits.tokens, alignment);
+  at.output_rows = at.window_cells + round_up(sizeof(std::int64_t) * limits.tokens, alignment);
   at.mask = at.output_rows + round_up(sizeof(std::int32_t) * limits.outputs, alignment);
   return at;
 }
@@ -131,7 +132,10 @@ Footprint::Footprint(const graph::Graph& model, const Traits& traits, const Shap
     : traits_(traits), shape_(shape), inputs_(lay_out_inputs(model, shape.limits, traits.alignment)) {
   const auto cache_columns = [](const StageSizes& stage) { return stage.key_columns + stage.value_columns; };
   for (const graph::Stage& stage : model.stages) stages_.push_back(size_stage(model, stage));
-  widest_cache_ = std::ranges::max_element(stages_, {}, cache_columns) - stages_.begin();
+  for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
+    std::size_t& widest = widest_caches_[stages_[stage].has_window ? 1 : 0];
+    if (cache_columns(stages_[stage]) > cache_columns(stages_[widest])) widest = stage;
+  }
   if (shape.borrows) {
     const Bytes limit = std::min({most_borrowed_bytes, traits.max_tensor, traits.max_allocation / 2});
     borrowed_ = lay_out_borrowed(model, limit, traits.alignment);
@@ -149,6 +153,7 @@ Footprint::StageSizes Footprint::size_stage(const graph::Graph& model, const gra
   result.largest_buffer = buffers.largest;
   for (std::size_t node = stage.first_node; node < stage.end_node; ++node) {
     if (const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation)) {
+      result.has_window = attention->window > 0;
       result.key_columns = attention->kv_heads * attention->key_size;
       result.value_columns = attention->kv_heads * attention->value_size;
     }
@@ -178,9 +183,18 @@ Bytes Footprint::work_bytes(const graph::Graph& model, const graph::Node& node) 
 
 Bytes Footprint::weight_bytes(std::size_t stage) const { return stages_[stage].weight_bytes; }
 
+int Footprint::window_cells(int capacity) const {
+  return std::min(capacity, round_up(shape_.window_tokens, cell_step));
+}
+
+int Footprint::cache_cells(std::size_t stage, int capacity) const {
+  return stages_[stage].has_window ? window_cells(capacity) : capacity;
+}
+
 std::array<Bytes, 2> Footprint::kv_tensor_bytes(std::size_t stage, int capacity) const {
-  return {tensor_bytes(shape_.kv_type, stages_[stage].key_columns, capacity, traits_.alignment),
-          tensor_bytes(shape_.kv_type, stages_[stage].value_columns, capacity, traits_.alignment)};
+  const int cells = cache_cells(stage, capacity);
+  return {tensor_bytes(shape_.kv_type, stages_[stage].key_columns, cells, traits_.alignment),
+          tensor_bytes(shape_.kv_type, stages_[stage].value_columns, cells, traits_.alignment)};
 }
 
 Bytes Footprint::kv_bytes(std::size_t stage, int capacity) const {
@@ -188,17 +202,26 @@ Bytes Footprint::kv_bytes(std::size_t stage, int capacity) const {
   return std::max(charged(keys + values), keys + values > traits_.max_allocation ? charged(keys) + charged(values) : 0);
 }
 
-Bytes Footprint::spare_kv_bytes(int capacity) const { return kv_bytes(widest_cache_, capacity); }
+Bytes Footprint::spare_kv_bytes(int capacity) const {
+  return std::max(kv_bytes(widest_caches_[0], capacity), kv_bytes(widest_caches_[1], capacity));
+}
+
+Bytes Footprint::mask_bytes(int tokens, int cells) const {
+  return round_up(half_bytes * tokens * cells, traits_.alignment);
+}
 
 Bytes Footprint::input_bytes(int capacity) const {
-  return inputs_.mask + round_up(half_bytes * shape_.limits.tokens * capacity, traits_.alignment);
+  return inputs_.mask + mask_bytes(shape_.limits.tokens, capacity) +
+         mask_bytes(shape_.limits.tokens, window_cells(capacity));
 }
 
 Bytes Footprint::scratch_bytes(int capacity) const {
   // CUDA's attention expands one layer's quantised cache to F16, in a pool of its own.
-  const StageSizes& widest = stages_[widest_cache_];
+  const auto as_halves = [&](std::size_t stage) {
+    return half_bytes * cache_cells(stage, capacity) * (stages_[stage].key_columns + stages_[stage].value_columns);
+  };
   const Bytes expanded =
-      shape_.kv_type == gguf::Type::f16 ? 0 : half_bytes * capacity * (widest.key_columns + widest.value_columns);
+      shape_.kv_type == gguf::Type::f16 ? 0 : std::max(as_halves(widest_caches_[0]), as_halves(widest_caches_[1]));
   return charged(values_.size) + charged(input_bytes(capacity)) + charged(borrowed_.size) + expanded;
 }
 

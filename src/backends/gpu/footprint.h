@@ -33,6 +33,8 @@ struct Shape {
   graph::BatchLimits limits;
   gguf::Type kv_type = gguf::Type::f16;
   bool borrows = false;  // it also multiplies the host's matrices in large batches
+  int sequences = 1;
+  int window_tokens = 0;  // the pool of the layers with a sliding window
 };
 
 // Some rows of a weight, of each of its experts: one tensor on the card. Vectors lie there as floats.
@@ -60,11 +62,12 @@ std::vector<Slice> cut(const graph::Graph& model, const graph::Stage& stage, Byt
 // How many of the first sizes go into one buffer: at least one.
 std::size_t count_fitting(std::span<const Bytes> sizes, Bytes limit);
 
-// Where a pass's small inputs lie in their buffer, so that one transfer sends them all. The mask comes last.
+// Where a pass's small inputs lie in their buffer, so that one transfer sends them all. The masks come last.
 struct InputLayout {
   Bytes rope_divisors = 0;
   Bytes positions = 0;
   Bytes cells = 0;
+  Bytes window_cells = 0;
   Bytes output_rows = 0;
   Bytes mask = 0;
 };
@@ -94,6 +97,10 @@ class Footprint {
   const Shape& shape() const { return shape_; }
 
   Bytes tensor_limit() const { return std::min(traits_.max_tensor, traits_.max_allocation); }
+
+  // The caches of layers with a window grow with the others until they hold their pool.
+  int window_cells(int capacity) const;
+  int cache_cells(std::size_t stage, int capacity) const;
   std::array<Bytes, 2> kv_tensor_bytes(std::size_t stage, int capacity) const;  // the keys' and the values'
 
   // A node's work holds a second result (the `up` of a gated matmul, or a router's sums and then its probabilities),
@@ -101,6 +108,7 @@ class Footprint {
   const graph::ScratchLayout& values() const { return values_; }
 
   const InputLayout& inputs() const { return inputs_; }
+  Bytes mask_bytes(int tokens, int cells) const;
   Bytes input_bytes(int capacity) const;
   const BorrowLayout& borrowed() const { return borrowed_; }
 
@@ -110,6 +118,7 @@ class Footprint {
     Bytes largest_buffer = 0;
     int key_columns = 0;
     int value_columns = 0;
+    bool has_window = false;
   };
 
   StageSizes size_stage(const graph::Graph& model, const graph::Stage& stage) const;
@@ -118,7 +127,7 @@ class Footprint {
   Traits traits_;
   Shape shape_;
   std::vector<StageSizes> stages_;
-  std::size_t widest_cache_ = 0;  // a stage
+  std::array<std::size_t, 2> widest_caches_{};  // a stage without a window, and one with
   graph::ScratchLayout values_;
   InputLayout inputs_;
   BorrowLayout borrowed_;

@@ -69,7 +69,7 @@ class Backend : public backends::Accelerator {
   void run(std::size_t first, std::size_t end, const graph::Batch& batch, const backends::PageTable& pages,
            backends::HostData& host) override {
     const PassShape shape = shape_of(batch, pages);
-    SNUG_ASSERT(shape.cells <= capacity_);
+    SNUG_ASSERT(shape.cells <= capacity_ && shape.window_cells <= footprint_.window_cells(capacity_));
     if (!rope_divisors_) rope_divisors_ = rope_divisors(model_, context_, host);
     device_.log("run {} {} {}", first, end, shape.tokens);
     device_.guard([&] {
@@ -173,7 +173,9 @@ class Backend : public backends::Accelerator {
   void warm_up(std::size_t index) {
     const graph::Stage& stage = model_.stages[index];
     const graph::BatchLimits limits = footprint_.shape().limits;
-    for (const PassShape shape : {PassShape{limits.tokens, limits.outputs, capacity_}, PassShape{1, 1, capacity_}}) {
+    const int window_cells = footprint_.window_cells(capacity_);
+    for (const PassShape shape : {PassShape{limits.tokens, limits.outputs, capacity_, window_cells},
+                                  PassShape{1, 1, capacity_, window_cells}}) {
       const Prepared prepared = lower(stage.first_node, stage.end_node, shape);
       values_->fill(0);
       inputs_->send_blank(shape, transfers_);

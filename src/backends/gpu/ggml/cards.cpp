@@ -88,6 +88,7 @@ std::vector<std::size_t> unsupported_stages(const Card& card, const graph::Graph
   const Lowering lowering(model, footprint);
   ggml_backend_dev_t device = find_device(card.id);
   const int cells = round_up(capacity, cell_step);
+  const int window_cells = footprint.window_cells(cells);
   return guarded(card.id, 0, [&] {
     std::vector<std::size_t> stages;
     for (std::size_t index = 1; index < model.stages.size(); ++index) {
@@ -96,7 +97,10 @@ std::vector<std::size_t> unsupported_stages(const Card& card, const graph::Graph
         return can_run(device, model, footprint, lowering, stage.first_node, stage.end_node, pass,
                        footprint.tensor_limit());
       };
-      if (!runs({shape.limits.tokens, shape.limits.outputs, cells}) || !runs({1, 1, cells})) stages.push_back(index);
+      if (!runs({shape.limits.tokens, shape.limits.outputs, cells, window_cells}) ||
+          !runs({1, 1, cells, window_cells})) {
+        stages.push_back(index);
+      }
     }
     return stages;
   });

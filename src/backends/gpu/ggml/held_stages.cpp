@@ -45,7 +45,7 @@ void HeldStages::drop(std::size_t stage) {
 
 void HeldStages::resize_caches(int capacity) {
   for (std::size_t stage = 0; stage < caches_.size(); ++stage) {
-    if (!caches_[stage]) continue;
+    if (!caches_[stage] || caches_[stage]->cells() == footprint_.cache_cells(stage, capacity)) continue;
     std::unique_ptr<LayerCache> resized = make_cache(stage, capacity);
     resized->copy_from(*caches_[stage]);
     caches_[stage] = std::move(resized);

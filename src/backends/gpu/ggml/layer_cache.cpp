@@ -16,12 +16,12 @@ CacheTensors make_cache_tensors(const Tensors& tensors, const graph::Attention& 
 LayerCache::LayerCache(Device& device, const graph::Attention& attention, const Footprint& footprint, std::size_t stage,
                        int capacity, memory::Ledger& ledger)
     : type_(footprint.shape().kv_type),
-      capacity_(capacity),
+      capacity_(footprint.cache_cells(stage, capacity)),
       reservation_(ledger.reserve(memory::Tag::kv, footprint.kv_bytes(stage, capacity))) {
   const std::array<Bytes, 2> sizes = footprint.kv_tensor_bytes(stage, capacity);
   pieces_ = device.allocate_pieces(sizes, footprint.traits().max_allocation, GGML_BACKEND_BUFFER_USAGE_ANY);
   if (pieces_.places.size() < sizes.size()) device.fail_refused(sizes.at(pieces_.places.size()));
-  tensors_ = make_cache_tensors(descriptions_, attention, type_, capacity, pieces_.places);
+  tensors_ = make_cache_tensors(descriptions_, attention, type_, capacity_, pieces_.places);
   clear();
 }
 

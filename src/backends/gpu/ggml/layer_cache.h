@@ -20,6 +20,7 @@ class LayerCache {
   LayerCache(Device& device, const graph::Attention& attention, const Footprint& footprint, std::size_t stage,
              int capacity, memory::Ledger& ledger);
 
+  int cells() const { return capacity_; }
   const CacheTensors& tensors() const { return tensors_; }
 
   // An unused cell must be zero, since a NaN survives the mask. A new cache is.

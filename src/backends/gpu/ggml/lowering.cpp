@@ -27,9 +27,15 @@ class Lowering::Builder {
                                   program.make(GGML_TYPE_F32, {divisors_per_rope, 1, 1}, place)};
     }
     positions_ = program.make(GGML_TYPE_I32, {shape.tokens, 1, 1}, inputs + at.positions);
-    cells_ = program.make(GGML_TYPE_I64, {shape.tokens, 1, 1}, inputs + at.cells);
     output_rows_ = program.make(GGML_TYPE_I32, {std::max(shape.outputs, 1), 1, 1}, inputs + at.output_rows);
-    mask_ = program.make(GGML_TYPE_F16, {shape.cells, shape.tokens, 1}, inputs + at.mask);
+    const auto pool_inputs = [&](int cells, Bytes cells_offset, Bytes mask_offset) {
+      return PoolInputs{program.make(GGML_TYPE_I64, {shape.tokens, 1, 1}, inputs + cells_offset),
+                        program.make(GGML_TYPE_F16, {cells, shape.tokens, 1}, inputs + mask_offset)};
+    };
+    full_ = pool_inputs(shape.cells, at.cells, at.mask);
+    if (shape.window_cells == 0) return;
+    window_ =
+        pool_inputs(shape.window_cells, at.window_cells, at.mask + footprint_.mask_bytes(shape.tokens, shape.cells));
   }
 
   void add_node(std::size_t index) {
@@ -116,17 +122,19 @@ class Lowering::Builder {
 
   void operator()(const graph::Attention& attention) {
     ggml_tensor* queries = program_.append(input(0, {attention.key_size, attention.heads, rows_}));
+    const auto [cells, mask] = attention.window > 0 ? window_ : full_;
     const CacheTensors cache = operands_.cache(*node_, program_);
     const std::array sizes = {attention.key_size, attention.value_size};
     CacheTensors seen{};
     for (std::size_t i = 0; i < cache.size(); ++i) {
       ggml_tensor* fresh = tensors_.at(node_->inputs[i + 1]);
       fresh = g_.view_2d(context_, fresh, width(i + 1), rows_, sizeof(float) * width(i + 1), 0);
-      program_.append(g_.set_rows(context_, cache[i], fresh, cells_));
-      seen[i] = by_head(g_.view_3d(context_, cache[i], sizes[i], attention.kv_heads, shape_.cells,
+      program_.append(g_.set_rows(context_, cache[i], fresh, cells));
+      seen[i] = by_head(g_.view_3d(context_, cache[i], sizes[i], attention.kv_heads, mask->ne[0],
                                    g_.row_size(cache[i]->type, sizes[i]), cache[i]->nb[1], 0));
     }
-    ggml_tensor* result = g_.flash_attn_ext(context_, by_head(queries), seen[0], seen[1], mask_, attention.scale, 0, attention.cap);
+    ggml_tensor* result =
+        g_.flash_attn_ext(context_, by_head(queries), seen[0], seen[1], mask, attention.scale, 0, attention.cap);
     if (attention.sinks) g_.flash_attn_ext_add_sinks(result, vector(*attention.sinks));
     g_.flash_attn_ext_set_prec(result, GGML_PREC_F32);
     define(0, put(result, output()));
@@ -187,6 +195,12 @@ class Lowering::Builder {
   void operator()(const graph::RopeAngles& /*angles*/) { SNUG_ASSERT(false); }
 
  private:
+  // For the layers of one pool of pages: where the batch's tokens go, and which cells each of them sees.
+  struct PoolInputs {
+    ggml_tensor* cells = nullptr;
+    ggml_tensor* mask = nullptr;
+  };
+
   Place place_of(graph::ValueId id) const { return values_ + footprint_.values()[id].offset; }
   Place output(std::size_t index = 0) const { return place_of(node_->outputs[index]); }
   int width(std::size_t input) const { return model_[node_->inputs[input]].width; }
@@ -255,9 +269,9 @@ class Lowering::Builder {
   Place values_;
   std::map<graph::ValueId, std::pair<const graph::RopeAngles*, ggml_tensor*>> ropes_;  // with their divisors
   ggml_tensor* positions_;
-  ggml_tensor* cells_;
   ggml_tensor* output_rows_;
-  ggml_tensor* mask_;
+  PoolInputs full_;
+  PoolInputs window_;
   std::map<graph::ValueId, ggml_tensor*> tensors_;
 
   const graph::Node* node_ = nullptr;

@@ -13,7 +13,8 @@ namespace snug::gpu {
 struct PassShape {
   int tokens = 0;
   int outputs = 0;
-  int cells = 0;  // that attention looks at
+  int cells = 0;         // that attention looks at
+  int window_cells = 0;  // and in the layers with a window, if there are any
 
   bool operator==(const PassShape&) const = default;
   int rows(const graph::Value& value) const { return value.rows == graph::Rows::tokens ? tokens : outputs; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <limits>
 
 namespace snug::gpu {
@@ -9,8 +10,23 @@ namespace {
 
 using backends::page_tokens;
 
-std::span<const int> pages_seen(const graph::Run& run, const backends::PageTable& pages) {
-  return pages.pages(run.sequence).first(divide_up(run.first_position + run.rows, page_tokens));
+// The pages that a run's tokens see, and the position at which the first of them starts.
+struct Seen {
+  std::span<const int> pages;
+  int start = 0;
+};
+
+Seen seen_by(const graph::Run& run, const backends::Pages& pages, int window) {
+  const int first = window > 0 ? std::max(run.first_position + 1 - window, 0) / page_tokens : 0;
+  const int end = divide_up(run.first_position + run.rows, page_tokens);
+  return {pages.pages(run.sequence).subspan(first, end - first), first * page_tokens};
+}
+
+int cells_seen(const graph::Batch& batch, const backends::Pages& pages, int window) {
+  int last_page = 0;
+  for (const graph::Run& run : batch.runs)
+    last_page = std::max(last_page, std::ranges::max(seen_by(run, pages, window).pages));
+  return round_up((last_page + 1) * page_tokens, cell_step);
 }
 
 template <class Number>
@@ -18,38 +34,40 @@ void store(std::byte* array, std::size_t index, Number number) {
   std::memcpy(array + sizeof(Number) * index, &number, sizeof(Number));
 }
 
-// One page's part of a mask's row, by how many of its cells are visible: zeros, and then F16's minus infinity.
-const std::uint16_t* mask_of_page(int visible) {
-  static constexpr auto window = [] {
-    std::array<std::uint16_t, 2 * page_tokens> halves{};
-    std::fill(halves.begin() + page_tokens, halves.end(), 0xfc00);
+// One page's part of a mask's row: zeros for the cells [first, end), and F16's minus infinity for the others.
+void mask_page(int first, int end, std::byte* to) {
+  static constexpr auto hidden = [] {
+    std::array<std::uint16_t, page_tokens> halves{};
+    halves.fill(0xfc00);
     return halves;
   }();
-  return &window[page_tokens - std::clamp(visible, 0, page_tokens)];
+  first = std::clamp(first, 0, page_tokens);
+  end = std::clamp(end, first, page_tokens);
+  std::memcpy(to, hidden.data(), sizeof(hidden));
+  std::memset(to + sizeof(hidden[0]) * first, 0, sizeof(hidden[0]) * (end - first));
 }
 
 }  // namespace
 
 PassShape shape_of(const graph::Batch& batch, const backends::PageTable& pages) {
-  int last_page = 0;
-  for (const graph::Run& run : batch.runs) {
-    for (const int page : pages_seen(run, pages)) last_page = std::max(last_page, page);
-  }
+  const int window = pages.window.window();
   return {static_cast<int>(batch.tokens.size()), static_cast<int>(batch.output_rows.size()),
-          round_up((last_page + 1) * page_tokens, cell_step)};
+          cells_seen(batch, pages, 0), window > 0 ? cells_seen(batch, pages.window, window) : 0};
 }
 
 PassInputs::PassInputs(Device& device, const Footprint& footprint, int capacity)
-    : layout_(footprint.inputs()),
+    : footprint_(&footprint),
+      layout_(footprint.inputs()),
       buffer_(device.allocate(footprint.input_bytes(capacity), GGML_BACKEND_BUFFER_USAGE_COMPUTE)) {}
 
 void PassInputs::send(const graph::Batch& batch, const backends::PageTable& pages, std::span<const float> rope_divisors,
                       Transfers& transfers) {
+  const int window = pages.window.window();
   next_.assign(batch.output_rows.begin(), batch.output_rows.end());
   for (const graph::Run& run : batch.runs) {
-    const std::span<const int> seen = pages_seen(run, pages);
     next_.insert(next_.end(), {-1, run.first_position, run.rows});
-    next_.insert(next_.end(), seen.begin(), seen.end());
+    std::ranges::copy(seen_by(run, pages, 0).pages, std::back_inserter(next_));
+    if (window > 0) std::ranges::copy(seen_by(run, pages.window, window).pages, std::back_inserter(next_));
   }
   if (next_ == sent_) return;
   std::swap(next_, sent_);
@@ -61,22 +79,29 @@ void PassInputs::send(const graph::Batch& batch, const backends::PageTable& page
     for (int i = 0; i < run.rows; ++i) {
       store<std::int32_t>(room + layout_.positions, run.first_row + i, run.first_position + i);
       store<std::int64_t>(room + layout_.cells, run.first_row + i, pages.cell(run.sequence, run.first_position + i));
+      if (window == 0) continue;
+      store<std::int64_t>(room + layout_.window_cells, run.first_row + i,
+                          pages.window.cell(run.sequence, run.first_position + i));
     }
   }
-  send_mask(batch, pages, transfers);
+  send_mask(batch, pages, 0, layout_.mask, transfers);
+  if (window == 0) return;
+  const PassShape shape = shape_of(batch, pages);
+  send_mask(batch, pages.window, window, layout_.mask + footprint_->mask_bytes(shape.tokens, shape.cells), transfers);
 }
 
-void PassInputs::send_mask(const graph::Batch& batch, const backends::PageTable& pages, Transfers& transfers) {
+void PassInputs::send_mask(const graph::Batch& batch, const backends::Pages& pages, int window, Bytes offset,
+                           Transfers& transfers) {
   constexpr Bytes page_bytes = sizeof(std::uint16_t) * page_tokens;
-  const int page_count = shape_of(batch, pages).cells / page_tokens;
-  Bytes offset = layout_.mask;
+  const int page_count = cells_seen(batch, pages, window) / page_tokens;
   for (const graph::Run& run : batch.runs) {
     first_positions_.assign(page_count, std::numeric_limits<int>::max());
-    const std::span<const int> seen = pages_seen(run, pages);
-    for (int i = 0; i < std::ssize(seen); ++i) first_positions_[seen[i]] = i * page_tokens;
+    const Seen seen = seen_by(run, pages, window);
+    for (int i = 0; i < std::ssize(seen.pages); ++i) first_positions_[seen.pages[i]] = seen.start + i * page_tokens;
     for (int position = run.first_position; position < run.first_position + run.rows; ++position) {
+      const int first_seen = window > 0 ? std::max(position + 1 - window, 0) : 0;
       for (const int first : first_positions_) {
-        std::memcpy(transfers.room_for(start() + offset, page_bytes), mask_of_page(position + 1 - first), page_bytes);
+        mask_page(first_seen - first, position + 1 - first, transfers.room_for(start() + offset, page_bytes));
         offset += page_bytes;
       }
     }
@@ -89,7 +114,10 @@ void PassInputs::send_blank(PassShape shape, Transfers& transfers) {
   std::byte* room = transfers.room_for(start(), layout_.mask);
   std::memset(room, 0, layout_.mask);
   for (Bytes at = layout_.rope_divisors; at < layout_.positions; at += sizeof(float)) store(room + at, 0, 1.0F);
-  for (int row = 0; row < shape.tokens; ++row) store<std::int64_t>(room + layout_.cells, row, row % shape.cells);
+  for (int row = 0; row < shape.tokens; ++row) {
+    store<std::int64_t>(room + layout_.cells, row, row % shape.cells);
+    store<std::int64_t>(room + layout_.window_cells, row, row % std::max(shape.window_cells, 1));
+  }
 }
 
 std::vector<float> rope_divisors(const graph::Graph& model, int context, const backends::HostData& host) {

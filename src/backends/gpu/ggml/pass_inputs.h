@@ -1,4 +1,4 @@
-// What a card needs to know of a batch: positions, cells, output rows and the mask. InputLayout says where they lie.
+// What a card needs to know of a batch: positions, cells, output rows and the masks. InputLayout says where they lie.
 #pragma once
 
 #include <vector>
@@ -25,8 +25,10 @@ class PassInputs {
   void send_blank(PassShape shape, Transfers& transfers);
 
  private:
-  void send_mask(const graph::Batch& batch, const backends::PageTable& pages, Transfers& transfers);
+  void send_mask(const graph::Batch& batch, const backends::Pages& pages, int window, Bytes offset,
+                 Transfers& transfers);
 
+  const Footprint* footprint_;
   InputLayout layout_;
   std::unique_ptr<Buffer> buffer_;
   std::vector<int> sent_;  // all that the inputs on the card were made from
