@@ -57,7 +57,12 @@ struct Engine::State {
     if (std::ssize(request.prompt) > context) {
       fail("the prompt has {} tokens, and the context holds {}", request.prompt.size(), context);
     }
-    for (const Token token : request.prompt) {
+    check_tokens(request.prompt);
+    check_tokens(request.dictated);
+  }
+
+  void check_tokens(std::span<const Token> given) const {
+    for (const Token token : given) {
       if (token < 0 || token >= model.vocabulary) {
         fail("the prompt has the token {}, but the model has weights for only {} tokens", token, model.vocabulary);
       }
@@ -90,6 +95,7 @@ struct Engine::State {
                                   std::span<const float> logits) {
     const Job& job = *sequence.job;
     const Request& request = job.request;
+    if (!request.dictated.empty()) return job.dictated_from(static_cast<int>(history.size())).front();
     Steering steering{request.logit_bias};
     if (job.constraint) {
       const std::span<const Token> answer = history.subspan(job.prompt_size - request.answered);
@@ -216,12 +222,16 @@ Engine::~Engine() = default;
 void Engine::submit(Request request) {
   state_->check_request(request);
   if (request.output != Output::answer) request.max_tokens = 0;
+  if (const int dictated = static_cast<int>(request.dictated.size()); dictated > 0) {
+    request.max_tokens = std::min(request.max_tokens.value_or(dictated), std::max(dictated - request.answered, 0));
+  }
   Job job{.prompt_size = static_cast<int>(request.prompt.size())};
   job.end_size =
       job.prompt_size + std::min(request.max_tokens.value_or(state_->context), state_->context - job.prompt_size);
   request.logit_bias = sorted_bias(std::move(request.logit_bias), state_->model.vocabulary);
   if (!request.grammar.empty()) job.constraint = state_->constraints.compile(std::exchange(request.grammar, {}));
-  const Bytes bytes = sizeof(Token) * job.end_size + sizeof(TokenValue) * request.logit_bias.size();
+  const Bytes bytes =
+      sizeof(Token) * (job.end_size + request.dictated.size()) + sizeof(TokenValue) * request.logit_bias.size();
   // Requests must not take the room that the plan promised to the KV cache.
   if (state_->ledger.used(memory::Tag::requests) + bytes > state_->request_bytes) {
     fail(Failure::memory, "too many requests are waiting: they hold {}",

@@ -48,6 +48,7 @@ struct Request {
   Output output = Output::answer;
   int second_text = 0;  // where it starts, if the prompt is a pair of texts to score
   std::vector<Image> images;
+  std::vector<Token> dictated;  // the whole answer, if it is not to be drawn: for its log probabilities
 };
 
 enum class Finish { stop, length };

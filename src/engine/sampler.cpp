@@ -86,6 +86,8 @@ struct Finally {
   ~Finally() { action(); }
 };
 
+[[noreturn]] void fail_as_damaged() { fail("the model's output is not a number: its weights are probably damaged"); }
+
 }  // namespace
 
 Sampler::Sampler(int vocabulary)
@@ -152,6 +154,7 @@ std::span<Candidate> Sampler::best_candidates(std::span<const float> logits, std
 float Sampler::log_probabilities(std::span<const float> logits, Token token, int count,
                                  std::vector<TokenValue>& likeliest) {
   const std::span<Candidate> top = best_candidates(logits, {}, {.top_k = std::max(count, 1)}, {});
+  if (top.empty()) fail_as_damaged();
   std::ranges::sort(top, better);
   const auto below_best = [best = top.front().logit](float logit) { return std::min(logit, best) - best; };
   double total = 0;
@@ -179,7 +182,7 @@ std::optional<Token> Sampler::sample(std::span<const float> logits, std::span<co
   if (candidates.empty()) {
     const bool steered = steering.filter != nullptr || !steering.bias.empty();
     if (steered && std::ranges::any_of(logits, [](float logit) { return std::isfinite(logit); })) return std::nullopt;
-    fail("the model's output is not a number: its weights are probably damaged");
+    fail_as_damaged();
   }
   if (candidates.size() == 1) return candidates[0].token;
   const float best = std::ranges::min(candidates, better).logit;

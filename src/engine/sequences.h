@@ -32,6 +32,10 @@ struct Job {
   std::shared_ptr<const Constraint> constraint;
 
   int size() const { return static_cast<int>(request.prompt.size()); }
+
+  std::span<const Token> dictated_from(int position) const {
+    return std::span(request.dictated).subspan(position - prompt_size + request.answered);
+  }
 };
 
 // While it lasts, a job's tokens go on with drafted ones, as the sampler needs them.

@@ -52,10 +52,23 @@ void Speculator::propose(std::span<const Share> shares) {
       draft->clues.clear();
     }
   }
-  if (!decoding_ || most == 0) return;
+  if (!decoding_ || most == 0 || take_dictation(slots, most)) return;
   for (Slot& slot : slots) look_up(slot);
   if (model_) ask_model(slots, most);
   choose(slots, most);
+}
+
+// A dictated answer is a draft that cannot be wrong, so it gets all the room. Returns whether there is one.
+bool Speculator::take_dictation(std::span<Slot> slots, int most) {
+  int left = most;
+  for (Slot& slot : slots) {
+    const Job& job = *slot.sequence->job;
+    if (job.request.dictated.empty() || slot.room <= 0) continue;
+    const int length = sequences_->room_ahead(*slot.sequence, std::min(slot.room, left));
+    slot.checked = job.dictated_from(job.size()).first(length);
+    left -= length;
+  }
+  return left < most;
 }
 
 void Speculator::look_up(Slot& slot) const {

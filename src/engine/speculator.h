@@ -49,6 +49,7 @@ class Speculator {
     std::span<const Token> checked;
   };
 
+  bool take_dictation(std::span<Slot> slots, int most);
   void look_up(Slot& slot) const;
   void ask_model(std::span<Slot> slots, int most);
   bool needs_model(Slot& slot, int sequences, int most, bool may_catch_up);

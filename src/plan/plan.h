@@ -112,6 +112,7 @@ struct Refusal {
   std::string reason;  // a sentence with both figures and who set the limit
   std::vector<std::string> suggestions;
   double tokens_per_second = 0;  // from disk, if it could run at all
+  Bytes weights_room = 0;        // the model would stay in memory if its weights were no larger
 };
 
 // `machine.host.available` is the room that there was before snug's processes started.

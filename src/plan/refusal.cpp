@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "backends/page_table.h"
+#include "plan/editions.h"
 #include "plan/fit.h"
 #include "plan/search.h"
 
@@ -13,14 +13,6 @@ namespace snug::plan {
 namespace {
 
 using backends::page_tokens;
-
-struct Mix {
-  const char* name;
-  double bits;  // for each weight, in published files, rounded up
-};
-
-constexpr std::array mixes = {Mix{"Q8_0", 8.6},   Mix{"Q6_K", 6.7},   Mix{"Q5_K_M", 5.9}, Mix{"Q4_K_M", 5.1},
-                              Mix{"IQ4_XS", 4.6}, Mix{"Q3_K_M", 4.1}, Mix{"Q2_K", 3.3}};
 
 bool accepted(const Problem& problem, Bytes budget, int context) {
   const Placement placement = place(problem, budget, extent_of(context));
@@ -56,14 +48,8 @@ std::optional<std::string> one_sequence(const Problem& problem, Bytes budget, in
 }
 
 // One that would stay in memory. `overhead` is what a model of any size needs, and `rest` is all else but weights.
-std::optional<std::string> smaller_weights(const Sizes& sizes, Bytes memory, Bytes overhead, Bytes rest) {
+std::optional<std::string> smaller_model(const Sizes& sizes, Bytes memory, Bytes overhead, Bytes rest) {
   const double parameters = sizes.parameters();
-  for (const Mix& mix : mixes) {
-    const auto bytes = static_cast<Bytes>(parameters * mix.bits / 8);
-    if (bytes < sizes.whole().weights() && bytes + overhead + rest <= memory) {
-      return fmt::format("Use the same model in {}, at about {}.", mix.name, format_bytes(bytes));
-    }
-  }
   // The cache and the scratch shrink with the model.
   const double share =
       static_cast<double>(left_of(memory, overhead)) / static_cast<double>(sizes.whole().weights() + rest);
@@ -130,9 +116,17 @@ Refusal refuse(const Problem& problem, const Budget& budget, int context) {
   suggest(shorter_context(problem, budget.bytes, context));
   suggest(smaller_cache(problem, budget.bytes, context));
   suggest(one_sequence(problem, budget.bytes, context));
-  suggest(smaller_weights(
-      problem.sizes, budget.bytes + on_cards, overhead,
-      resident - overhead - load.weights() + left_of(host.kv(problem.sizes.whole(), context), host.kv(load, context))));
+  const Bytes rest =
+      resident - overhead - load.weights() + left_of(host.kv(problem.sizes.whole(), context), host.kv(load, context));
+  // Only a clearly smaller one can be another quantisation.
+  const Bytes weights = problem.sizes.whole().weights();
+  refusal.weights_room = std::min(left_of(budget.bytes + on_cards, overhead + rest), weights - weights / 32);
+  const std::vector<Edition> editions = usual_editions(problem.model);
+  const Edition* edition = largest_within(editions, refusal.weights_room);
+  if (edition != nullptr) suggest(suggest_estimate(*edition));
+  if (edition == nullptr || edition->coarse) {
+    suggest(smaller_model(problem.sizes, budget.bytes + on_cards, overhead, rest));
+  }
   // No card is needed for this much, and its comfort leaves the weights alone.
   const HostRoom alone(problem, 0, false, best.extent);
   const Load& whole = problem.sizes.whole();

@@ -43,10 +43,10 @@ auto members(T& value) {
     return std::tie(name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak,
                     expert_layers, start, shared);
   } else if constexpr (std::is_same_v<Type, engine::Request>) {
-    auto& [id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second,
-           images] = value;
+    auto& [id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second, images,
+           dictated] = value;
     return std::tie(id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second,
-                    images);
+                    images, dictated);
   } else if constexpr (std::is_same_v<Type, engine::Image>) {
     auto& [file, digest] = value;
     return std::tie(file, digest);

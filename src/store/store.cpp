@@ -217,7 +217,8 @@ bool Store::add_blob(const Upload& upload) const {
 }
 
 void Store::create_from_blobs(std::string_view name, const std::map<std::string, std::string>& digests,
-                              const Definition& definition, std::string_view quantize, const Progress& progress) const {
+                              const Definition& definition, const CreateOptions& options,
+                              const Progress& progress) const {
   with_plain_errors([&] {
     const Name target = valid_name(name);
     NamedBlobs blobs;
@@ -227,7 +228,7 @@ void Store::create_from_blobs(std::string_view name, const std::map<std::string,
         fail(Failure::usage, "{} has not been uploaded: there is no blob {}", printable(file), trimmed(digest));
       blobs[file] = *blob;
     }
-    const auto quantization = quantization_for(quantize, holds_safetensors(blobs));
+    const auto quantization = quantization_for(options.quantize, holds_safetensors(blobs));
     assemble(layout_, target, blobs, quantization.value_or(convert::Quantization::none), definition, progress);
   });
 }

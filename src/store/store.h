@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -27,9 +28,10 @@ struct LocalModel {
 
 struct CreateOptions {
   std::filesystem::path folder;  // from which a relative path in FROM starts
-  std::string quantize;          // for a safetensors folder: "Q4_K_M", or empty
+  std::string quantize;          // "Q4_K_M", or empty
   bool insecure = false;
   bool inherits = true;  // from a name in FROM, what the Modelfile does not say
+  std::function<void(std::string_view)> warn = [](std::string_view /*sentence*/) {};
 };
 
 // What a MODEL may stand for. One that came over the network gets `names`: no file outside the store is then looked at.
@@ -76,7 +78,7 @@ class Store {
 
   // From blobs, which `digests` gives by file name: a GGUF model's parts, or a safetensors folder's files.
   void create_from_blobs(std::string_view name, const std::map<std::string, std::string>& digests,
-                         const Definition& definition, std::string_view quantize, const Progress& progress) const;
+                         const Definition& definition, const CreateOptions& options, const Progress& progress) const;
 
   // These take names, and never files. A blob is deleted when the last name that uses it goes.
   void remove(std::string_view name) const;

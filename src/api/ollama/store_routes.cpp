@@ -258,10 +258,12 @@ void create(Call& call) {
 
   Transfer transfer(call, body);
   const store::Store& store = call.service().store();
+  const store::CreateOptions how = {.quantize = quantize,
+                                    .warn = [&call](std::string_view sentence) { call.warn(std::string(sentence)); }};
   if (files.empty()) {
-    store.create(name, {{from}, definition}, {.quantize = quantize}, transfer.progress());
+    store.create(name, {{from}, definition}, how, transfer.progress());
   } else {
-    store.create_from_blobs(name, files, definition, quantize, transfer.progress());
+    store.create_from_blobs(name, files, definition, how, transfer.progress());
   }
   transfer.finish({"writing manifest"});
 }
