@@ -175,14 +175,58 @@ def by_case(suffix, digits):
     return [split("|".join([*words, r" ?[^\s\p{L}\p{N}]+[\r\n/]*", BLANKS])), byte_level()]
 
 
+def splits(*patterns):
+    return [*map(split, patterns), byte_level()]
+
+
+def kimi():
+    upper, lower = (letters[:-1] + r"&&[^\p{Han}]]" for letters in (UPPER, LOWER))
+    words = [f"{LEAD}{upper}*{lower}+{CONTRACTION}?", f"{LEAD}{upper}+{lower}*{CONTRACTION}?"]
+    return splits("|".join([r"\p{Han}+", *words, r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", BLANKS]))
+
+
+# Of DeepSeek's letters, the ranges that the texts here reach.
+DEEPSEEK_LETTERS = (
+    "A-Za-z\xb5\xc0-\xd6\xd8-\xf6\xf8-\u01ba\u01bc-\u01bf\u01c4-\u0293\u0295-\u02af\u0370-\u0373\u0376\u0377"
+    "\u037b-\u037d\u037f\u0386\u0388-\u038a\u038c\u038e-\u03a1\u03a3-\u03f5\u03f7-\u0481\u048a-\u052f\u0531-\u0556"
+    "\u10a0-\u10c5\u13a0-\u13f5\u13f8-\u13fd\u1c90-\u1cba\u1cbd-\u1cbf\u1d00-\u1d2b\u1d6b-\u1d77\u1d79-\u1d9a"
+    "\u1e00-\u1f15\u1f18-\u1f1d\u1f20-\u1f45\u1f48-\u1f4d\u1f50-\u1f57\u1f59\u1f5b\u1f5d\u1f5f-\u1f7d\u1f80-\u1fb4"
+    "\u1fb6-\u1fbc\u1fbe\u1fc2-\u1fc4\u1fc6-\u1fcc\u1fd0-\u1fd3\u1fd6-\u1fdb\u1fe0-\u1fec\u1ff2-\u1ff4\u1ff6-\u1ffc"
+    "\u2102\u2107\u210a-\u2113\u2115\u2119-\u211d\u2124\u2126\u2128\u212a-\u212d\u212f-\u2134\u2139\u213c-\u213f"
+    "\u2145-\u2149\u214e\u2183\u2184\u2c00-\u2c7b\u2c7e-\u2ce4\u2ceb-\u2cee\u2cf2\u2cf3"
+)
+DEEPSEEK_MARKS = "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+"
+DEEPSEEK_SCRIPTS = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+DEEPSEEK_V3 = [
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+""",
+    r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*",
+    BLANKS,
+]
+QWEN35 = [CONTRACTION, LEAD + r"[\p{L}\p{M}]+", r"\p{N}", r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*", BLANKS]
+NFC = {"normalizer": {"type": "NFC"}}
+
 # The names in tokenizer.ggml.pre, the steps of the pre-tokenizer, and the rest of the configuration.
 FAMILIES = [
     (["default"], [*map(split, [r"[\p{P}\$\+<=>\^~\|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]"]), byte_level()], {}),
     (["gpt-2", "phi-2"], [byte_level(use_regex=True)], {}),
-    (["smollm"], [{"type": "Digits", "individual_digits": True}, byte_level(use_regex=True)], {}),
-    (["llama-bpe", "llama3", "llama-v3", "smaug-bpe"], by_letters(r"\p{N}{1,3}"), {"ignore_merges": True}),
-    (["dbrx"], by_letters(r"\p{N}{1,3}"), {}),
-    (["qwen2", "deepseek-r1-qwen"], by_letters(r"\p{N}"), {"normalizer": {"type": "NFC"}}),
+    (["olmo"], [byte_level(use_regex=True)], NFC),
+    (
+        ["smollm", "refact", "starcoder"],
+        [{"type": "Digits", "individual_digits": True}, byte_level(use_regex=True)],
+        {},
+    ),
+    (["llama-bpe", "llama3", "llama-v3", "smaug-bpe", "falcon3"], by_letters(r"\p{N}{1,3}"), {"ignore_merges": True}),
+    (["dbrx", "glm4", "chatglm-bpe"], by_letters(r"\p{N}{1,3}"), {}),
+    (["qwen2", "deepseek-r1-qwen"], by_letters(r"\p{N}"), NFC),
+    (["qwen35"], splits("|".join(QWEN35)), NFC),
+    (["kimi-k2"], kimi(), {}),
+    (
+        ["deepseek-llm"],
+        splits("[\r\n]", rf"\s?[{DEEPSEEK_LETTERS}]+", DEEPSEEK_MARKS, r"\s+$", DEEPSEEK_SCRIPTS, r"\p{N}+"),
+        {},
+    ),
+    (["deepseek-coder"], splits("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_SCRIPTS, r"\p{N}"), {}),
+    (["deepseek-v3"], splits(r"\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", "|".join(DEEPSEEK_V3)), {}),
     (["tekken", "pixtral"], by_case("", r"\p{N}"), {"ignore_merges": True}),
     (["gpt-4o"], by_case(f"{CONTRACTION}?", r"\p{N}{1,3}"), {}),
 ]
@@ -214,7 +258,16 @@ def byte_level_specification(pre, strip=False):
 @pytest.mark.parametrize("pre", CONFIGURATIONS)
 def test_byte_level_families(snug, tmp_path, pre):
     spec = byte_level_specification(pre)
-    assert_same(snug, write_vocabulary(tmp_path / "vocab.gguf", spec, pre=pre), hugging_face(spec))
+    is_alias = all(pre != names[0] for names, _, _ in FAMILIES)
+    texts = ["".join(AWKWARD)] if is_alias else TEXTS
+    assert_same(snug, write_vocabulary(tmp_path / "vocab.gguf", spec, pre=pre), hugging_face(spec), texts)
+
+
+@pytest.mark.parametrize(("architecture", "pre"), [("gptoss", "gpt-4o"), ("olmo3", "dbrx"), ("qwen3next", "qwen2")])
+def test_ollamas_files_leave_the_pattern_to_the_family(snug, tmp_path, architecture, pre):
+    spec = byte_level_specification(pre)
+    path = write_vocabulary(tmp_path / "vocab.gguf", spec, architecture, "default")
+    assert_same(snug, path, hugging_face(spec), ["".join(AWKWARD)])
 
 
 def test_phi4_strips_around_its_tokens(snug, tmp_path):
@@ -254,6 +307,18 @@ def test_sentence_piece_families(snug, tmp_path, architecture, space_prefix):
     assert_same(snug, path, hugging_face(spec))
 
 
+@pytest.mark.parametrize("space", [" ", "▁"])
+def test_gemma_takes_runs_of_blanks_whole_and_adds_no_space(snug, tmp_path, space):
+    runs = ["\n", "\n\n", "\t\t", "▁▁", "▁▁▁", "▁▁▁▁"]
+    as_gemma = {"byte_fallback": True, "split_digits": True, "add_dummy_prefix": False, "user_defined_symbols": runs}
+    model = train(corpus()[:500], vocab_size=800, character_coverage=0.98, **as_gemma)
+    tokens = [model.id_to_piece(number) for number in range(len(model))]
+    added = [added_token(t.replace("▁", space), tokens.index(t), t not in runs) for t in tokens[:3] + runs]
+    scores = [model.get_score(number) for number in range(len(model))]
+    path = write_vocabulary(tmp_path / "vocab.gguf", specification(tokens, [], added), "gemma3", scores=scores)
+    assert_same(snug, path, model.encode, [text.replace(">", "").replace("▁", "") for text in TEXTS])
+
+
 def test_sentence_piece_itself(snug, tmp_path):
     path, _ = sentence_piece_vocabulary(tmp_path / "vocab.gguf")
     assert_same(snug, path, sentence_piece_model().encode, [text.replace(">", "") for text in TEXTS])
@@ -264,6 +329,13 @@ def test_a_megabyte_long_word(snug, tmp_path, unit):
     spec = byte_level_specification("llama-bpe")
     path = write_vocabulary(tmp_path / "vocab.gguf", spec, pre="llama-bpe")
     assert_same(snug, path, hugging_face(spec), [unit * 2**20 + "!"])
+
+
+@pytest.mark.parametrize("pre", ["deepseek-llm", "deepseek-v3", "kimi-k2"])
+def test_a_megabyte_of_spaces_is_kept(snug, tmp_path, pre):
+    tokens, _ = byte_level_vocabulary()
+    path = write_vocabulary(tmp_path / "vocab.gguf", byte_level_specification(pre), pre=pre)
+    assert "".join(tokens[number] for number in tokenize(snug, path, " " * 2**20 + "1")) == "Ġ" * 2**20 + "1"
 
 
 def test_invalid_utf8_keeps_its_bytes(snug, tmp_path):

@@ -15,7 +15,7 @@ class BytePairs final : public Encoder {
  public:
   BytePairs(const gguf::Metadata& metadata, const Vocabulary& vocabulary)
       : vocabulary_(vocabulary),
-        rules_(find_pre_tokenizer(metadata.text("tokenizer.ggml.pre").value_or(""))),
+        rules_(find_pre_tokenizer(metadata)),
         splitter_(rules_.patterns),
         merges_(metadata, vocabulary) {
     for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {

@@ -24,12 +24,18 @@ std::size_t first_word_size(std::string_view text) {
   return std::min(text.find(' ', text.find_first_not_of(' ')), text.size());
 }
 
+// Gemma has none, which Ollama's files do not say.
+bool wants_leading_space(const gguf::Metadata& metadata) {
+  const bool gemma = metadata.text("general.architecture").value_or("").starts_with("gemma");
+  return metadata.boolean("tokenizer.ggml.add_space_prefix").value_or(!gemma);
+}
+
 class SentencePiece final : public Encoder {
  public:
   SentencePiece(const gguf::Metadata& metadata, const Vocabulary& vocabulary)
       : vocabulary_(vocabulary),
         scores_(read_scores(metadata, vocabulary.size())),
-        adds_leading_space_(metadata.boolean("tokenizer.ggml.add_space_prefix").value_or(true)) {
+        adds_leading_space_(wants_leading_space(metadata)) {
     byte_tokens_.fill(no_token);
     for (Token token = 0; token < vocabulary.size(); ++token) {
       const std::string_view bytes = vocabulary.bytes(token);

@@ -159,6 +159,12 @@ TEST(Tokenizer, EndTokensAreTheDeclaredAndTheWellKnown) {
   EXPECT_EQ(tokenizer.bos(), std::nullopt);
 }
 
+TEST(Tokenizer, OllamasListOfEndTokensCounts) {
+  Metadata metadata = byte_pairs({{"<|user|>", control}, {"<|assistant|>", control}, {"[EOS]", control}}, {});
+  metadata.set("tokenizer.ggml.eos_token_ids", std::vector{2, -1, 0, 1'000'000});
+  EXPECT_THAT(Tokenizer(metadata).end_tokens(), testing::ElementsAre(0, 2));
+}
+
 TEST(Tokenizer, APromptStartsWithOneBosIfTheModelWantsIt) {
   const auto prompt = [](const Metadata& metadata, const char* text) {
     return Tokenizer(metadata).encode_prompt(std::vector<Segment>{{text, true}});

@@ -51,6 +51,9 @@ constexpr auto markers = std::to_array<Marker>({
     {"<|user|>"},
     {"<|assistant|>"},
     {"<start_of_turn>"},
+    {"<start_of_image>"},
+    {"<end_of_image>"},
+    {"<image_soft_token>"},
     {"<s>", false, true},
     {"[INST]"},
     {"[/INST]"},
@@ -185,13 +188,19 @@ void Vocabulary::read_roles(const gguf::Metadata& metadata, std::span<const std:
     if (metadata.contains("tokenizer.ggml.cls_token_id")) bos_ = declared("tokenizer.ggml.cls_token_id");
     separator_ = declared("tokenizer.ggml.seperator_token_id", eos_.value_or(no_token));  // so GGUF spells it
   }
-  const std::array ends = {eos_, declared("tokenizer.ggml.eot_token_id"), declared("tokenizer.ggml.eom_token_id")};
+  std::vector<bool> declared_ends(kinds_.size());
+  for (const auto token : {eos_, declared("tokenizer.ggml.eot_token_id"), declared("tokenizer.ggml.eom_token_id")}) {
+    if (token) declared_ends[*token] = true;
+  }
+  // Ollama's files list theirs.
+  for (const Token token : metadata.integers("tokenizer.ggml.eos_token_ids").value_or(std::vector<Token>())) {
+    if (token >= 0 && token < size()) declared_ends[token] = true;
+  }
 
   for (Token token = 0; token < size(); ++token) {
     const Marker* marker = find_marker(spellings[token], kinds_[token]);
     if (marker != nullptr) kinds_[token] = Kind::control;
-    const bool declared_end = std::ranges::find(ends, std::optional(token)) != ends.end();
-    if (declared_end || (marker != nullptr && marker->ends_answer)) end_tokens_.push_back(token);
+    if (declared_ends[token] || (marker != nullptr && marker->ends_answer)) end_tokens_.push_back(token);
   }
   // In Harmony, <|end|> stands between the reasoning and the answer.
   if (std::ranges::any_of(end_tokens_, [&](Token token) { return spellings[token] == "<|call|>"; })) {
@@ -215,7 +224,10 @@ Kind Vocabulary::append_bytes(std::string_view spelling, Kind kind) {
     bytes_ += fallback_byte(spelling).value_or('\0');
     return kind;
   }
-  if (kind != Kind::normal) {
+  // Gemma's runs of spaces are added tokens, which some converters leave as SentencePiece spells them.
+  const bool spaces =
+      kind == Kind::added && scheme_ == Scheme::sentence_piece && replaced(spelling, space_mark, "").empty();
+  if (kind != Kind::normal && !spaces) {
     bytes_ += spelling;
     return kind;
   }
