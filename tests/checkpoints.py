@@ -36,6 +36,7 @@ PHI3 = DECODER | {"model_type": "phi3"}
 SHORT = {"original_max_position_embeddings": 64}
 YARN = SHORT | {"type": "yarn", "factor": 4.0}
 LONG = {"type": "longrope", "short_factor": [1.0, 1.1, 1.2, 1.3, 1.4, 1.5], "long_factor": [1, 1.5, 2, 3, 5, 8]}
+GEMMA = DECODER | {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 24, "tie_word_embeddings": True}
 
 CONFIGS = {
     "llama": LLAMA,
@@ -57,6 +58,25 @@ CONFIGS = {
     | {"num_experts": 12, "num_experts_per_tok": 4},
     "phi3": PHI3,
     "phi3-long": PHI3 | SHORT | {"partial_rotary_factor": 0.75, "rope_scaling": LONG},
+    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3": GEMMA
+    | {"model_type": "gemma3_text", "num_hidden_layers": 3, "sliding_window_pattern": 3}
+    | {"rope_theta": 1e5, "rope_local_base_freq": 500.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "gemma3-by-layer": GEMMA
+    | {"model_type": "gemma3_text", "layer_types": ["full_attention", "sliding_attention"]}
+    | {
+        "rope_parameters": {
+            "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e5},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 500.0},
+        }
+    },
+    "granite": DECODER
+    | {"model_type": "granite", "embedding_multiplier": 3.0, "residual_multiplier": 0.6}
+    | {"attention_multiplier": 0.2, "logits_scaling": 2.0},
+    "olmo2": DECODER | {"model_type": "olmo2", "rope_theta": 5e5},
+    "olmo3": DECODER
+    | {"model_type": "olmo3", "sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
+    | {"rope_theta": 5e5, "rope_scaling": SHORT | {"rope_type": "yarn", "factor": 4.0}},
     "gpt2": {"model_type": "gpt2", "vocab_size": VOCABULARY, "n_embd": 64, "n_layer": 2, "n_head": 4}
     | {"n_positions": 256, "bos_token_id": 1, "eos_token_id": 2},
 }
@@ -88,8 +108,10 @@ def _attention_shapes(config):
         return shapes | _module("self_attn.qkv_proj", queries + 2 * keys, width)
     for name, rows in ("q", queries), ("k", keys), ("v", keys):
         shapes |= _module(f"self_attn.{name}_proj", rows, width, bias=(biased or family == "qwen2") * rows)
-    if family.startswith("qwen3"):
+    if family.startswith(("qwen3", "gemma3")):
         shapes |= _module("self_attn.q_norm", head) | _module("self_attn.k_norm", head)
+    if family.startswith("olmo"):
+        shapes |= _module("self_attn.q_norm", queries) | _module("self_attn.k_norm", keys)
     return shapes
 
 
@@ -111,7 +133,11 @@ def _feed_forward_shapes(config):
 def _decoder_shapes(config):
     width = config["hidden_size"]
     table = (config["vocab_size"], width)
-    layer = _module("input_layernorm", width) | _module("post_attention_layernorm", width)
+    norms = {
+        "gemm": ("input", "post_attention", "pre_feedforward", "post_feedforward"),
+        "olmo": ("post_attention", "post_feedforward"),
+    }.get(config["model_type"][:4], ("input", "post_attention"))
+    layer = {f"{name}_layernorm.weight": (width,) for name in norms}
     layer |= _attention_shapes(config) | _feed_forward_shapes(config)
     shapes = _module("model.embed_tokens", *table) | _module("model.norm", width)
     for index in range(config["num_hidden_layers"]):

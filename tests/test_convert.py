@@ -171,6 +171,11 @@ def test_special_tokens_come_from_every_file(convert, folder):
     assert (keys["add_bos_token"], keys["tokenizer.chat_template"]) == (False, "newer")
 
 
+def test_a_gemma_whose_scale_gguf_cannot_hold_is_refused(snug, tmp_path):
+    folder = write_checkpoint(tmp_path, CONFIGS["gemma2"] | {"query_pre_attn_scalar": 24})
+    assert "query_pre_attn_scalar is 32" in refusal(snug, folder)
+
+
 def test_files_saved_on_windows_give_the_same_model(convert, folder):
     clean = convert(folder).path.read_bytes()
     for path in folder.glob("*.json"):

@@ -19,7 +19,10 @@ def main(output: str) -> None:
     with tempfile.TemporaryDirectory() as root:
         for name, config in CONFIGS.items():
             folder = write_checkpoint(Path(root, name), config)
-            model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+            # Only the eager attention applies Gemma 2's cap.
+            model, report = AutoModelForCausalLM.from_pretrained(
+                folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+            )
             assert not any(report.values()), (name, report)
             with torch.no_grad():
                 record[name] = model.eval()(torch.tensor([TOKENS])).logits[0, POSITIONS].numpy().astype(np.float16)

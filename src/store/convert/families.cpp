@@ -32,10 +32,14 @@ void require_activation(const Json& activation, std::initializer_list<std::strin
 class Decoder {
  public:
   Decoder(const Json& config, Recipe& recipe, Matcher& match) : config_(config), recipe_(recipe), match_(match) {
-    require_activation(config["hidden_act"], {"silu", "swish"});
+    if (is_gemma()) {
+      require_activation(config["hidden_activation"], {"gelu_pytorch_tanh"});
+    } else {
+      require_activation(config["hidden_act"], {"silu", "swish"});
+    }
     require_flag(config["use_sliding_window"], false, false);
     recipe.layers = count(config["num_hidden_layers"], max_layers);
-    recipe.tied = config["tie_word_embeddings"].boolean_or(false);
+    recipe.tied = config["tie_word_embeddings"].boolean_or(is_gemma());
     width_ = count(config["hidden_size"], max_width);
     hidden_ = count(config["intermediate_size"], max_width);
     recipe.set("embedding_length", width_);
@@ -44,36 +48,45 @@ class Decoder {
     describe_heads();
     add_rope(recipe, config, head_size_);
     match.embeddings("embed_tokens", {recipe.vocabulary, width_});
-    match.weight("norm", "output_norm", {width_});
+    norm("norm", "output_norm", width_);
   }
 
   template <typename Layer>
   void for_each_layer(Layer layer) {
     for (std::uint32_t i = 0; i < recipe_.layers; ++i) {
       match_.enter_layer("layers", i);
-      match_.weight("input_layernorm", "attn_norm", {width_});
-      match_.weight("post_attention_layernorm", "ffn_norm", {width_});
+      layer_norms();
       match_.module("self_attn.o_proj", "attn_output", {width_, queries_});
       layer();
     }
   }
 
   void attention() {
-    const Reordering pairs = {.head_rows = recipe_.architecture == "llama" ? head_size_ : 0};
+    const bool interleaves = recipe_.architecture == "llama" || recipe_.architecture == "granite";
+    const Reordering pairs = {.head_rows = interleaves ? head_size_ : 0};
     match_.module("self_attn.q_proj", "attn_q", {queries_, width_}, pairs);
     match_.module("self_attn.k_proj", "attn_k", {keys_, width_}, pairs);
     match_.module("self_attn.v_proj", "attn_v", {keys_, width_});
   }
 
   void head_norms() {
-    match_.weight("self_attn.q_norm", "attn_q_norm", {head_size_});
-    match_.weight("self_attn.k_norm", "attn_k_norm", {head_size_});
+    const bool whole = recipe_.architecture == "olmo2";
+    norm("self_attn.q_norm", "attn_q_norm", whole ? queries_ : head_size_);
+    norm("self_attn.k_norm", "attn_k_norm", whole ? keys_ : head_size_);
   }
 
   void feed_forward() {
     match_.module("mlp.gate_proj", "ffn_gate", {hidden_, width_});
     match_.module("mlp.up_proj", "ffn_up", {hidden_, width_});
     match_.module("mlp.down_proj", "ffn_down", {width_, hidden_});
+  }
+
+  void plain_layers(bool norms_heads) {
+    for_each_layer([&] {
+      attention();
+      if (norms_heads) head_norms();
+      feed_forward();
+    });
   }
 
   void fused_layer() {
@@ -107,7 +120,50 @@ class Decoder {
     }
   }
 
+  // With the layers that have it.
+  void describe_windows() {
+    recipe_.set("attention.sliding_window", count(config_["sliding_window"], max_context));
+    constexpr std::string_view key = "attention.sliding_window_pattern";
+    if (const Json types = config_["layer_types"]) {
+      std::string slides;
+      for (const Json& type : types.children()) slides += static_cast<char>(type.text() == "sliding_attention");
+      if (slides.size() != recipe_.layers) types.reject("should have an entry for each layer");
+      recipe_.metadata.set_value(fmt::format("{}.{}", recipe_.architecture, key),
+                                 {gguf::ValueType::boolean, true, slides});
+    } else if (const Json period = config_["sliding_window_pattern"]) {
+      recipe_.set(key, count(period, max_layers));
+    }
+  }
+
+  // GGUF has no key for it: its readers know Gemma's 27B models by the count of their layers.
+  void require_score_scale(std::uint32_t layers_of_27b) const {
+    const std::uint32_t assumed = recipe_.layers == layers_of_27b ? width_ / (queries_ / head_size_) : head_size_;
+    const Json stated = config_["query_pre_attn_scalar"];
+    if (stated.positive_or(256) != assumed) {
+      fail("config.json: snug converts such a model only when query_pre_attn_scalar is {}", assumed);
+    }
+  }
+
  private:
+  bool is_gemma() const { return recipe_.architecture.starts_with("gemma"); }
+
+  void norm(const std::string& source, const std::string& target, std::uint32_t size) {
+    match_.weight(source, target, {size}, {.adds_one = is_gemma()});
+  }
+
+  // Llama norms what goes into attention and the feed-forward layer, OLMo what comes out, and Gemma both.
+  void layer_norms() {
+    const bool olmo = recipe_.architecture == "olmo2";
+    if (!olmo) {
+      norm("input_layernorm", "attn_norm", width_);
+      norm(is_gemma() ? "pre_feedforward_layernorm" : "post_attention_layernorm", "ffn_norm", width_);
+    }
+    if (olmo || is_gemma()) {
+      norm("post_attention_layernorm", "post_attention_norm", width_);
+      norm("post_feedforward_layernorm", "post_ffw_norm", width_);
+    }
+  }
+
   void describe_heads() {
     const std::uint32_t heads = count(config_["num_attention_heads"], std::min<std::int64_t>(max_heads, width_));
     const Json stated_key_heads = config_["num_key_value_heads"];
@@ -136,11 +192,47 @@ class Decoder {
 void dense(const Json& config, Recipe& recipe, Matcher& match) {
   Decoder model(config, recipe, match);
   if (config["model_type"].text() == "mistral") model.describe_window();
-  model.for_each_layer([&] {
-    model.attention();
-    if (recipe.architecture == "qwen3") model.head_norms();
-    model.feed_forward();
-  });
+  model.plain_layers(recipe.architecture == "qwen3");
+}
+
+void gemma2(const Json& config, Recipe& recipe, Matcher& match) {
+  Decoder model(config, recipe, match);
+  model.require_score_scale(46);
+  model.describe_windows();
+  for (const std::string_view cap : {"attn_logit_softcapping", "final_logit_softcapping"}) {
+    recipe.set(cap, static_cast<float>(config[cap].positive()));
+  }
+  model.plain_layers(false);
+}
+
+void gemma3(const Json& config, Recipe& recipe, Matcher& match) {
+  require_flag(config["use_bidirectional_attention"], false, false);
+  recipe.set("rope.scaling.factor", 1.0F);  // unless it is scaled: a file without it is taken for Ollama's
+  Decoder model(config, recipe, match);
+  model.require_score_scale(62);
+  model.describe_windows();
+  const Json base =
+      config["rope_parameters"]["sliding_attention"]["rope_theta"].otherwise(config["rope_local_base_freq"]);
+  recipe.set("rope.freq_base_swa", static_cast<float>(base.positive_or(1e4)));
+  if (const Json cap = config["final_logit_softcapping"]) {
+    recipe.set("final_logit_softcapping", static_cast<float>(cap.positive()));
+  }
+  model.plain_layers(true);
+}
+
+void granite(const Json& config, Recipe& recipe, Matcher& match) {
+  for (const auto& [key, source] :
+       {std::pair{"embedding_scale", "embedding_multiplier"}, std::pair{"residual_scale", "residual_multiplier"},
+        std::pair{"attention.scale", "attention_multiplier"}, std::pair{"logit_scale", "logits_scaling"}}) {
+    recipe.set(key, static_cast<float>(config[source].positive_or(1)));
+  }
+  Decoder(config, recipe, match).plain_layers(false);
+}
+
+void olmo2(const Json& config, Recipe& recipe, Matcher& match) {
+  Decoder model(config, recipe, match);
+  if (config["model_type"].text() == "olmo3") model.describe_windows();
+  model.plain_layers(true);
 }
 
 void mixtral(const Json& config, Recipe& recipe, Matcher& match) {
@@ -284,6 +376,11 @@ constexpr auto families = std::to_array<Family>({
     {"qwen3", "qwen3", dense},
     {"qwen3_moe", "qwen3moe", qwen3_moe},
     {"phi3", "phi3", phi3},
+    {"gemma2", "gemma2", gemma2},
+    {"gemma3_text", "gemma3", gemma3},
+    {"granite", "granite", granite},
+    {"olmo2", "olmo2", olmo2},
+    {"olmo3", "olmo2", olmo2},
     {"gpt2", "gpt2", gpt2},
     {"bert", "bert", bert},
     {"xlm-roberta", "bert", bert},

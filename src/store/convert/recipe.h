@@ -15,6 +15,7 @@ struct Reordering {
   bool transposed = false;
   // If not 0, the two halves of each head of so many rows are interleaved, as GGUF's llama turns neighbouring pairs.
   std::uint64_t head_rows = 0;
+  bool adds_one = false;  // to each weight, as GGUF holds the norms of Gemma
 };
 
 struct Target {

@@ -99,12 +99,13 @@ void add_scaling(Recipe& recipe, const Rope& rope) {
 
 void add_rope(Recipe& recipe, const Json& config, std::uint32_t head_size) {
   // transformers 5 gathers in rope_parameters what was spread over rope_scaling and the top level.
-  const Json parameters = config["rope_parameters"];
+  const Json parameters = config["rope_parameters"]["full_attention"].otherwise(config["rope_parameters"]);
   Rope rope{config["rope_scaling"].otherwise(parameters)};
   const auto setting = [&](std::string_view key) {
     return rope.settings[key].otherwise(parameters[key]).otherwise(config[key]);
   };
-  rope.base = setting("rope_theta").positive_or(config["model_type"].text() == "mixtral" ? 1e6 : 1e4);
+  const std::string_view family = config["model_type"].text();
+  rope.base = setting("rope_theta").positive_or(family == "mixtral" || family == "gemma3_text" ? 1e6 : 1e4);
 
   const double share = recipe.architecture == "phi3" ? setting("partial_rotary_factor").positive_or(1) : 1;
   rope.dimensions = static_cast<std::uint32_t>(head_size * std::min(share, 1.0));

@@ -40,11 +40,12 @@ class Rows {
     const Bytes size = output_size();
     for (std::size_t row = first; row < end; ++row) {
       const std::byte* source = job_.reordering.transposed ? gather_column(row, column) : source_row(row);
-      if (job_.type == job_.source.type) {
+      if (job_.type == job_.source.type && !job_.reordering.adds_one) {
         std::memcpy(output + row * size, source, size);
         continue;
       }
       gguf::dequantize(job_.source.type, source, weights);
+      if (job_.reordering.adds_one) std::ranges::for_each(weights, [](float& weight) { weight += 1; });
       check_range(weights);
       gguf::quantize(job_.type, weights, output + row * size);
     }

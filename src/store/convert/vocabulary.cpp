@@ -24,6 +24,12 @@ void add_token(Tokens& tokens, std::size_t id, std::string_view text, bool speci
   tokens.texts[id] = text;
   if (tokens.types[id] == unknown || tokens.types[id] == byte) return;
   tokens.types[id] = special || is_marker(text) ? control : user_defined;
+  // Gemma's runs of spaces. GGUF's readers match an added token as it is spelled.
+  constexpr std::string_view space_mark = "▁";
+  if (tokens.scheme == Scheme::merges && tokens.pre_tokenizer.empty() &&
+      text.find_first_not_of(space_mark) == std::string_view::npos) {
+    tokens.texts[id].assign(text.size() / space_mark.size(), ' ');
+  }
 }
 
 // Later files overrule earlier ones. Returns whether a token takes in the blanks after it.
