@@ -136,8 +136,8 @@ ValueId Network::pick(std::vector<ValueId> inputs, int heads, std::vector<graph:
 ValueId Network::norm(ValueId x, std::string_view name, int size, bool centred) {
   graph::Norm operation{.scale = take_vector(name, size), .centred = centred};
   if (has(name, ".bias")) operation.bias = take_vector(name, size, ".bias");
-  operation.epsilon =
-      settings().positive(centred ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", usual_epsilon_);
+  operation.epsilon = settings().positive(centred ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
+                                          usual_epsilon_);
   return apply(operation, {x}, width_of(x));
 }
 

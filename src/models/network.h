@@ -44,7 +44,7 @@ class Network : public Builder {
   ValueId pick(std::vector<ValueId> inputs, int heads, std::vector<graph::Pick::Piece> pieces);
   ValueId project(ValueId x, std::string_view name, int rows);
   ValueId norm(ValueId x, std::string_view name, int size, bool centred);  // over each run of `size` numbers
-  void assume_epsilon(float epsilon) { usual_epsilon_ = epsilon; }  // if the file has none
+  void assume_epsilon(float epsilon) { usual_epsilon_ = epsilon; }         // if the file has none
   ValueId rms_norm(ValueId x, std::string_view name);
   ValueId layer_norm(ValueId x, std::string_view name);
 

@@ -36,9 +36,13 @@ Rotation read_rotation(const Settings& settings, int head_size, int trained_cont
   return rope;
 }
 
+float Rotation::yarn_magnitude() const {
+  return yarn && factor > 1 ? static_cast<float>(1 + 0.1 * std::log(factor)) : 1;
+}
+
 graph::RopeAngles angles_of(const Rotation& rope) {
   graph::RopeAngles angles{.short_context = rope.original_context, .magnitude = rope.magnitude, .axes = rope.axes};
-  if (rope.yarn && rope.factor > 1) angles.magnitude *= static_cast<float>(1 + 0.1 * std::log(rope.factor));
+  angles.magnitude *= rope.yarn_magnitude();
 
   const auto pair_turning = [&](double turns) {
     return rope.rotated * std::log(rope.original_context / (turns * 2 * std::numbers::pi)) / (2 * std::log(rope.base));

@@ -20,6 +20,7 @@ struct Rotation {
   double slow_turns = 1;   // and stretches in full those that turn this seldom
   std::vector<std::uint8_t> axes;
 
+  float yarn_magnitude() const;
   Rotation unscaled() const { return {.rotated = rotated, .base = base, .original_context = original_context}; }
 };
 

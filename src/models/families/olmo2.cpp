@@ -1,4 +1,6 @@
 // OLMo 2, and OLMo 3, which adds windows and stretches only the layers that have none.
+#include <cmath>
+
 #include "models/families/families.h"
 #include "models/windows.h"
 
@@ -7,7 +9,8 @@ namespace snug::models {
 ValueId olmo2(Network& net) {
   const std::vector<int> windows = read_windows(net.settings(), net.graph().layers, 4);
   Rotation global = net.rotation();
-  if (global.yarn) global.magnitude = 1;  // some files spell out YaRN's own, which must not count twice
+  // Some files spell out YaRN's own magnitude, which must not count twice.
+  if (std::abs(global.magnitude - global.yarn_magnitude()) < 1e-4) global.magnitude = 1;
 
   ValueId x = net.embed_tokens();
   const ValueId global_angles = net.rope_angles(global);
