@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dense_cases import DENSE
+import moe_cases
 from model_writer import WEIGHT_TYPES, Model, noise
 
 CONTEXT = 256
@@ -48,6 +49,7 @@ FAMILIES = {
     "llama-rope-llama3": Model(settings={".rope.freq_base": 5e5}, vectors={"rope_freqs.weight": _factors(32, 8)}),
     "llama-rope-yarn": Model(settings=_scaled("yarn", original_context_length=1024)),
     "mixtral": MIXTRAL,
+    **moe_cases.FAMILIES,
     "qwen2": QWEN2,
     "qwen3": QWEN3,
     "qwen3-rope-yarn": replace(QWEN3, settings=_scaled("yarn", original_context_length=1024)),
@@ -75,6 +77,7 @@ CASES = {
     **{f"llama-narrow-{kind}": replace(NARROW, weight_type=kind) for kind in ("F16", "Q4_0", "Q5_1", "Q8_0", "IQ4_NL")},
     "llama-tied-Q4_K-Q6_K": Model(weight_type="Q4_K", output_type="Q6_K", ffn=768, tied=True),
     "mixtral-Q4_K": replace(MIXTRAL, weight_type="Q4_K"),
+    **moe_cases.QUANTISED,
     "qwen2-Q5_0": replace(QWEN2, weight_type="Q5_0"),
     "qwen3moe-Q8_0": replace(QWEN3_MOE, weight_type="Q8_0"),
     "phi3-Q4_0": replace(PHI3, weight_type="Q4_0"),

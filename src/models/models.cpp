@@ -17,8 +17,13 @@ struct Family {
 };
 
 constexpr std::array families = {
+    Family{"deepseek2", deepseek2},
     Family{"gemma2", gemma2},
     Family{"gemma3", gemma3},
+    Family{"glm4moe", glm4moe},
+    Family{"glm4moelite", deepseek2},
+    Family{"gpt-oss", gpt_oss},
+    Family{"gptoss", gpt_oss},
     Family{"gpt2", gpt2},
     Family{"granite", granite},
     Family{"granitemoe", granite},
@@ -27,6 +32,7 @@ constexpr std::array families = {
     Family{"olmo3", olmo2},
     Family{"phi3", qwen2},
     Family{"qwen2", qwen2},
+    Family{"qwen2moe", qwen2moe},
     Family{"qwen3", qwen3},
     Family{"qwen3moe", qwen3},
     Family{"bert", bert, Kind::encoder},

@@ -36,7 +36,7 @@ Network::Network(const gguf::Header& header, std::string_view family, Kind kind)
       width_(settings().count("embedding_length", Settings::most_width)),
       experts_(settings().count("expert_count", Settings::most_experts, 0)),
       attention_(read_attention(settings(), width_)) {
-  graph().layers = settings().count("block_count", Settings::most_layers);
+  count_layers();
   graph().vocabulary = tensors().rows_of("token_embd.weight", Settings::most_vocabulary);
   graph().trained_context = settings().count("context_length", Settings::most_context);
   read_purpose(kind);
@@ -61,19 +61,11 @@ void Network::read_purpose(Kind kind) {
   }
 }
 
-graph::WeightId Network::take_experts(const std::string& name, int columns, int rows) {
-  const auto single = [&](int expert) { return tensor_name(fmt::format("{}.{}", name, expert)); };
-  if (!tensors().has(single(0))) {
-    return add_weight(tensors().take(tensor_name(name + "_exps"), Use::matrix, columns, rows, experts_));
-  }
-  // Early Mixtral files have a tensor for each expert.
-  graph::Weight all = tensors().take(single(0), Use::matrix, columns, rows);
-  for (int expert = 1; expert < experts_; ++expert) {
-    const graph::Weight next = tensors().take(single(expert), Use::matrix, columns, rows);
-    if (next.type != all.type) fail("the tensors {} and {} must be of one type", all.name, next.name);
-    all.experts.push_back(next.experts[0]);
-  }
-  return add_weight(std::move(all));
+// The last blocks may be a head that drafts further tokens, which is no part of the pass.
+void Network::count_layers() {
+  const int blocks = settings().count("block_count", Settings::most_layers);
+  graph().layers = blocks - settings().count("nextn_predict_layers", blocks - 1, 0);
+  for (int block = graph().layers; block < blocks; ++block) tensors().pass_over(fmt::format("blk.{}.", block));
 }
 
 ValueId Network::project(ValueId x, std::string_view name, int rows) {
@@ -201,20 +193,6 @@ ValueId Network::gelu_feed_forward(ValueId x) {
   const int hidden = settings().count("feed_forward_length", Settings::most_width);
   const graph::GatedMatmul up{.up = take_linear("ffn_up", width_, hidden), .activation = graph::Activation::gelu};
   return project(apply(up, {x}, hidden), "ffn_down", width_);
-}
-
-ValueId Network::mixture_of_experts(ValueId x) {
-  const int experts = settings().count("expert_count", Settings::most_experts);
-  const int used = settings().count("expert_used_count", std::min(experts, Settings::most_experts_used));
-  int hidden = settings().count("expert_feed_forward_length", Settings::most_width, 0);
-  if (hidden == 0) hidden = settings().count("feed_forward_length", Settings::most_width);
-
-  const std::vector<ValueId> routed = add_node(graph::Route{}, {project(x, "ffn_gate_inp", experts)}, {used, used});
-  start_stage(graph::StageKind::experts);
-  const graph::ExpertGatedMatmul up{take_experts("ffn_gate", width_, hidden), take_experts("ffn_up", width_, hidden)};
-  x = apply(up, {x, routed[0]}, used * hidden);
-  x = apply(graph::ExpertMatmul{take_experts("ffn_down", hidden, width_)}, {x, routed[0]}, used * width_);
-  return apply(graph::MixExperts{}, {x, routed[1]}, width_);
 }
 
 ValueId Network::classify(ValueId x) {

@@ -28,7 +28,7 @@ class Network : public Builder {
   Network(const gguf::Header& header, std::string_view family, Kind kind);
 
   int width() const { return width_; }
-  bool has_experts() const { return experts_ > 0; }
+  bool has_experts() const;  // in this layer
 
   ValueId embed_tokens();
   ValueId embed_positions();
@@ -61,14 +61,18 @@ class Network : public Builder {
   // With ffn_gate, or with the gate as the first half of ffn_up.
   ValueId gated_feed_forward(ValueId x, graph::Activation activation = graph::Activation::silu);
   ValueId gelu_feed_forward(ValueId x);
-  ValueId mixture_of_experts(ValueId x);
+
+  // With the shared expert, if the file has one.
+  ValueId mixture_of_experts(ValueId x, const graph::Route& route = {},
+                             graph::Activation activation = graph::Activation::silu);
+  graph::Route read_route();  // this layer's, in a family whose files describe it
 
   void scale_logits(float factor, float cap = 0) { logit_scale_ = {factor, cap}; }
   graph::Graph finish(ValueId x);  // with the head that the model's purpose calls for
 
  private:
   void read_purpose(Kind kind);
-  graph::WeightId take_experts(const std::string& name, int columns, int rows);
+  void count_layers();
   ValueId classify(ValueId x);
 
   int width_ = 0;

@@ -67,7 +67,8 @@ graph::Weight slice(const graph::Weight& whole, int first, int count) {
   graph::Weight part = whole;
   const bool vector = whole.use == graph::Use::vector;
   (vector ? part.columns : part.rows) = count;
-  part.experts[0].offset += vector ? gguf::byte_size(whole.type, first) : whole.row_bytes() * first;
+  for (graph::Location& start : part.experts)
+    start.offset += vector ? gguf::byte_size(whole.type, first) : whole.row_bytes() * first;
   return part;
 }
 

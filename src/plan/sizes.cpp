@@ -72,11 +72,12 @@ void Sizes::count_weights() {
     const double rows = static_cast<double>(weight.rows) * static_cast<double>(weight.experts.size());
     parameters_ += rows * weight.columns;
     bytes += rows * static_cast<double>(weight.row_bytes());
-    experts_ = std::max(experts_, static_cast<int>(weight.experts.size()));
   }
   bytes_per_weight_ = bytes / parameters_;
   for (const graph::Node& node : model_->nodes) {
-    if (std::holds_alternative<graph::Route>(node.operation)) used_experts_ = (*model_)[node.outputs[0]].width;
+    if (!std::holds_alternative<graph::Route>(node.operation)) continue;
+    experts_ = (*model_)[node.inputs[0]].width;
+    used_experts_ = (*model_)[node.outputs[0]].width;
   }
 }
 

@@ -94,15 +94,16 @@ class Backend::Step {
     for_each_row([&](int row) { std::ranges::copy(input(0, batch_.output_rows[row]), output(0, row).begin()); });
   }
 
-  void operator()(const graph::Route& /*route*/) const {
-    for_each_row([&](int row) { route(input(0, row), indices(output(0, row), 1), output(1, row)); });
+  void operator()(const graph::Route& how) const {
+    for_each_row(
+        [&](int row) { route(how, input(0, row), vectors_[how.bias], indices(output(0, row), 1), output(1, row)); });
   }
 
   void operator()(const graph::MixExperts& /*mix*/) const {
     for_each_row([&](int row) { mix_experts(input(0, row), input(1, row), output(0, row)); });
   }
 
-  // The four kinds of matrix multiplication.
+  // The five kinds of matrix multiplication.
   void operator()(const auto& /*matmul*/) const {
     std::optional<MatrixNode> matrices =
         as_matrix_node(model_, backend_.pager_.slices(), index_, rows_, *backend_.kernels_);

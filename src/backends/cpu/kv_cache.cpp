@@ -12,7 +12,7 @@ static_assert(page_tokens == backends::page_tokens);
 KvFormat key_format(const graph::Attention& shape, gguf::Type type) { return {type, KvPart::keys, shape.key_size}; }
 
 KvFormat value_format(const graph::Attention& shape, gguf::Type type) {
-  return {type, KvPart::values, shape.value_size};
+  return {type, KvPart::values, shape.latent ? 0 : shape.value_size};
 }
 
 Bytes head_bytes(const graph::Attention& shape, gguf::Type type) {
@@ -26,7 +26,8 @@ Bytes layer_page_bytes(const graph::Attention& attention, gguf::Type type) {
 }
 
 Bytes unpacked_page_bytes(const graph::Attention& attention) {
-  return sizeof(float) * page_tokens * attention.kv_heads * (attention.key_size + attention.value_size);
+  return sizeof(float) * page_tokens * attention.kv_heads *
+         (attention.key_size + (attention.latent ? 0 : attention.value_size));
 }
 
 void KvCache::Head::store(int cell, const float* key, const float* value) const {
@@ -120,7 +121,8 @@ KvCache::Head KvCache::head(int layer, int kv_head) const {
   const auto& [shape, bank, offset] = layers_[layer];
   const KvFormat keys = key_format(shape, type_);
   const Bytes start = offset + head_bytes(shape, type_) * kv_head;
-  return {banks_[bank].pages.data(), keys, value_format(shape, type_), start, start + keys.bytes()};
+  return {banks_[bank].pages.data(), keys, value_format(shape, type_), start,
+          shape.latent ? start : start + keys.bytes()};
 }
 
 backends::KvPage KvCache::page_in(std::span<std::byte> buffer, int layer) const {
@@ -128,7 +130,8 @@ backends::KvPage KvCache::page_in(std::span<std::byte> buffer, int layer) const 
   const std::size_t heads = std::size_t{page_tokens} * shape.kv_heads;
   SNUG_ASSERT(buffer.size() >= unpacked_page_bytes(shape));
   auto* numbers = reinterpret_cast<float*>(buffer.data());
-  return {{numbers, heads * shape.key_size}, {numbers + heads * shape.key_size, heads * shape.value_size}};
+  return {{numbers, heads * shape.key_size},
+          {numbers + heads * shape.key_size, heads * value_format(shape, type_).size}};
 }
 
 void KvCache::read_page(int layer, int page, backends::KvPage into) const {
@@ -138,7 +141,7 @@ void KvCache::read_page(int layer, int page, backends::KvPage into) const {
     for (int token = 0; token < page_tokens; ++token) {
       const int row = token * kv_heads + kv_head;
       keys.load(pages[page] + key_offset, token, &into.keys[row * keys.size]);
-      values.load(pages[page] + value_offset, token, &into.values[row * values.size]);
+      values.load(pages[page] + value_offset, token, into.values.data() + row * values.size);
     }
   }
 }
@@ -149,7 +152,7 @@ void KvCache::write_page(int layer, int page, backends::KvPage from) {
     const Head to = head(layer, kv_head);
     for (int token = 0; token < page_tokens; ++token) {
       const int row = token * kv_heads + kv_head;
-      to.store(page * page_tokens + token, &from.keys[row * to.keys.size], &from.values[row * to.values.size]);
+      to.store(page * page_tokens + token, &from.keys[row * to.keys.size], from.values.data() + row * to.values.size);
     }
   }
 }

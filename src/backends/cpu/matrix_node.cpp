@@ -19,11 +19,14 @@ std::optional<MatrixNode> as_matrix_node(const graph::Graph& model, const Slices
   }
   if (const auto* gated = std::get_if<graph::GatedMatmul>(&operation)) {
     result.all[0].activate = activation_of(gated->activation, kernels);
-  } else if (std::holds_alternative<graph::ExpertGatedMatmul>(operation)) {
-    result.all[0].activate = kernels.silu;
+  } else if (const auto* experts = std::get_if<graph::ExpertGatedMatmul>(&operation)) {
+    result.all[0].activate = activation_of(experts->activation, kernels);
+    result.all[0].clamps_up = experts->activation == graph::Activation::clamped;
     result.routing.products_per_input = model[inputs[1]].width;
   } else if (std::holds_alternative<graph::ExpertMatmul>(operation)) {
     result.inputs.rows *= model[inputs[1]].width;  // each expert's part of a row is an input of its own
+  } else if (const auto* by_head = std::get_if<graph::HeadMatmul>(&operation)) {
+    result.inputs.rows *= by_head->heads;
   }
   return result;
 }

@@ -1,4 +1,4 @@
-// The graph's four kinds of matrix multiplication, in the one form that a Multiplication takes.
+// The graph's five kinds of matrix multiplication, in the one form that a Multiplication takes.
 #pragma once
 
 #include <array>

@@ -95,18 +95,20 @@ void Multiplication::quantize(const Kernels& kernels, const WorkLayout& layout, 
 
 // A counting sort.
 void Multiplication::sort_by_expert(const Routing& routing) {
-  const auto expert_of = [&](int product) { return routing.experts.empty() ? 0 : routing.experts[product]; };
+  const auto expert_of = [&](int product) {
+    return routing.experts.empty() ? product % routing.expert_count : routing.experts[product];
+  };
   std::ranges::fill(counts_, 0);
   for (int product = 0; product < std::ssize(sorted_); ++product) ++counts_[expert_of(product)];
   std::exclusive_scan(counts_.begin(), counts_.end(), ends_.begin(), 0);
   for (int product = 0; product < std::ssize(sorted_); ++product) sorted_[ends_[expert_of(product)]++] = product;
 }
 
-void Multiplication::multiply(const Prepared& linear, const Matrix& matrix, int first_row, int panel,
+void Multiplication::multiply(const Prepared& linear, const Matrix& matrix, int first_bias, int panel,
                               std::span<const int> input_rows, float* sums) const {
   const int rows = std::min(panel_rows, matrix.rows - panel * panel_rows);
   std::array<float, panel_rows> start{};
-  if (linear.bias != nullptr) std::copy_n(linear.bias + first_row + panel * panel_rows, rows, start.begin());
+  if (linear.bias != nullptr) std::copy_n(linear.bias + first_bias + panel * panel_rows, rows, start.begin());
   std::array<const std::byte*, group_inputs> inputs;
   for (std::size_t i = 0; i < input_rows.size(); ++i) {
     inputs[i] = linear.inputs + input_rows[i] * linear.input_stride;
@@ -135,13 +137,17 @@ void Multiplication::run_panel(const Operand& operand, int panel, std::span<cons
   const std::span input_rows(all_input_rows.data(), products.size());
   std::ranges::transform(products, input_rows.begin(), [&](int product) { return product / products_per_input_; });
   const int count = static_cast<int>(products.size()) * panel_rows;
+  const int first_bias = slice.expert * slice.sheet->rows + slice.first_row;
 
   alignas(64) std::array<float, group_inputs * panel_rows> sums;
-  multiply(ups_[index], operand.matrix, slice.first_row, panel, input_rows, sums.data());
+  multiply(ups_[index], operand.matrix, first_bias, panel, input_rows, sums.data());
   if (projection.gate) {
     alignas(64) std::array<float, group_inputs * panel_rows> gates;
-    multiply(gates_[index], operand.gate, slice.first_row, panel, input_rows, gates.data());
+    multiply(gates_[index], operand.gate, first_bias, panel, input_rows, gates.data());
     projection.activate(gates.data(), count);
+    if (projection.clamps_up) {
+      for (int i = 0; i < count; ++i) sums[i] = std::min(std::max(sums[i], -7.0F), 7.0F) + 1;
+    }
     for (int i = 0; i < count; ++i) sums[i] *= gates[i];
   } else if (projection.activate != nullptr) {
     projection.activate(sums.data(), count);
@@ -169,7 +175,7 @@ void Multiplication::run(std::span<const Operand> wave) const {
   const bool from_file =
       std::ranges::any_of(wave, [](const Operand& each) { return each.matrix.layout == Layout::file; });
   const Bytes grain = from_file ? file_grain_bytes : grain_bytes;
-  const Bytes panel_work = ups_[0].panel_bytes * inputs_.rows;
+  const Bytes panel_work = ups_[0].panel_bytes * std::max(counts_[wave[0].slice.expert], 1);
   pool_->for_each(first_items[wave.size()], static_cast<int>(divide_up(grain, panel_work)), [&](int item) {
     const int* first = std::upper_bound(first_items.data(), first_items.data() + wave.size(), item) - 1;
     const Operand& operand = wave[first - first_items.data()];

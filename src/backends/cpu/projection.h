@@ -24,9 +24,10 @@ struct Projection {
   std::optional<Linear> gate;
   Kernels::Activate activate = nullptr;
   float* results = nullptr;  // a row for each product
+  bool clamps_up = false;    // as graph::Activation::clamped does
 };
 
-// Each product takes one input row and one expert. Without routing there is a product for each row, by expert 0.
+// Each product takes one input row and one expert. Without indices the rows take the experts in turn.
 struct Routing {
   std::span<const std::int32_t> experts;  // for each product
   int expert_count = 1;
@@ -80,8 +81,8 @@ class Multiplication {
 
   void quantize(const Kernels& kernels, const WorkLayout& layout, std::byte* work) const;
   void sort_by_expert(const Routing& routing);
-  void multiply(const Prepared& linear, const Matrix& matrix, int first_row, int panel, std::span<const int> input_rows,
-                float* sums) const;
+  void multiply(const Prepared& linear, const Matrix& matrix, int first_bias, int panel,
+                std::span<const int> input_rows, float* sums) const;
   void run_panel(const Operand& operand, int panel, std::span<const int> products) const;
 
   ThreadPool* pool_;

@@ -6,6 +6,8 @@
 #include <functional>
 #include <numeric>
 
+#include "base/error.h"
+
 namespace snug::cpu {
 namespace {
 
@@ -41,6 +43,47 @@ void activate_row(Kernels::Activate activate, Row values) {
   std::ranges::copy(values.subspan(whole), rest.begin());
   activate(rest.data(), panel_rows);
   std::copy_n(rest.begin(), values.size() - whole, values.subspan(whole).begin());
+}
+
+constexpr std::size_t most_experts = 1024;
+
+void score(graph::Route::Score kind, ConstRow logits, Row scores) {
+  if (kind == graph::Route::Score::sigmoid) {
+    std::ranges::transform(logits, scores.begin(), [](float x) { return 1 / (1 + std::exp(-x)); });
+    return;
+  }
+  const float peak = std::ranges::max(logits);
+  std::ranges::transform(logits, scores.begin(), [peak](float x) { return std::exp(x - peak); });
+  const float total = std::accumulate(scores.begin(), scores.end(), 0.0F);
+  for (float& x : scores) x /= total;
+}
+
+// An insertion sort of the best so far, which stays within bounds even if a rank is NaN.
+void choose_best(ConstRow ranks, std::span<std::int32_t> best) {
+  for (std::size_t index = 0; index < ranks.size(); ++index) {
+    std::size_t place = std::min(index, best.size());
+    for (; place > 0 && ranks[index] > ranks[best[place - 1]]; --place) {
+      if (place < best.size()) best[place] = best[place - 1];
+    }
+    if (place < best.size()) best[place] = static_cast<std::int32_t>(index);
+  }
+}
+
+// A group is as good as its best expert, or with a bias as its best two.
+void rule_out_groups(const graph::Route& how, Row ranks) {
+  const auto groups = static_cast<std::size_t>(how.groups);
+  const auto members = [&](std::size_t group) {
+    return ranks.subspan(ranks.size() / groups * group, ranks.size() / groups);
+  };
+  std::array<float, most_experts> group_ranks;
+  std::array<std::int32_t, most_experts> order;
+  for (std::size_t group = 0; group < groups; ++group) {
+    choose_best(members(group), {order.data(), 2});
+    group_ranks[group] = members(group)[order[0]] + (how.bias ? members(group)[order[1]] : 0);
+  }
+  choose_best({group_ranks.data(), groups}, {order.data(), groups});
+  for (std::size_t place = how.groups_used; place < groups; ++place)
+    std::ranges::fill(members(order[place]), -INFINITY);
 }
 
 }  // namespace
@@ -97,21 +140,19 @@ void rotate(const graph::Rope& rope, ConstRow input, ConstRow angles, Row output
   }
 }
 
-void route(ConstRow logits, std::span<std::int32_t> experts, Row shares) {
-  // An insertion sort of the best so far, which stays within bounds even if a logit is NaN.
-  for (std::size_t expert = 0; expert < logits.size(); ++expert) {
-    std::size_t place = std::min(expert, experts.size());
-    for (; place > 0 && logits[expert] > logits[experts[place - 1]]; --place) {
-      if (place < experts.size()) experts[place] = experts[place - 1];
-    }
-    if (place < experts.size()) experts[place] = static_cast<std::int32_t>(expert);
-  }
-  float total = 0;
-  for (std::size_t i = 0; i < experts.size(); ++i) {
-    shares[i] = std::exp(logits[experts[i]] - logits[experts[0]]);
-    total += shares[i];
-  }
-  for (float& share : shares) share /= total;
+void route(const graph::Route& how, ConstRow logits, ConstRow bias, std::span<std::int32_t> experts, Row shares) {
+  SNUG_ASSERT(logits.size() <= most_experts);
+  std::array<float, 2 * most_experts> room;
+  const Row scores(room.data(), logits.size());
+  const Row ranks(room.data() + most_experts, logits.size());
+  score(how.score, logits, scores);
+  for (std::size_t i = 0; i < ranks.size(); ++i) ranks[i] = scores[i] + (bias.empty() ? 0 : bias[i]);
+  if (how.groups > 1) rule_out_groups(how, ranks);
+  choose_best(ranks, experts);
+
+  std::ranges::transform(experts, shares.begin(), [&](std::int32_t expert) { return scores[expert]; });
+  const float total = how.normalised ? std::accumulate(shares.begin(), shares.end(), 1e-20F) : 1;
+  for (float& share : shares) share *= how.factor / total;
 }
 
 void mix_experts(ConstRow parts, ConstRow shares, Row output) {

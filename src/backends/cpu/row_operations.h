@@ -25,8 +25,8 @@ void rope_angles(const graph::RopeAngles& rope, ConstRow divisors, int position,
 
 void rotate(const graph::Rope& rope, ConstRow input, ConstRow angles, Row output);
 
-// Of equal logits, the first wins.
-void route(ConstRow logits, std::span<std::int32_t> experts, Row shares);
+// Of equal scores, the first wins. `bias` may be empty.
+void route(const graph::Route& how, ConstRow logits, ConstRow bias, std::span<std::int32_t> experts, Row shares);
 
 void mix_experts(ConstRow parts, ConstRow shares, Row output);
 

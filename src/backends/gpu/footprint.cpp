@@ -47,9 +47,10 @@ BorrowLayout lay_out_borrowed(const graph::Graph& model, Bytes limit, Bytes alig
   Bytes matrix = 0;
   Bytes bias = 0;
   for (std::size_t id = 0; id < model.weights.size(); ++id) {
-    if (model.weights[id].use != graph::Use::matrix) continue;
+    const graph::Weight& weight = model.weights[id];
+    if (weight.use == graph::Use::vector) bias = std::max(bias, round_up(sizeof(float) * weight.columns, alignment));
+    if (weight.use != graph::Use::matrix) continue;
     matrix = std::max(matrix, cut(model, static_cast<graph::WeightId>(id), limit, alignment)[0].size);
-    bias = std::max(bias, round_up(sizeof(float) * model.weights[id].rows, alignment));
   }
   return {matrix, matrix + bias};
 }
@@ -74,6 +75,8 @@ std::vector<graph::WeightId> matrices_of(const graph::Node& node) {
     matrices = {experts->gate, experts->up};
   } else if (const auto* down = std::get_if<graph::ExpertMatmul>(&node.operation)) {
     matrices = {down->matrix};
+  } else if (const auto* by_head = std::get_if<graph::HeadMatmul>(&node.operation)) {
+    matrices = {by_head->matrix};
   }
   return matrices;
 }
@@ -155,7 +158,7 @@ Footprint::StageSizes Footprint::size_stage(const graph::Graph& model, const gra
     if (const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation)) {
       result.has_window = attention->window > 0;
       result.key_columns = attention->kv_heads * attention->key_size;
-      result.value_columns = attention->kv_heads * attention->value_size;
+      result.value_columns = attention->latent ? 0 : attention->kv_heads * attention->value_size;
     }
   }
   return result;
@@ -166,7 +169,14 @@ Bytes Footprint::work_bytes(const graph::Graph& model, const graph::Node& node) 
   const auto room_for = [&](Bytes width) {
     return round_up(sizeof(float) * width * graph::most_rows(output, shape_.limits), traits_.alignment);
   };
-  if (std::holds_alternative<graph::Route>(node.operation)) return room_for(1) + room_for(model[node.inputs[0]].width);
+  if (const auto* route = std::get_if<graph::Route>(&node.operation)) {
+    return room_for(1) +
+           room_for(model[node.inputs[0]].width) * (1 + (route->bias ? 1 : 0) + (route->groups > 1 ? 5 : 0));
+  }
+  if (std::holds_alternative<graph::HeadMatmul>(node.operation)) return room_for(output.width);
+  if (const auto* pick = std::get_if<graph::Pick>(&node.operation)) {
+    return std::ranges::count(pick->pieces, 0, &graph::Pick::Piece::stride) > 0 ? room_for(output.width) : 0;
+  }
   if (std::holds_alternative<graph::Gate>(node.operation)) return room_for(model[node.inputs[1]].width);
 
   const std::vector<graph::WeightId> matrices = matrices_of(node);

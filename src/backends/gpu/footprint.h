@@ -103,7 +103,7 @@ class Footprint {
   int cache_cells(std::size_t stage, int capacity) const;
   std::array<Bytes, 2> kv_tensor_bytes(std::size_t stage, int capacity) const;  // the keys' and the values'
 
-  // A node's work holds a second result (the `up` of a gated matmul, or a router's sums and then its probabilities),
+  // A node's work holds a second result (the `up` of a gated matmul, or the steps of a router),
   // and after that the product of one slice.
   const graph::ScratchLayout& values() const { return values_; }
 

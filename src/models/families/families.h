@@ -6,14 +6,18 @@
 namespace snug::models {
 
 ValueId bert(Network& net);
+ValueId deepseek2(Network& net);
 ValueId gemma2(Network& net);
 ValueId gemma3(Network& net);
+ValueId glm4moe(Network& net);
 ValueId gpt2(Network& net);
+ValueId gpt_oss(Network& net);
 ValueId granite(Network& net);
 ValueId llama(Network& net);
 ValueId nomic_bert(Network& net);
 ValueId olmo2(Network& net);
 ValueId qwen2(Network& net);
+ValueId qwen2moe(Network& net);
 ValueId qwen3(Network& net);
 
 }  // namespace snug::models

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <limits>
+#include <utility>
 
 #include "backends/cpu/kernels/float_matmul.h"
 
@@ -30,6 +31,45 @@ const std::byte* unpack_slab(const std::byte* slab, float* numbers) {
     }
   }
   return words;
+}
+
+template <class S, int first, std::size_t... lane>
+SNUG_INLINE Floats<S> zip(Floats<S> a, Floats<S> b, std::index_sequence<lane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, (first + lane / 2 + lane % 2 * S::lanes)...);
+}
+
+// Writes a slab of keys as F32 panels of values, for the first `tokens` at least. `read(token, index)` gives that
+// number of the keys from that token on.
+template <class S, class Read>
+SNUG_INLINE void turn_slab(const Read& read, int tokens, float* numbers) {
+  constexpr auto lanes = std::make_index_sequence<S::lanes>();
+  for (int token = 0; token < tokens; token += S::lanes) {
+    for (int index = 0; index < slab_numbers; index += S::lanes) {
+      Floats<S> square[S::lanes];
+      SNUG_UNROLL
+      for (int i = 0; i < S::lanes; ++i) square[i] = read(token, index + i);
+      SNUG_UNROLL
+      for (int round = 1; round < S::lanes; round *= 2) {
+        Floats<S> mixed[S::lanes];
+        SNUG_UNROLL
+        for (int i = 0; i < S::lanes / 2; ++i) {
+          mixed[2 * i] = zip<S, 0>(square[i], square[i + S::lanes / 2], lanes);
+          mixed[2 * i + 1] = zip<S, S::lanes / 2>(square[i], square[i + S::lanes / 2], lanes);
+        }
+        SNUG_UNROLL
+        for (int i = 0; i < S::lanes; ++i) square[i] = mixed[i];
+      }
+      float* first = numbers + (index / panel_rows * page_tokens + token) * panel_rows + index % panel_rows;
+      SNUG_UNROLL
+      for (int i = 0; i < S::lanes; ++i) store<S>(first + i * panel_rows, square[i]);
+    }
+  }
+}
+
+// Values that lie where the keys do are the keys' first numbers, a whole number of slabs.
+template <class S>
+bool is_latent(const AttentionJob& job) {
+  return job.value_offset == job.key_offset;
 }
 
 template <class S>
@@ -69,9 +109,9 @@ class AttentionTiles {
                          mixed_ + first * stride_, stride_);
   }
 
-  // The same for the queries [first, end), so that each slab is unpacked once.
+  // The same for the queries [first, end), so that each slab is unpacked once. Only latent pages come here as F16.
   template <int bits>
-  void add_quantized_page(int page, int first, int end) {
+  void add_slabs(int page, int first, int end) {
     const int start = page * page_tokens;
     const int seen = job_.queries[end - 1].position + 1 - start;
     const int tokens = seen < page_tokens ? seen : page_tokens;
@@ -84,12 +124,19 @@ class AttentionTiles {
     const auto* panels = reinterpret_cast<const std::byte*>(numbers);
     const float* inputs[max_attention_queries];
 
+    const int key_panels = (tokens + panel_rows - 1) / panel_rows;
     const std::byte* slab = job_.pages[job_.page_ids[page]] + job_.key_offset;
-    for (int done = 0; done < job_.key_size; done += slab_numbers) {
-      slab = unpack_slab<S, bits, true>(slab, numbers);
-      for (int i = 0; i < count; ++i) inputs[i] = queries[i].vector + done;
-      multiply_unpacked({panels, 2 * half_panel_bytes(slab_numbers), slab_numbers},
-                        (tokens + panel_rows - 1) / panel_rows, inputs, count, scores[0], page_tokens);
+    if constexpr (bits == 16) {
+      for (int i = 0; i < count; ++i) inputs[i] = queries[i].vector;
+      multiply_all<F16>({slab, half_panel_bytes(job_.key_size), job_.key_size}, key_panels, inputs, count, scores[0],
+                        page_tokens);
+    } else {
+      for (int done = 0; done < job_.key_size; done += slab_numbers) {
+        slab = unpack_slab<S, bits, true>(slab, numbers);
+        for (int i = 0; i < count; ++i) inputs[i] = queries[i].vector + done;
+        multiply_all<F32>({panels, 2 * half_panel_bytes(slab_numbers), slab_numbers}, key_panels, inputs, count,
+                          scores[0], page_tokens);
+      }
     }
     for (int i = 0; i < count; ++i) {
       weigh(first + i, scores[i], start);
@@ -97,8 +144,8 @@ class AttentionTiles {
     }
     slab = job_.pages[job_.page_ids[page]] + job_.value_offset;
     for (int done = 0; done < job_.value_size; done += slab_numbers) {
-      slab = unpack_slab<S, bits, false>(slab, numbers);
-      multiply_unpacked({panels, 2 * half_panel_bytes(page_tokens), tokens}, slab_numbers / panel_rows, inputs, count,
+      slab = unpack_values<bits>(slab, tokens, numbers);
+      multiply_all<F32>({panels, 2 * half_panel_bytes(page_tokens), tokens}, slab_numbers / panel_rows, inputs, count,
                         mixed_ + first * stride_ + done, stride_);
     }
   }
@@ -129,11 +176,33 @@ class AttentionTiles {
     });
   }
 
-  [[gnu::noinline]] static void multiply_unpacked(FloatPanels weights, int panels, const float* const* inputs,
-                                                  int queries, float* sums, int stride) {
+  template <class Type>
+  [[gnu::noinline]] static void multiply_all(FloatPanels weights, int panels, const float* const* inputs, int queries,
+                                             float* sums, int stride) {
     for_tiles<S::tile>(0, queries, [&]<int count>(int first) {
-      multiply<F32, count>(weights, panels, inputs + first, sums + first * stride, stride);
+      multiply<Type, count>(weights, panels, inputs + first, sums + first * stride, stride);
     });
+  }
+
+  // Returns the next slab.
+  template <int bits>
+  const std::byte* unpack_values(const std::byte* slab, int tokens, float* numbers) const {
+    const auto place = [](int token, int index, int size) {
+      return (token / panel_rows * size + index) * panel_rows + token % panel_rows;
+    };
+    if constexpr (bits == 16) {
+      const int size = job_.key_size;
+      turn_slab<S>([&](int token, int index) { return S::load_f16(slab + 2 * place(token, index, size)); }, tokens,
+                   numbers);
+      return slab + half_panel_bytes(slab_numbers);
+    } else {
+      if (!is_latent<S>(job_)) return unpack_slab<S, bits, false>(slab, numbers);
+      alignas(64) float keys[slab_columns * panel_rows];
+      slab = unpack_slab<S, bits, true>(slab, keys);
+      turn_slab<S>([&](int token, int index) { return load<S, Floats<S>>(keys + place(token, index, slab_numbers)); },
+                   tokens, numbers);
+      return slab;
+    }
   }
 
   // Turns a page's scores into shares relative to the highest score so far.
@@ -185,9 +254,11 @@ void attend(const AttentionJob& job) {
     while (job.queries[first].position < page * page_tokens) ++first;
     while (end < job.count && job.queries[end].first < (page + 1) * page_tokens) ++end;
     if (job.type == gguf::Type::q8_0) {
-      tiles.template add_quantized_page<8>(page, first, end);
+      tiles.template add_slabs<8>(page, first, end);
     } else if (job.type == gguf::Type::q4_0) {
-      tiles.template add_quantized_page<4>(page, first, end);
+      tiles.template add_slabs<4>(page, first, end);
+    } else if (is_latent<S>(job)) {
+      tiles.template add_slabs<16>(page, first, end);
     } else {
       for_tiles<S::tile>(first, end, [&]<int count>(int query) { tiles.template add_page<count>(page, query); });
     }

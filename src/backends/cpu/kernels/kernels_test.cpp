@@ -276,7 +276,8 @@ struct AttentionCase {
 
   std::vector<double> reference(int token, int head) const {
     const Floats cached_keys = as_cached(keys);
-    const Floats cached_values = as_cached(values);
+    const Floats cached_values = shape.latent ? cached_keys : as_cached(values);
+    const int value_stride = shape.latent ? shape.key_size : shape.value_size;
     std::vector<double> mixed(shape.value_size);
     double total = sinks.empty() ? 0 : std::exp(sinks[head]);
     for (int seen = shape.window > 0 ? std::max(token + 1 - shape.window, 0) : 0; seen <= token; ++seen) {
@@ -288,7 +289,7 @@ struct AttentionCase {
       score *= shape.scale;
       const double weight = std::exp(shape.cap == 0 ? score : shape.cap * std::tanh(score / shape.cap));
       total += weight;
-      for (int i = 0; i < shape.value_size; ++i) mixed[i] += weight * cached_values[kv * shape.value_size + i];
+      for (int i = 0; i < shape.value_size; ++i) mixed[i] += weight * cached_values[kv * value_stride + i];
     }
     for (double& value : mixed) value /= total;
     return mixed;
@@ -305,7 +306,10 @@ TEST_P(KernelsTest, AttendsAndIsIdenticalWhateverTheBatchAndThreads) {
                                     {{6, 2, 96, 64, 0.3F}, q4_0},
                                     {{1, 1, 32, 256, 1}, q4_0},
                                     {{4, 2, 32, 32, 0.3F, true, 20, 2, graph::WeightId{}}, f16},
-                                    {{2, 1, 32, 32, 0.3F, true, 70, 0, graph::WeightId{}}, q8_0}}) {
+                                    {{2, 1, 32, 32, 0.3F, true, 70, 0, graph::WeightId{}}, q8_0},
+                                    {{3, 1, 104, 96, 0.2F, true, 0, 0, {}, true}, f16},
+                                    {{2, 1, 96, 64, 0.2F, true, 0, 0, {}, true}, q8_0},
+                                    {{2, 1, 96, 64, 0.2F, true, 0, 0, {}, true}, q4_0}}) {
     const int tokens = AttentionCase::tokens;
     const AttentionCase test{shape,
                              type,

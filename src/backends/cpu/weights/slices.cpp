@@ -23,8 +23,12 @@ Sheet sheet_of(const graph::Linear& up, const std::optional<graph::Linear>& gate
 std::vector<Sheet> sheets_of(const graph::Operation& operation) {
   if (const auto* embed = std::get_if<graph::Embed>(&operation)) return {{embed->table}};
   if (const auto* gated = std::get_if<graph::GatedMatmul>(&operation)) return {sheet_of(gated->up, gated->gate)};
-  if (const auto* into = std::get_if<graph::ExpertGatedMatmul>(&operation)) return {{into->up, into->gate}};
-  if (const auto* out_of = std::get_if<graph::ExpertMatmul>(&operation)) return {{out_of->matrix}};
+  if (const auto* by_head = std::get_if<graph::HeadMatmul>(&operation)) return {{by_head->matrix}};
+  if (const auto* into = std::get_if<graph::ExpertGatedMatmul>(&operation)) {
+    return {{into->up, into->gate, into->up_bias, into->gate_bias}};
+  }
+  if (const auto* out_of = std::get_if<graph::ExpertMatmul>(&operation))
+    return {sheet_of({out_of->matrix, out_of->bias})};
   std::vector<Sheet> sheets;
   if (const auto* plain = std::get_if<graph::Matmul>(&operation)) {
     for (const graph::Linear& linear : plain->linears) sheets.push_back(sheet_of(linear));

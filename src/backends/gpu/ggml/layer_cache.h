@@ -9,7 +9,7 @@
 
 namespace snug::gpu {
 
-// The keys, then the values.
+// The keys, then the values. A latent cache has one tensor for both.
 using CacheTensors = std::array<ggml_tensor*, 2>;
 
 CacheTensors make_cache_tensors(const Tensors& tensors, const graph::Attention& attention, gguf::Type type,
@@ -35,6 +35,7 @@ class LayerCache {
  private:
   gguf::Type type_;
   int capacity_;
+  std::size_t parts_;  // how many of the tensors differ
   memory::Reservation reservation_;
   Pieces pieces_;
   Tensors descriptions_{2};

@@ -13,6 +13,7 @@ namespace snug::gpu {
   X(new_graph_custom) X(graph_overhead_custom) X(graph_n_nodes) X(graph_node) X(graph_clear) X(build_forward_expand) \
   X(new_tensor_3d) X(reshape_3d) X(view_2d) X(view_3d) X(permute) X(set_output) \
   X(add) X(mul) X(div) X(clamp) X(sum_rows) X(norm) X(rms_norm) X(soft_max) X(argsort) X(silu) X(gelu) \
+  X(add_id) X(swiglu_oai) X(fill) X(repeat) \
   X(swiglu_split) X(geglu_split) X(mul_mat) X(mul_mat_id) X(rope_ext) X(get_rows) X(set_rows) X(cpy) X(cont) \
   X(scale) X(tanh) X(sigmoid) \
   X(flash_attn_ext) X(flash_attn_ext_set_prec) X(flash_attn_ext_add_sinks) \

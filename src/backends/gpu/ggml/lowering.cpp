@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "backends/gpu/ggml/routing.h"
 #include "backends/gpu/scratch_layout.h"
 
 namespace snug::gpu {
@@ -84,10 +85,13 @@ class Lowering::Builder {
     ggml_tensor* result = program_.make(GGML_TYPE_F32, {head_size, pick.heads, rows_}, output());
     int column = 0;
     for (const auto& [from, first, size, stride] : pick.pieces) {
-      ggml_tensor* source = g_.view_3d(context_, input(from), size, pick.heads, rows_, sizeof(float) * stride,
-                                       sizeof(float) * width(from), sizeof(float) * first);
+      const bool shared = stride == 0 && pick.heads > 1;
+      ggml_tensor* source =
+          g_.view_3d(context_, input(from), size, shared ? 1 : pick.heads, rows_,
+                     sizeof(float) * std::max(stride, size), sizeof(float) * width(from), sizeof(float) * first);
       ggml_tensor* part =
           g_.view_3d(context_, result, size, pick.heads, rows_, result->nb[1], result->nb[2], sizeof(float) * column);
+      if (shared) source = put(g_.repeat(context_, source, part), work_);
       program_.append(g_.cpy(context_, source, part));
       column += size;
     }
@@ -103,7 +107,7 @@ class Lowering::Builder {
     const bool silu = gated.activation == graph::Activation::silu;
     ggml_tensor* x = input(0);
     if (gated.gate) {
-      define(0, gate(*gated.gate, gated.up, silu, x, nullptr));
+      define(0, gate(*gated.gate, gated.up, gated.activation, x, nullptr));
     } else {
       define(0, put((silu ? g_.silu : g_.gelu)(context_, project(gated.up, x, output(), work_)), output()));
     }
@@ -129,7 +133,7 @@ class Lowering::Builder {
     for (std::size_t i = 0; i < cache.size(); ++i) {
       ggml_tensor* fresh = tensors_.at(node_->inputs[i + 1]);
       fresh = g_.view_2d(context_, fresh, width(i + 1), rows_, sizeof(float) * width(i + 1), 0);
-      program_.append(g_.set_rows(context_, cache[i], fresh, cells));
+      if (i == 0 || !attention.latent) program_.append(g_.set_rows(context_, cache[i], fresh, cells));
       seen[i] = by_head(g_.view_3d(context_, cache[i], sizes[i], attention.kv_heads, mask->ne[0],
                                    g_.row_size(cache[i]->type, sizes[i]), cache[i]->nb[1], 0));
     }
@@ -144,30 +148,24 @@ class Lowering::Builder {
     define(0, put(g_.get_rows(context_, input(0), output_rows_), output()));
   }
 
-  void operator()(const graph::Route& /*route*/) {
-    constexpr float least_sum = 1e-4F;  // never reached, but the fused kernel expects the step
-    const int experts = width(0);
-    const int used = model_[node_->outputs[0]].width;
-    const Place after_sums = work_ + round_up(sizeof(float) * rows_, footprint_.traits().alignment);
-    ggml_tensor* chances = put(g_.soft_max(context_, input(0)), after_sums);
-    ggml_tensor* order = put(g_.argsort(context_, chances, GGML_SORT_ORDER_DESC), output(0));
-    ggml_tensor* chosen = g_.view_2d(context_, order, used, rows_, order->nb[1], 0);
-    ggml_tensor* shares = g_.get_rows(context_, g_.reshape_3d(context_, chances, 1, experts, rows_), chosen);
-    shares = g_.reshape_3d(context_, put(shares, output(1)), used, rows_, 1);
-    ggml_tensor* sums = g_.clamp(context_, put(g_.sum_rows(context_, shares), work_), least_sum, INFINITY);
-    define(1, g_.reshape_3d(context_, put(g_.div(context_, shares, sums), output(1)), 1, used, rows_));
-    define(0, chosen);
+  void operator()(const graph::Route& route) {
+    const Routed routed = lower_route(program_, route, model_[node_->outputs[0]].width, input(0),
+                                      route.bias ? vector(*route.bias) : nullptr,
+                                      {output(0), output(1), work_, footprint_.traits().alignment});
+    define(1, routed.shares);
+    define(0, routed.experts);
     // CUDA looks at the operation after these without checking that there is one, and a run may end here.
     program_.append(g_.view_2d(context_, positions_, 1, 1, positions_->nb[1], 0));
   }
 
   void operator()(const graph::ExpertGatedMatmul& experts) {
-    define(0, gate({experts.gate}, {experts.up}, true, input(0, {width(0), 1, rows_}), chosen_experts()));
+    define(0, gate({experts.gate, experts.gate_bias}, {experts.up, experts.up_bias}, experts.activation,
+                   input(0, {width(0), 1, rows_}), chosen_experts()));
   }
 
   void operator()(const graph::ExpertMatmul& experts) {
     ggml_tensor* parts = input(0, {width(0) / width(1), width(1), rows_});
-    define(0, project({experts.matrix}, parts, output(), work_, chosen_experts()));
+    define(0, project({experts.matrix, experts.bias}, parts, output(), work_, chosen_experts()));
   }
 
   void operator()(const graph::MixExperts& /*mix*/) {
@@ -185,7 +183,11 @@ class Lowering::Builder {
     define(0, sum);
   }
 
-  void operator()(const graph::HeadMatmul& /*heads*/) { SNUG_ASSERT(false); }
+  void operator()(const graph::HeadMatmul& heads) {
+    ggml_tensor* x = by_head(input(0, {width(0) / heads.heads, heads.heads, rows_}));
+    ggml_tensor* product = project({heads.matrix}, x, work_, output());
+    define(0, put(g_.cont(context_, by_head(product)), output()));
+  }
 
   void operator()(const graph::Convolve& /*convolve*/) { SNUG_ASSERT(false); }
   void operator()(const graph::DeltaRule& /*rule*/) { SNUG_ASSERT(false); }
@@ -248,15 +250,22 @@ class Lowering::Builder {
                                      sizeof(float) * slice.first_row);
       program_.append(g_.cpy(context_, put(product, spare), part));
     }
-    return linear.bias ? program_.append(put(g_.add(context_, result, vector(*linear.bias)), place)) : result;
+    if (!linear.bias) return result;
+    ggml_tensor* bias = vector(*linear.bias);
+    if (experts == nullptr) return program_.append(put(g_.add(context_, result, bias), place));
+    // A tensor of its own, since a reshaping would stand between operations that are fused.
+    bias = program_.make(GGML_TYPE_F32, {result->ne[0], bias->ne[0] / result->ne[0], 1}, where(bias));
+    return program_.append(put(g_.add_id(context_, result, bias, experts), place));
   }
 
-  ggml_tensor* gate(const graph::Linear& gate, const graph::Linear& up, bool silu, ggml_tensor* x,
+  ggml_tensor* gate(const graph::Linear& gate, const graph::Linear& up, graph::Activation activation, ggml_tensor* x,
                     ggml_tensor* experts) {
     const Place spare = work_ + footprint_.values()[node_->outputs[0]].size;
     ggml_tensor* gates = project(gate, x, output(), spare, experts);
     ggml_tensor* ups = project(up, x, work_, spare, experts);
-    return put((silu ? g_.swiglu_split : g_.geglu_split)(context_, gates, ups), output());
+    if (activation == graph::Activation::clamped) return put(g_.swiglu_oai(context_, gates, ups, 1.702F, 7), output());
+    return put((activation == graph::Activation::silu ? g_.swiglu_split : g_.geglu_split)(context_, gates, ups),
+               output());
   }
 
   const Ggml& g_ = ggml();
@@ -291,6 +300,7 @@ Lowered Lowering::lower(std::size_t first, std::size_t end, PassShape shape, Ope
   for (const graph::Node& node : nodes) {
     most += tensors_per_node;
     for (const graph::WeightId matrix : matrices_of(node)) most += tensors_per_slice * operands.slices(matrix).size();
+    if (std::holds_alternative<graph::Route>(node.operation)) most += tensors_per_node;
     if (std::holds_alternative<graph::MixExperts>(node.operation)) most += 2 * (*model_)[node.inputs[1]].width;
   }
 

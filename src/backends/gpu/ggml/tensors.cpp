@@ -14,6 +14,12 @@ ggml_tensor* put(ggml_tensor* tensor, Place place) {
   return tensor;
 }
 
+Place where(const ggml_tensor* tensor) {
+  if (tensor->buffer == nullptr) return {};
+  const auto* base = static_cast<const char*>(ggml().backend_buffer_get_base(tensor->buffer));
+  return {.buffer = tensor->buffer, .offset = static_cast<Bytes>(static_cast<const char*>(tensor->data) - base)};
+}
+
 Tensors::Tensors(std::size_t most, Bytes other_bytes)
     : context_(ggml().init({.mem_size = most * ggml().tensor_overhead() + other_bytes, .no_alloc = true}),
                ggml().free) {}

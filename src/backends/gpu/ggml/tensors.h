@@ -27,6 +27,7 @@ inline ggml_type to_ggml(gguf::Type type) { return static_cast<ggml_type>(type);
 
 // Gives a tensor, or an operation's result, its memory.
 ggml_tensor* put(ggml_tensor* tensor, Place place);
+Place where(const ggml_tensor* tensor);  // not for transfers
 
 // Owns the descriptions of up to `most` tensors. ggml aborts at one more.
 class Tensors {
