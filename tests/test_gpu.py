@@ -14,6 +14,7 @@ import pytest
 from accuracy_cases import CASES, FAMILIES, MIXTRAL, POSITIONS, TOKENS, relative_errors
 from conftest import BUILD, HANG_SECONDS, ROOT
 from model_writer import BLOCKS, Model, write_model
+from moe_cases import changed
 
 # Of the logits' deviation. A card rounds activations to F16; beside quantised weights, the CPU rounds them to 8 bits.
 FLOAT_TOLERANCE = 0.02
@@ -125,7 +126,9 @@ def test_every_family_and_weight_type(name, compare, cards):
     model = CASES[name]
     # A weight type needs only one large batch and one token, and each further size would be a shader to compile.
     result = compare(model, positions=POSITIONS if name in FAMILIES else [63, 64])
-    assert set(result.runs) == {Run(cards.ids[0], 1, 2 + model.layers * (2 if model.experts else 1))}
+    layers = model.layers - model.settings.get(".nextn_predict_layers", 0)
+    with_experts = layers - model.settings.get(".leading_dense_block_count", 0) if model.experts else 0
+    assert set(result.runs) == {Run(cards.ids[0], 1, 2 + layers + with_experts)}
     assert result.error < tolerance(model)
 
 
@@ -158,7 +161,20 @@ def test_a_growing_cache_moves_layers_to_the_host(kv_type, compare):
     assert result.error < QUANTISED_TOLERANCE
 
 
-@pytest.mark.parametrize("model", [CASES["llama-Q8_0"], pytest.param(MIXTRAL, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("kv_type", ["f16", "q8_0"])
+def test_a_latent_cache_moves_to_the_host(kv_type, compare):
+    model = changed(replace(CASES["deepseek2-lite"], layers=8), leading_dense_block_count=8)
+    arguments = {"tokens": TOKENS * 2, "positions": [254, 255, 256, 270], "context": 512, "kv_type": kv_type}
+    result = compare(model, "gpu-memory=7M", faults=SMALL_CARDS, **arguments)
+    assert result.runs[0].end - result.runs[0].first > result.runs[-1].end - result.runs[-1].first
+    assert result.error < QUANTISED_TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "model",
+    [CASES["llama-Q8_0"], *(pytest.param(each, marks=pytest.mark.full) for each in (MIXTRAL, CASES["gpt-oss"]))],
+)
 def test_the_hosts_matrices_go_through_the_card_for_large_batches(model, compare):
     result = compare(model, "gpu-layers=1", faults="bandwidth=100000GB")
     assert result.count("borrow") > 0

@@ -1,0 +1,163 @@
+"""gpt-oss, DeepSeek and their kin: the other forms of their files, their caches, and their memory."""
+
+import subprocess
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import pytest
+
+from accuracy_cases import POSITIONS, TOKENS, relative_errors
+from cgroups import evict, memory_group
+from conftest import BUILD, HANG_SECONDS
+from model_writer import write_model
+from moe_cases import GLM4_MOE, GLM_FLASH, GPT_OSS, QWEN2_MOE, V2_LITE, V2_LITE_EXPANDED, V3, changed
+
+MIB = 2**20
+AS_BENCH = "--devices", "cpu", "--draft-tokens", 0
+
+
+def logits(path, *settings, threads=2, batch_tokens=256, positions=POSITIONS, under=()) -> np.ndarray:
+    lists = [" ".join(map(str, numbers)) for numbers in (TOKENS, positions)]
+    command = [*under, BUILD / "tests/logits", path, "256", str(threads), str(batch_tokens), *lists, *settings]
+    return np.frombuffer(subprocess.check_output(command, timeout=HANG_SECONDS), np.float32).reshape(len(positions), -1)
+
+
+def weights_of(path) -> dict[str, np.ndarray]:
+    return {tensor.name: tensor.data for tensor in gguf.GGUFReader(path).tensors}
+
+
+def write_with(path, model, weights):
+    """A file with the model's settings and these F32 tensors."""
+    fields = gguf.GGUFReader(write_model(path.with_suffix(".settings"), model)).fields
+    writer = gguf.GGUFWriter(path, model.family)
+    for key, field in fields.items():
+        if not key.startswith(("GGUF.", "general.")):
+            writer.add_key_value(key, field.contents(), field.types[0])
+    for name, numbers in weights.items():
+        writer.add_tensor(name, numbers)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def with_gate_and_up_fused(weights):
+    for name in [name for name in weights if "ffn_gate_exps.weight" in name]:
+        halves = weights.pop(name), weights.pop(name.replace("gate", "up"))
+        weights[name.replace("gate", "gate_up")] = np.concatenate(halves, axis=1)
+    return weights
+
+
+def with_ollamas_names(weights):
+    for ours, theirs in [("attn_output", "attn_out"), ("sinks.weight", "sinks"), ("post_attention_norm", "ffn_norm")]:
+        weights = {name.replace(ours, theirs): numbers for name, numbers in weights.items()}
+    return weights
+
+
+OLLAMAS_GPT_OSS = changed(replace(GPT_OSS, family="gptoss"), rope__scaling__type=None, expert_feed_forward_length=None)
+OLLAMAS_GLM = changed(
+    replace(GLM_FLASH, family="glm4moelite", kv_heads=GLM_FLASH.heads),
+    attention__key_length=256,
+    attention__value_length=256,
+    attention__key_length_mla=576,
+    attention__value_length_mla=512,
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "other", "convert"),
+    [
+        pytest.param(GPT_OSS, OLLAMAS_GPT_OSS, with_ollamas_names, id="ollamas-gpt-oss"),
+        pytest.param(GLM_FLASH, OLLAMAS_GLM, dict, id="ollamas-glm"),
+        pytest.param(GLM_FLASH, changed(GLM_FLASH, expert_gating_func=None), dict, id="unsaid-scores"),
+        pytest.param(V3, changed(V3, expert_feed_forward_length=None), with_gate_and_up_fused, id="fused"),
+    ],
+)
+def test_another_form_of_a_file_gives_the_same_logits(model, other, convert, tmp_path):
+    path = write_model(tmp_path / "model.gguf", model)
+    converted = write_with(tmp_path / "other.gguf", other, convert(weights_of(path)))
+    np.testing.assert_array_equal(logits(converted), logits(path))
+
+
+def test_interleaved_experts_are_refused_and_not_read_as_halves(snug, tmp_path):
+    weights = with_gate_and_up_fused(weights_of(write_model(tmp_path / "model.gguf", GPT_OSS)))
+    assert (
+        "pull the model again" in snug("plan", write_with(tmp_path / "early.gguf", GPT_OSS, weights), status=1).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "cause"),
+    [
+        (V3, {"expert_group_count": 5}, "3 of its 16 experts from 2 of 5 equal groups"),
+        (V3, {"expert_group_count": 16}, "from 2 of 16 equal groups"),
+        (V3, {"expert_group_used_count": 1, "expert_used_count": 5}, "5 of its 16 experts"),
+        (V3, {"expert_group_used_count": 5}, "expert_group_used_count is 5"),
+        (V3, {"expert_gating_func": 4}, "expert_gating_func is 4"),
+        (V3, {"attention__kv_lora_rank": 560}, "kv_lora_rank is 560"),
+        (V3, {"attention__kv_lora_rank": 100}, "a multiple of 32"),
+        (V3, {"attention__key_length_mla": 32}, "rotates 32 numbers of heads that have 32"),
+        (V3, {"attention__value_length_mla": 32}, "attn_v_b"),
+        (V3, {"attention__temperature_scale": 0.1}, "by the position"),
+        (V3, {"leading_dense_block_count": 2}, "blk.1.ffn_"),
+        (GLM4_MOE, {"nextn_predict_layers": 3}, "nextn_predict_layers is 3"),
+        (GPT_OSS, {"attention__sliding_window": None}, "sliding_window"),
+        (GPT_OSS, {"expert_count": 4}, "ffn_gate_inp"),
+    ],
+)
+def test_settings_that_cannot_hold_are_named(model, settings, cause, snug, tmp_path):
+    # The tensors stay those of the sound model.
+    damaged = replace(changed(model, **settings), layer=lambda _, index: model.layer(model, index))
+    assert cause in snug("plan", write_model(tmp_path / "model.gguf", damaged, sparse=True), status=1).stderr
+
+
+@pytest.mark.parametrize(("kv_type", "bits"), [("f16", 16), ("q8_0", 8.5), ("q4_0", 4.5)])
+def test_a_latent_cache_holds_one_row_a_token(kv_type, bits, snug, tmp_path):
+    path = write_model(tmp_path / "model.gguf", GLM_FLASH, sparse=True)
+    (cpu,) = snug.json("plan", path, "--ctx", 4096, "--kv-type", kv_type, *AS_BENCH)["devices"]
+    assert 1 <= cpu["kv"] / (4096 * GLM_FLASH.layers * 576 * bits / 8) < 1.2  # a layer's page is whole 4 KiB
+
+
+@pytest.mark.parametrize(("kv_type", "limit"), [("q8_0", 0.02), ("q4_0", 0.25)])
+def test_a_quantised_latent_cache_stays_near_and_is_identical_across_batches(kv_type, limit, tmp_path):
+    path = write_model(tmp_path / "model.gguf", V2_LITE)
+    quantised = logits(path, f"kv-type={kv_type}")
+    assert 0 < np.median(relative_errors(quantised, logits(path))) < limit
+    np.testing.assert_array_equal(logits(path, f"kv-type={kv_type}", threads=3, batch_tokens=1), quantised)
+
+
+LARGER = {"qwen2moe": QWEN2_MOE, "glm4moe": GLM4_MOE, "gpt-oss": GPT_OSS, "v3": V3, "expanded": V2_LITE_EXPANDED}
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.full) for name in LARGER])
+def larger(request, tmp_path_factory):
+    model = replace(LARGER[request.param], weight_type="Q8_0", layers=6, width=1056, ffn=512, heads=16, experts=16)
+    model = replace(model, kv_heads=model.heads) if request.param == "expanded" else model
+    path = tmp_path_factory.mktemp("models") / "larger.gguf"
+    yield write_model(path, changed(model, expert_feed_forward_length=model.ffn))
+    path.unlink()
+
+
+@pytest.mark.measures_memory
+def test_the_plan_is_a_close_bound_on_the_peak(larger, snug):
+    (cpu,) = snug.json("plan", larger, "--ctx", 512, *AS_BENCH)["devices"]
+    run = snug.json("bench", larger, "--ctx", 512, "--depth", 496, "--prompt", 8, "--gen", 8, "--repeat", 1, *AS_BENCH)
+    assert run["peak_bytes"] <= cpu["total"] <= 1.05 * run["peak_bytes"] + 32 * MIB
+
+
+@pytest.mark.measures_memory
+def test_from_disk_the_logits_are_the_same(larger, snug):
+    positions = [0, 1, 70, 71]
+    expected = logits(larger, positions=positions)
+    with memory_group() as group:
+        for cap in range(32 * MIB, larger.stat().st_size, 4 * MIB):
+            group.limit(cap)
+            if snug("plan", larger, "--ctx", 256, "--min-speed", 0, under=group.launcher, status=None).returncode == 0:
+                break
+        else:
+            pytest.fail("no cap below the model's size is enough")
+        evict(larger)
+        np.testing.assert_array_equal(logits(larger, positions=positions, under=group.launcher), expected)
+        assert group.kills() == 0
