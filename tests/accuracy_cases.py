@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dense_cases import DENSE
 import moe_cases
+from dense_cases import DENSE
 from model_writer import WEIGHT_TYPES, Model, noise
 
 CONTEXT = 256
