@@ -93,6 +93,7 @@ Bytes body_budget(const Options& options) {
 
 void serve_command(const Options& options, Console& console) {
   os::prepare_for_many_clients();
+  os::exit_on_stop_signals();
   const ServeOptions& serve = options.serve;
   // First, so that a port in use is found before a download or a load. Early clients wait.
   http::Server server(options.address, {.connections = static_cast<std::size_t>(serve.max_connections),

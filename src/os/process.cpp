@@ -165,4 +165,8 @@ void prepare_for_many_clients() {
   ::mallopt(M_MMAP_THRESHOLD, 1 * MiB);
 }
 
+void exit_on_stop_signals() {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { ::_exit(0); });
+}
+
 }  // namespace snug::os

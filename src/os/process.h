@@ -54,4 +54,7 @@ Channel join_parent(const char* name);
 // Allows as many open files as the system does, and makes threads share a heap that gives large blocks back at once.
 void prepare_for_many_clients();
 
+// Until something else catches them, SIGINT and SIGTERM end the process at once with status 0.
+void exit_on_stop_signals();
+
 }  // namespace snug::os
