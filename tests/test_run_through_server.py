@@ -53,6 +53,12 @@ def test_errors_and_remarks_come_through(client, server):
     assert "/api/pull" in server.log()
 
 
+def test_each_warning_comes_once_whoever_gives_it(owner, client, tiny_model):
+    add_model(owner, "odd", tiny_model, "PARAMETER num_ctx 9000\nPARAMETER mirostat 1")
+    warnings = client("run", "odd", "Hi", "-n", 1).stderr.splitlines()
+    assert len(warnings) == 2 and "mirostat" in warnings[0] and "num_ctx of 9000 is lowered" in warnings[1]
+
+
 def test_a_refusal_has_its_json_and_its_status(owner):
     with serve(owner, "--memory", "1M") as small:
         assert owner.json("run", "tiny", "Hi", "--host", small.url, status=3)["fits"] is False

@@ -63,6 +63,7 @@ void Conversation::show(std::string_view text, Answer& answer) {
 }
 
 void Conversation::remark_on(const Answer& answer) {
+  for (const std::string& warning : answer.warnings) console_.warn(warning);
   if (answer.ending == Ending::context_full) {
     console_.warn(service::context_full_warning(answer.context));
   }

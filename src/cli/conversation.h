@@ -29,6 +29,7 @@ struct Answer {
   int reused_tokens = 0;  // of the prompt, which were in the KV cache already
   std::chrono::duration<double> prompt_time{};
   std::chrono::duration<double> answer_time{};  // from the first token to the last
+  std::vector<std::string> warnings;            // a server's
 };
 
 // What a user says, in the two forms that it can take.

@@ -1,6 +1,7 @@
 // A conversation with a model that a running server holds.
 #include <algorithm>
 #include <array>
+#include <set>
 #include <sstream>
 
 #include "api/common.h"
@@ -9,7 +10,10 @@
 #include "cli/model_settings.h"
 #include "cli/progress_display.h"
 #include "cli/remote.h"
+#include "grammar/builder.h"
 #include "os/terminal.h"
+#include "service/answer.h"
+#include "service/parameters.h"
 #include "store/reference.h"
 
 namespace snug::cli {
@@ -87,6 +91,10 @@ class RemoteConversation final : public Conversation {
         server_(std::move(server)),
         model_(std::move(model)) {
     set_has_template(!model_.jinja_template.empty());
+    service::Parameters trial;
+    for (std::string& warning : service::take_parameters(model_.definition.parameters, trial)) {
+      told_.insert(std::move(warning));
+    }
   }
 
   store::Description describe() const override { return model_; }
@@ -130,7 +138,7 @@ class RemoteConversation final : public Conversation {
     show(text, answer);
   }
 
-  void read_last_frame(const api::Field& frame, Answer& answer) const {
+  void read_last_frame(const api::Field& frame, Answer& answer) {
     answer.tokens = api::read_tokens(frame["tokens"]);
     answer.seed = static_cast<std::uint64_t>(frame["seed"].integer64().value_or(0));
     answer.context = frame["context_length"].integer().value_or(0);
@@ -141,6 +149,14 @@ class RemoteConversation final : public Conversation {
     if (text_in(frame["done_reason"]) == "length") {
       const bool at_limit = std::cmp_equal(answer.tokens.size(), options_.max_tokens);
       answer.ending = at_limit ? Ending::token_limit : Ending::context_full;
+    }
+    // Those that a conversation gives by itself.
+    told_.insert(service::context_full_warning(answer.context));
+    if (options_.schema) {
+      for (std::string& warning : grammar::from_schema(*options_.schema).warnings) told_.insert(std::move(warning));
+    }
+    for (const api::Field& warning : frame["warnings"].items()) {
+      if (told_.insert(text_in(warning)).second) answer.warnings.push_back(text_in(warning));
     }
   }
 
@@ -170,15 +186,41 @@ class RemoteConversation final : public Conversation {
 
   Remote server_;
   store::Description model_;
+  std::set<std::string> told_;  // warnings, which the server repeats with every answer
 };
+
+// The settings that a request carries, or that count on our side. Any other, a new one too, keeps the model here.
+bool goes_through_a_server(std::string_view setting) {
+  constexpr auto names = std::to_array<std::string_view>({"json",
+                                                          "insecure",
+                                                          "host",
+                                                          "OLLAMA_HOST",
+                                                          "api-key",
+                                                          "local",
+                                                          "max-tokens",
+                                                          "stop",
+                                                          "system",
+                                                          "format",
+                                                          "raw",
+                                                          "verbose",
+                                                          "temp",
+                                                          "top-k",
+                                                          "top-p",
+                                                          "min-p",
+                                                          "repeat-penalty",
+                                                          "presence-penalty",
+                                                          "frequency-penalty",
+                                                          "repeat-last-n",
+                                                          "seed"});
+  return std::ranges::count(names, setting) > 0;
+}
 
 // A server can reach no file of ours, loads models in its own way, and takes a limit of 0 tokens for none.
 bool suits_a_server(const Options& options) {
-  constexpr auto load_settings =
-      std::to_array<std::string_view>({"models", "ctx", "parallel", "memory", "threads", "min-speed", "kv-type",
-                                       "devices", "gpu-memory", "gpu-layers", "draft", "draft-tokens"});
-  const auto is_given = [&](std::string_view name) { return options.given.contains(name); };
-  if (options.local || options.max_tokens == 0 || std::ranges::any_of(load_settings, is_given)) return false;
+  if (options.local || options.max_tokens == 0) return false;
+  if (!std::ranges::all_of(options.given, [](const auto& given) { return goes_through_a_server(given.first); })) {
+    return false;
+  }
   const store::Reference reference = store::resolve(options.model);
   return std::holds_alternative<store::HubName>(reference) ||
          (std::holds_alternative<store::Name>(reference) && !store::is_meant_as_path(options.model));
