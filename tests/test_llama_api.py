@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from api_server import SMALL_CONTEXT, serve_models, user
 from parrot import write_parrot
+from reciter import write_reciter
 from scripted import AFTER_RESULT, GREETING
 from serving import serve, wait_until
 
@@ -136,8 +137,24 @@ def test_a_reply_too_large_for_the_memory_is_refused(snug, tiny_model):
         assert len(server.post("/tokenize", text)["tokens"]) >= 50_000
         server.post("/tokenize", text | {"with_pieces": True}, 413)
         server.post("/tokenize", {"content": "#" * 1_000_000}, 413)
+        for path in ("/apply-template", "/v1/messages/count_tokens"):
+            server.post(path, {"messages": [{"role": "user", "content": "#" * 1_000_000}]}, 413)
         server.post("/embedding", {"content": [[1]] * 1200}, 413)
-        server.post("/completion", {"prompt": "a", "n_predict": 300, "n_probs": 100, "ignore_eos": True}, 413)
+        server.post("/completion", {"prompt": "a", "n": 256, "grammar": 'root ::= "a" #' + "-" * 100_000}, 413)
+
+        assert "4096" in str(server.post("/completion", {"prompt": "a", "logit_bias": [["#" * 4097, 1]]}, 400))
+
+
+def test_log_probabilities_count_as_they_come_unless_they_are_sent_at_once(snug, tmp_path):
+    with serve(snug, write_reciter(tmp_path / "long.gguf", context=2048), "--memory", "128M", "-t", 1) as server:
+        likely = {"prompt": "1", "n_predict": 250, "n_probs": 100, "temperature": 0}
+        server.post("/completion", likely, 413)
+        assert server.stream("/completion", likely | {"stream": True})[-1]["tokens_predicted"] == 250
+        endless = {"model": "long.gguf", "top_logprobs": 100, "temperature": 0}
+        ollama = {"prompt": "1", "logprobs": True, "stream": False, "options": {"temperature": 0}}
+        server.post("/api/generate", endless | ollama, 413)
+        last = server.stream("/v1/responses", endless | {"input": "1", "stream": True})[-1]
+        assert "more memory than" in last["message"]
 
 
 def test_rerank(server):

@@ -146,6 +146,18 @@ def test_an_idle_model_shrinks_before_it_goes_and_grows_back(snug):
         assert workers(server) == {first}
 
 
+def test_models_make_room_for_a_large_request_before_it_is_taken_in(snug):
+    with serve(snug, *TIGHT) as server:
+        for name in "ab":
+            check_recital(server, name)
+        before = sum(model["granted"] for model in loaded(server).values())
+        # Blanks take a quarter of what they count for, so the server's size alone would not do this.
+        with socket.create_connection(("127.0.0.1", server.port)) as client:
+            client.sendall(b"POST /api/show HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n" + b" " * (21 * MIB // 4))
+            wait_until(lambda: sum(model["granted"] for model in loaded(server).values()) < before - 14 * MIB)
+            check_recital(server, "a")
+
+
 def test_a_model_goes_if_shrinking_is_not_enough(snug):
     with serve(snug, "--memory", "150M", *ONE_THREAD) as server:
         check_recital(server, "a")

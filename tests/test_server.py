@@ -6,6 +6,7 @@ import resource
 import select
 import signal
 import socket
+import subprocess
 import threading
 from contextlib import ExitStack, suppress
 from http.client import HTTPResponse
@@ -274,6 +275,14 @@ def test_a_faulty_body_is_named(server, body, cause):
     assert cause in server.post("/api/chat", None, 400, content=body)["error"]
 
 
+def test_half_of_a_surrogate_pair_is_the_replacement_character(server):
+    def tokens(text):
+        return server.post("/tokenize", None, content=json.dumps({"model": "tiny", "content": text}))["tokens"]
+
+    assert tokens("\ud83d\U0001f600 \ude00 \\ud83d \ud83d") == tokens("\ufffd\U0001f600 \ufffd \\ud83d \ufffd")
+    assert tokens("\\ud83d") != tokens("\\ufffd") and tokens("\U0001f600") != tokens("\ufffd\ufffd")
+
+
 def test_ignored_fields_are_named_once_each_and_within_bounds(server):
     messages = [{"Role": "user", "content": "1", "mood": mood} for mood in ("good", "bad")]
     body = {"MODEL": "tiny", "messages": messages, "stream": False, "empty": "", "nothing": None, "é\r\nX": 1}
@@ -310,6 +319,21 @@ def test_bodies_share_a_budget(snug):
             assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
             refusal.close()
         wait_until(lambda: server.http.post("/api/show", content=large).is_success)
+
+
+def test_long_prompts_are_not_tokenized_all_at_once(snug):
+    def peak():
+        return int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+    request = post("/completion", {"model": "tiny", "prompt": "#" * 250_000})
+    with serve(snug) as server, ExitStack() as stack:
+        assert stack.enter_context(Line(server, request)).reply()[0] == 400
+        alone = peak()
+        lines = [stack.enter_context(Line(server, request[:-1])) for _ in range(12)]
+        for line in lines:
+            line.send(request[-1:])
+        assert {line.reply()[0] for line in lines} == {400}
+        assert peak() - alone < 12 * 2 * MiB
 
 
 def test_a_model_that_does_not_fit_is_507_and_at_the_start_exit_status_3(snug):
@@ -448,6 +472,21 @@ def test_a_signal_tells_the_clients_and_stops_everything(snug, stop):
         assert status == 503 and b"the server is stopping" in body
         assert server.process.wait(60) == 0
         assert is_dead(worker)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_during_the_first_load_is_a_clean_stop(snug, model, tmp_path, stop):
+    hung = tmp_path / "hung"
+    env = snug.environment({"SNUG_TEST_WORKER_FAULT": f"{signal.SIGSTOP.value} 1 {hung}"})
+    with subprocess.Popen([snug.path, "serve", model, "--host", "127.0.0.1:0"], env=env) as process:
+        try:
+            wait_until(hung.exists)
+            worker = worker_of(process.pid)
+            process.send_signal(stop)
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+    wait_until(lambda: is_dead(worker))
 
 
 def test_an_error_within_a_stream_is_its_last_frame(snug, tmp_path):

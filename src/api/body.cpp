@@ -2,6 +2,7 @@
 
 #include <zstd.h>
 
+#include <cctype>
 #include <memory>
 
 #include "base/strings.h"
@@ -31,6 +32,23 @@ Bytes count_values(std::string_view text) {
   return count;
 }
 
+// JavaScript writes half of a pair for a string that was cut inside an emoji, and Ollama takes it.
+void replace_lone_surrogates(std::string& text) {
+  constexpr std::size_t escape_size = 6;
+  const auto is_half = [&](std::size_t at, std::string_view second_digits) {
+    return at + escape_size <= text.size() && text.compare(at, 2, "\\u") == 0 && (text[at + 2] | 0x20) == 'd' &&
+           second_digits.find(text[at + 3]) != std::string_view::npos && std::isxdigit(text[at + 4] & 0xff) != 0 &&
+           std::isxdigit(text[at + 5] & 0xff) != 0;
+  };
+  for (std::size_t at = text.find('\\'); at != std::string::npos; at = text.find('\\', at + 2)) {
+    if (is_half(at, "89abAB") && is_half(at + escape_size, "cdefCDEF")) {
+      at += escape_size;
+    } else if (is_half(at, "89abcdefABCDEF")) {
+      text.replace(at, escape_size, "\\ufffd");
+    }
+  }
+}
+
 void read_zstd(http::Exchange& exchange, const Take& take) {
   const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
   if (!context) throw std::bad_alloc();
@@ -51,7 +69,14 @@ void read_zstd(http::Exchange& exchange, const Take& take) {
 
 }  // namespace
 
+BodyBudget::Share::~Share() {
+  if (size_ == 0) return;
+  budget_.scheduler_.give_back(size_);
+  budget_.used_ -= size_;
+}
+
 void BodyBudget::Share::grow(Bytes more) {
+  if (more == 0) return;
   if (size_ + more > budget_.limit_) {
     throw http::StatusError(413,
                             fmt::format("the request would take more memory than the {} that there is for requests",
@@ -61,6 +86,10 @@ void BodyBudget::Share::grow(Bytes more) {
     budget_.used_ -= more;
     throw http::StatusError(503, fmt::format("the server is busy: other requests hold the {} that there is for them",
                                              format_bytes(budget_.limit_)));
+  }
+  if (!budget_.scheduler_.set_aside(more, stop_)) {
+    budget_.used_ -= more;
+    throw http::StatusError(503, "the server is busy: its models have not made room for the request");
   }
   size_ += more;
 }
@@ -84,6 +113,7 @@ json::Value read_json(http::Exchange& exchange, BodyBudget::Share& share) {
   }
   if (trimmed(text).empty()) fail(Failure::usage, "missing request body: it must be JSON");
   share.grow(count_values(text) * cost_of_value);
+  replace_lone_surrogates(text);
   return json::parse(text);
 }
 

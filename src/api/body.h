@@ -6,34 +6,37 @@
 #include "base/bytes.h"
 #include "http/exchange.h"
 #include "json/value.h"
+#include "scheduler/scheduler.h"
 
 namespace snug::api {
 
 inline constexpr Bytes max_body = 64 * MiB;
 
-// Thread-safe.
+// Thread-safe. What is in use comes off the models' budget.
 class BodyBudget {
  public:
-  explicit BodyBudget(Bytes limit) : limit_(limit) {}
+  BodyBudget(Bytes limit, scheduler::Scheduler& scheduler) : limit_(limit), scheduler_(scheduler) {}
 
   // One request's part, which it gives back when it goes.
   class Share {
    public:
-    explicit Share(BodyBudget& budget) : budget_(budget) {}
+    Share(BodyBudget& budget, std::stop_token stop) : budget_(budget), stop_(std::move(stop)) {}
     Share(const Share&) = delete;
     Share& operator=(const Share&) = delete;
-    ~Share() { budget_.used_ -= size_; }
+    ~Share();
 
-    // Throws status 413 if the budget could never hold it, and 503 if it cannot now.
+    // Waits for models to make room. Throws status 413 if the budget could never hold it, and 503 if it cannot now.
     void grow(Bytes more);
 
    private:
     BodyBudget& budget_;
+    std::stop_token stop_;
     Bytes size_ = 0;
   };
 
  private:
   Bytes limit_;
+  scheduler::Scheduler& scheduler_;
   std::atomic<Bytes> used_ = 0;
 };
 

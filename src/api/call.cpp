@@ -23,7 +23,11 @@ std::string shortened(std::string text, std::size_t size) {
 
 Call::Call(http::Exchange& exchange, service::Service& service, BodyBudget& budget, Protocol protocol,
            std::string path_rest)
-    : exchange_(&exchange), service_(&service), protocol_(protocol), path_rest_(std::move(path_rest)), share_(budget) {}
+    : exchange_(&exchange),
+      service_(&service),
+      protocol_(protocol),
+      path_rest_(std::move(path_rest)),
+      share_(budget, exchange.gone()) {}
 
 std::optional<std::string> Call::query(std::string_view name) const {
   for (std::string_view rest = exchange_->query(); !rest.empty();) {

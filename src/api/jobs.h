@@ -14,6 +14,10 @@ namespace snug::api {
 inline constexpr Bytes cost_of_number = 64;
 inline constexpr Bytes cost_of_small_object = 768;
 
+inline constexpr Bytes cost_of_tokenizing_a_byte = 64;
+
+Bytes cost_of(std::span<const service::Logprobs> logprobs);
+
 // Counts as read a field that changes no answer, whatever it holds: a label, or a hint to a cache.
 inline void pass_over(const Field& field) { static_cast<void>(field.whole()); }
 
@@ -41,11 +45,11 @@ service::Target read_target(const Field& body);
 // The target, and the sampling and constraints that llama-server takes on all its routes. No prompt, nor token limit.
 service::Generation read_generation(const Field& body);
 
-// Ends the reading of the body, and passes the service's warnings on.
+// These end the reading of the body, reserve what the work and its reply take, and pass the service's warnings on.
+// Agents ask every model to think, so one that cannot gets a warning; only `generate_as_asked` refuses.
 service::Answers generate(Call& call, service::Generation job, const service::Listener& listener = {});
+service::Answers generate_as_asked(Call& call, const service::Generation& job, const service::Listener& listener);
 service::Embeddings embed(Call& call, const service::EmbeddingJob& job);
-
-// Agents ask every model to think, so here one that cannot gets a warning rather than a refusal.
-void drop_futile_thinking(Call& call, const service::Target& target, service::Chat& chat);
+service::Rendered render(Call& call, const service::Target& target, service::Chat chat);
 
 }  // namespace snug::api

@@ -39,7 +39,10 @@ struct Router::Match {
 };
 
 Router::Router(service::Service& service, Guards guards, Bytes body_budget, Log log)
-    : service_(service), guards_(std::move(guards)), budget_(body_budget), log_(std::move(log)) {}
+    : service_(service),
+      guards_(std::move(guards)),
+      budget_(body_budget, service.model_scheduler()),
+      log_(std::move(log)) {}
 
 Router::Match Router::find(std::string_view method, std::string_view path) const {
   // A base URL that was typed with a slash at its end gives "//api/chat".

@@ -100,7 +100,7 @@ std::optional<scheduler::Event> LoadedModel::next_event() { return worker_->next
 
 plan::Plan LoadedModel::replan(const scheduler::Ceilings& ceilings) {
   load_progress_.finish();
-  return replanner_->plan(ceilings);
+  return replanner_->plan(ceilings, {}, warnings_to(console_));
 }
 
 }  // namespace snug::cli

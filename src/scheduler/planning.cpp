@@ -78,7 +78,7 @@ void Replanner::remember_new(const Ceilings& ceilings) {
   remembered_ = ceilings;
 }
 
-plan::Plan Replanner::plan(const Ceilings& ceilings, const Sharing& sharing) {
+plan::Plan Replanner::plan(const Ceilings& ceilings, const Sharing& sharing, const Warn& warn) {
   remember_new(ceilings);
   plan::Wishes wishes = wishes_;
   wishes.min_speed = 0;
@@ -95,7 +95,8 @@ plan::Plan Replanner::plan(const Ceilings& ceilings, const Sharing& sharing) {
     return plan_for_this_machine(*model_, files_, wishes, ceilings, {}, sharing);
   };
   Planned planned = attempt(context_);
-  if (std::holds_alternative<plan::Refusal>(planned.outcome) && !wishes_.context) {
+  const bool shortens = std::holds_alternative<plan::Refusal>(planned.outcome) && !wishes_.context;
+  if (shortens) {
     const auto fitting = plan::largest_passing(least_context, context_, [&](int context) {
       wishes.context = context;
       return try_plan(*model_, planned.machine, wishes).has_value();
@@ -104,8 +105,10 @@ plan::Plan Replanner::plan(const Ceilings& ceilings, const Sharing& sharing) {
     if (fitting) planned = attempt(*fitting - *fitting / 32);
   }
   if (const auto* refusal = std::get_if<plan::Refusal>(&planned.outcome)) throw Refused(*refusal);
-  context_ = std::get<plan::Plan>(planned.outcome).context;
-  return std::get<plan::Plan>(std::move(planned.outcome));
+  auto& plan = std::get<plan::Plan>(planned.outcome);
+  if (shortens) std::ranges::for_each(plan.warnings, warn);
+  context_ = plan.context;
+  return std::move(plan);
 }
 
 }  // namespace snug::scheduler

@@ -41,7 +41,8 @@ class Replanner {
 
   // Keeps the context if it still fits, so that the answer goes on as it would have, however slowly. If not, one that
   // the wishes name is refused. Remembers the ceilings for later runs. Throws Refused.
-  plan::Plan plan(const Ceilings& ceilings, const Sharing& sharing = {});
+  // `warn` gets the warnings of a plan with a shorter context.
+  plan::Plan plan(const Ceilings& ceilings, const Sharing& sharing, const Warn& warn);
 
  private:
   void remember_new(const Ceilings& ceilings);

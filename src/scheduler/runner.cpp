@@ -134,6 +134,12 @@ std::optional<Bytes> Runner::resident_bytes() const {
   return bytes == 0 ? std::nullopt : std::optional(bytes);
 }
 
+Bytes Runner::bound_on_host() const {
+  Bytes bound = 0;
+  for (const std::vector<Bytes>& grants : open_grants_) bound = std::max(bound, grants.front());
+  return bound;
+}
+
 std::optional<Seconds> Runner::time_to_live(Clock::time_point now) const {
   if (keep_alive_ < Seconds(0) || keep_alive_ > longest_keep_alive) return std::nullopt;
   return guests_.all().empty() ? keep_alive_ - Seconds(now - last_use_) : keep_alive_;
@@ -282,6 +288,13 @@ void Runner::forget_process(Phase phase) {
   open_grants_.clear();
 }
 
+Warn Runner::notices() {
+  return [this](std::string_view sentence) {
+    const std::scoped_lock lock(supervisor_.mutex);
+    supervisor_.note(fmt::format("{}: {}.", model_.name, sentence));
+  };
+}
+
 // Planning.
 
 void Runner::make_setup() {
@@ -303,10 +316,7 @@ void Runner::make_setup() {
   }
   lock.unlock();
 
-  const Warn warn = [this](std::string_view sentence) {
-    const std::scoped_lock noting(supervisor_.mutex);
-    supervisor_.note(fmt::format("{}: {}.", model_.name, sentence));
-  };
+  const Warn warn = notices();
   Planned planned = plan_for_this_machine(graph, model_.files, wishes, {}, warn, sharing);
 
   std::vector<int> contexts;
@@ -352,7 +362,7 @@ plan::Plan Runner::plan_again(const Ceilings& ceilings) {
   const Sharing sharing = supervisor_.sharing();
   lock.unlock();
   Setup setup = *setup_;
-  setup.plan = replanner_->plan(ceilings, sharing);
+  setup.plan = replanner_->plan(ceilings, sharing, notices());
   setup.plan.rope_context = setup_->plan.rope_context;
   setup.appetite = Appetite(*model_.graph, setup.wishes, setup.plan);
   lock.lock();
@@ -388,11 +398,7 @@ void Runner::await_order_to_load() {
 WorkerHooks Runner::hooks() {
   return {
       .progress = [this](std::string_view /*step*/, std::uint64_t done, std::uint64_t /*total*/) { watch_load(done); },
-      .notice =
-          [this](std::string_view sentence) {
-            const std::scoped_lock lock(supervisor_.mutex);
-            supervisor_.note(fmt::format("{}: {}.", model_.name, sentence));
-          },
+      .notice = notices(),
       .replan = [this](const Ceilings& ceilings) { return plan_again(ceilings); },
       .started =
           [this](int process) {

@@ -57,6 +57,7 @@ class Runner {
   bool finished() const { return finished_; }
   bool has_process() const { return phase_ != Phase::planning && phase_ != Phase::absent; }
   std::optional<Bytes> resident_bytes() const;  // none while its process comes or goes
+  Bytes bound_on_host() const;                  // the largest grant that its worker may still go by
 
   // A guest that asks for more than the plan's context is gone at once.
   void enter(Guest& guest, const std::string& name);
@@ -87,6 +88,7 @@ class Runner {
   void adopt(Setup setup);
   void await_order_to_load();
   WorkerHooks hooks();
+  Warn notices();
   void watch_load(std::uint64_t done);
   engine::Grant finish_load();
   void serve(Worker& worker);

@@ -1,6 +1,7 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <condition_variable>
 #include <list>
 #include <map>
 #include <utility>
@@ -17,6 +18,12 @@ using Stage = Guest::Stage;
 
 constexpr std::size_t decisions_kept = 100;
 constexpr std::chrono::milliseconds reading_pause(250);
+
+// Requests' memory comes off the budget in whole steps. The budget's margin covers the rest.
+constexpr Bytes requests_step = 4 * MiB;
+constexpr std::chrono::seconds patience_for_room(60);
+
+Bytes in_steps(Bytes size) { return size - size % requests_step; }
 
 // A plan leaves this much for the server to grow, or a few more connections would take back a guaranteed context.
 Bytes room_to_grow(Bytes budget) { return std::min(budget / 32, 64 * MiB); }
@@ -116,6 +123,7 @@ struct Scheduler::State final : Supervisor {
       return;  // for lack of memory or of descriptors, which passes
     }
     next_reading = now + reading_pause;
+    if (in_steps(for_requests) == 0) quiet_server_bytes = server_bytes;
     host = {.available = std::min(memory.total, memory.available + server_bytes + workers),
             .limited_by = std::move(memory.limited_by)};
   }
@@ -124,6 +132,22 @@ struct Scheduler::State final : Supervisor {
     plan::Budget budget = plan::host_budget(host, settings.wishes.memory);
     budget.bytes = left_of(budget.bytes, server_bytes);
     return budget;
+  }
+
+  // What requests have filled already is in the server's bytes.
+  Bytes models_budget() const {
+    return left_of(host_budget().bytes, left_of(quiet_server_bytes + in_steps(for_requests), server_bytes));
+  }
+
+  bool models_have_made_room() const {
+    if (in_steps(for_requests) == 0) return true;
+    Bytes bound = 0;
+    for (const std::shared_ptr<Runner>& runner : runners) bound += runner->bound_on_host();
+    return bound <= models_budget();
+  }
+
+  void keep_for_requests(Bytes size) {
+    if (in_steps(std::exchange(for_requests, size)) != in_steps(size)) reconsider();
   }
 
   Sharing sharing() override {
@@ -163,7 +187,7 @@ struct Scheduler::State final : Supervisor {
 
   // Returns whether that has changed any claims.
   bool decide_and_order(Clock::time_point now) {
-    Situation situation{.pools = {{"RAM", host_budget().bytes}}, .next_ticket = next_ticket};
+    Situation situation{.pools = {{"RAM", models_budget()}}, .next_ticket = next_ticket};
     if (settings.max_loaded > 0) situation.max_loaded = settings.max_loaded;
     for (const auto& [id, card] : cards_in_use()) situation.pools.push_back({id, card->budget});
     std::vector<std::pair<Runner*, std::vector<std::size_t>>> planned;
@@ -194,6 +218,7 @@ struct Scheduler::State final : Supervisor {
     read_host(now);
     while (decide_and_order(now)) {
     }
+    reconsidered.notify_all();
   }
 
   void note(std::string sentence) override {
@@ -234,6 +259,9 @@ struct Scheduler::State final : Supervisor {
   Ticket next_ticket = 0;
   plan::Host host;
   Bytes server_bytes = 0;
+  Bytes quiet_server_bytes = 0;  // when requests last held little
+  Bytes for_requests = 0;
+  std::condition_variable_any reconsidered;
   Clock::time_point next_reading;
   std::map<std::string, Bytes> free_on_cards;  // before any of our models came
   std::deque<Snapshot::Decision> decisions;
@@ -272,6 +300,21 @@ bool Scheduler::unload(const ModelFiles& files) {
   const std::scoped_lock lock(state_->mutex);
   const std::shared_ptr<Runner> runner = state_->find(files);
   return runner && runner->dismiss();
+}
+
+bool Scheduler::set_aside(Bytes size, std::stop_token stop) {
+  std::unique_lock lock(state_->mutex);
+  state_->read_host(Clock::now());
+  state_->keep_for_requests(state_->for_requests + size);
+  const auto has_room = [this] { return state_->models_have_made_room(); };
+  if (state_->reconsidered.wait_for(lock, std::move(stop), patience_for_room, has_room)) return true;
+  state_->keep_for_requests(state_->for_requests - size);
+  return false;
+}
+
+void Scheduler::give_back(Bytes size) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->keep_for_requests(state_->for_requests - size);
 }
 
 Snapshot Scheduler::snapshot() const {

@@ -132,6 +132,11 @@ class Scheduler {
   // As soon as its turns are over. Returns whether it was loaded.
   bool unload(const ModelFiles& files);
 
+  // Takes memory that requests are about to fill off the models' budget, and waits until those have left it.
+  // Returns false, and takes none, if they do not in good time.
+  bool set_aside(Bytes size, std::stop_token stop);
+  void give_back(Bytes size);
+
   Snapshot snapshot() const;
   const Settings& settings() const;
 

@@ -28,7 +28,7 @@ struct Text {
     const std::size_t piece_bytes = 256 * KiB + std::size_t{16} * context;
     while (!text.empty()) {
       const text::Segment piece{std::string(text.substr(0, piece_bytes))};
-      add(tokenizer.encode({&piece, 1}), context);
+      add(encode_in_turn({&piece, 1}, tokenizer), context);
       text.remove_prefix(piece.text.size());
     }
   }
@@ -139,7 +139,8 @@ void normalise(std::span<float> numbers) {
 
 }  // namespace
 
-Embeddings Service::embed(const EmbeddingJob& job, const std::stop_token& stop) {
+Embeddings Service::embed(const EmbeddingJob& job, const std::function<void(std::size_t)>& accepted,
+                          const std::stop_token& stop) {
   check_count(job.inputs.size(), "inputs");
   if (job.dimensions.value_or(1) < 1)
     fail(Failure::usage, "dimensions is {}, and must be 1 or more", job.dimensions.value_or(0));
@@ -158,6 +159,7 @@ Embeddings Service::embed(const EmbeddingJob& job, const std::stop_token& stop) 
     fail(Failure::usage, "there are {} inputs, and the limit is {} a request for embeddings of {} numbers",
          job.inputs.size(), max_numbers / dimensions, dimensions);
   }
+  accepted(job.inputs.size() * dimensions);
 
   std::vector<Input> inputs;
   inputs.reserve(job.inputs.size());

@@ -12,6 +12,9 @@ namespace snug::service {
 namespace {
 
 constexpr std::int64_t max_answers = 256;
+constexpr std::size_t max_biased_text = 4096;
+constexpr Bytes cost_of_stop_byte = 5;    // with the table that finds it
+constexpr Bytes cost_of_schema_byte = 8;  // as a tree
 constexpr float banned = -std::numeric_limits<float>::infinity();
 
 // A prompt as its model reads it. It refers to both.
@@ -121,6 +124,9 @@ std::vector<engine::TokenValue> bias_of(const Generation& job, const text::Token
   for (const auto& [what, value] : job.logit_bias) {
     if (!std::isfinite(value) && value != banned) fail(Failure::usage, "a logit bias cannot be {}", value);
     const auto* text = std::get_if<std::string>(&what);
+    if (text != nullptr && text->size() > max_biased_text) {
+      fail(Failure::usage, "a biased text has {} bytes; the limit is {}", text->size(), max_biased_text);
+    }
     const std::vector<Token> tokens =
         text != nullptr ? tokenizer.encode(std::array{text::Segment{*text, true}}) : std::vector{std::get<Token>(what)};
     check_tokens(tokens, tokenizer);
@@ -136,10 +142,22 @@ std::vector<engine::TokenValue> bias_of(const Generation& job, const text::Token
   return bias;
 }
 
+// Each answer's parser has its own.
+Bytes bytes_of_tools(const Prompt& prompt) {
+  const auto* chat = std::get_if<Chat>(&prompt);
+  if (chat == nullptr) return 0;
+  Bytes bytes = 0;
+  for (const chat::Tool& tool : chat->tools) {
+    bytes += tool.description.size() + cost_of_schema_byte * json::dump(tool.parameters).size();
+  }
+  return bytes;
+}
+
 // One call of `generate`. The constructor finds all that is wrong with the request, so a bad one loads nothing.
 class Generator {
  public:
-  Generator(const Generation& job, Errand& errand) : job_(job), errand_(errand), tokenizer_(*errand.model().tokenizer) {
+  Generator(const Generation& job, const Listener& listener, Errand& errand)
+      : job_(job), listener_(listener), errand_(errand), tokenizer_(*errand.model().tokenizer) {
     const OpenModel& model = errand.model();
     if (!model.abilities.completion)
       throw Unsupported(fmt::format("{} does not support generate: it gives embeddings or scores", model.name));
@@ -159,7 +177,7 @@ class Generator {
     for (const Prompt& prompt : job.prompts) prepare(prompt);
   }
 
-  Answers run(const Listener& listener, const std::stop_token& stop) {
+  Answers run(const std::stop_token& stop) {
     const int bound = errand_.context();
     scheduler::Turn& turn = errand_.acquire(stop);
     for (Prepared& prompt : prompts_) {
@@ -173,15 +191,16 @@ class Generator {
       const scheduler::Event event = turn.next();
       if (result_.answers.at(event.id).ending) continue;
       count(event);
-      if (!std::exchange(started, true) && listener.started) listener.started(usage_at_start());
+      if (!std::exchange(started, true) && listener_.started) listener_.started(usage_at_start());
       Delta delta = answers_[event.id].reader.take(event);
       delta.index = static_cast<int>(event.id);
-      append(delta, result_.answers[event.id]);
       if (delta.ending) {
         if (!event.finish) turn.cancel(event.id);
         --open;
       }
-      if (listener.delta && (delta.ending || delta.has_content())) listener.delta(delta);
+      if (listener_.delta && (delta.ending || delta.has_content())) listener_.delta(delta);
+      if (listener_.delta) delta.logprobs.clear();
+      append(delta, result_.answers[event.id]);
     }
     if (std::ranges::count(result_.answers, Ending::context_full, &Delta::ending) > 0) {
       errand_.usage().warnings.push_back(context_full_warning(errand_.context()));
@@ -220,6 +239,15 @@ class Generator {
       warnings.insert(warnings.end(), converted.warnings.begin(), converted.warnings.end());
     }
     prompts_.push_back({std::move(layout), std::move(fitted), std::move(converted.gbnf)});
+    if (!listener_.reserve) return;
+    listener_.reserve(static_cast<Bytes>(job_.choices) * (bytes_of_copy(prompts_.back()) + bytes_of_tools(prompt)));
+  }
+
+  // What each answer to the prompt holds for itself.
+  Bytes bytes_of_copy(const Prepared& prompt) const {
+    Bytes bytes = std::span(prompt.fitted.tokens).size_bytes() + prompt.grammar.size();
+    for (const std::string& stop : reading_.stop) bytes += cost_of_stop_byte * stop.size();
+    return bytes + std::span(common_.logit_bias).size_bytes();
   }
 
   void submit(const Prepared& prompt, scheduler::Turn& turn) {
@@ -263,6 +291,7 @@ class Generator {
   }
 
   const Generation& job_;
+  const Listener& listener_;
   Errand& errand_;
   const text::Tokenizer& tokenizer_;
   Reading reading_;
@@ -282,7 +311,7 @@ engine::Sampling sampling_of(const Model& model, const SamplingWishes& wishes) {
 Answers Service::generate(const Generation& job, const Listener& listener, const std::stop_token& stop) {
   check_limits(job);
   Errand errand(*state_, job.target);
-  return Generator(job, errand).run(listener, stop);
+  return Generator(job, listener, errand).run(stop);
 }
 
 Rendered Service::render(const Target& target, const Prompt& prompt) {

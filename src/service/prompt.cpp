@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 #include <utility>
 
 namespace snug::service {
@@ -12,6 +13,7 @@ using text::Tokenizer;
 
 // Tokenizing takes many times a text's size in memory, so a huge one is counted in pieces.
 constexpr std::size_t piece_bytes = 256 * KiB;
+constexpr std::size_t short_text_bytes = 16 * KiB;
 constexpr std::int64_t tokens_per_cut = 64;  // more than cutting a word adds
 
 std::size_t size_of(std::span<const Segment> segments) {
@@ -31,17 +33,17 @@ void count_pieces(std::span<const Segment> segments, const Tokenizer& tokenizer,
       rest.remove_prefix(piece.back().text.size());
       size += piece.back().text.size();
       if (size < piece_bytes) continue;
-      if (!go_on(std::ssize(tokenizer.encode(piece)))) return;
+      if (!go_on(std::ssize(encode_in_turn(piece, tokenizer)))) return;
       piece.clear();
       size = 0;
     }
   }
-  go_on(std::ssize(tokenizer.encode(piece)));
+  go_on(std::ssize(encode_in_turn(piece, tokenizer)));
 }
 
 // Exact up to one piece, and beyond that to a token or two in each.
 std::int64_t count_tokens(std::span<const Segment> segments, const Tokenizer& tokenizer) {
-  if (size_of(segments) <= piece_bytes) return std::ssize(tokenizer.encode_prompt(segments));
+  if (size_of(segments) <= piece_bytes) return std::ssize(encode_in_turn(segments, tokenizer, true));
   std::int64_t total = std::ssize(tokenizer.encode_prompt({}));
   count_pieces(segments, tokenizer, [&](std::int64_t tokens) {
     total += tokens;
@@ -64,7 +66,7 @@ std::int64_t fewest_tokens(std::span<const Segment> segments, const Tokenizer& t
 std::optional<std::vector<Token>> encoded_if_within(std::span<const Segment> segments, const Tokenizer& tokenizer,
                                                     int limit) {
   if (fewest_tokens(segments, tokenizer, limit) > limit) return std::nullopt;
-  std::vector<Token> tokens = tokenizer.encode_prompt(segments);
+  std::vector<Token> tokens = encode_in_turn(segments, tokenizer, true);
   if (std::ssize(tokens) > limit) return std::nullopt;
   return tokens;
 }
@@ -90,7 +92,7 @@ class Joiner {
     const std::int64_t fewest = fewest_tokens(segments, tokenizer_, context_);
     if (fewest > context_ || std::ssize(tokens_) > context_)
       throw TooLong(std::ssize(tokens_) + fewest, context_, true);
-    const std::vector<Token> more = tokens_.empty() ? tokenizer_.encode_prompt(segments) : tokenizer_.encode(segments);
+    const std::vector<Token> more = encode_in_turn(segments, tokenizer_, tokens_.empty());
     tokens_.insert(tokens_.end(), more.begin(), more.end());
   }
 
@@ -162,13 +164,20 @@ TooLong::TooLong(std::int64_t tokens, int context, bool at_least)
       tokens_(tokens),
       context_(context) {}
 
+std::vector<Token> encode_in_turn(std::span<const Segment> segments, const Tokenizer& tokenizer, bool as_prompt) {
+  static std::mutex turn;
+  std::unique_lock lock(turn, std::defer_lock);
+  if (size_of(segments) > short_text_bytes) lock.lock();
+  return as_prompt ? tokenizer.encode_prompt(segments) : tokenizer.encode(segments);
+}
+
 void refuse_if_huge(const std::string& text, const Tokenizer& tokenizer, int context) {
   if (text.size() > piece_bytes) check_fewest(fewest_tokens(std::array{Segment{text}}, tokenizer, context), context);
 }
 
 std::vector<Token> encode_text(std::span<const Segment> segments, const Tokenizer& tokenizer, int context) {
   check_fewest(fewest_tokens(segments, tokenizer, context), context);
-  std::vector<Token> tokens = tokenizer.encode_prompt(segments);
+  std::vector<Token> tokens = encode_in_turn(segments, tokenizer, true);
   check_length(std::ssize(tokens), context);
   return tokens;
 }

@@ -18,6 +18,10 @@ void refuse_if_huge(const std::string& text, const text::Tokenizer& tokenizer, i
 std::vector<Token> encode_text(std::span<const text::Segment> segments, const text::Tokenizer& tokenizer, int context);
 std::vector<Token> encode_raw(const Raw& raw, const text::Tokenizer& tokenizer, int context);
 
+// Tokenizing takes many times a text's size in memory, so long texts wait for each other.
+std::vector<Token> encode_in_turn(std::span<const text::Segment> segments, const text::Tokenizer& tokenizer,
+                                  bool as_prompt = false);
+
 // Throws Failure::usage for one that is not in the vocabulary.
 void check_tokens(std::span<const Token> tokens, const text::Tokenizer& tokenizer);
 

@@ -188,6 +188,7 @@ std::vector<store::Entry> Service::list() const {
 
 const Settings& Service::settings() const { return state_->settings; }
 const store::Store& Service::store() const { return state_->store; }
+scheduler::Scheduler& Service::model_scheduler() { return state_->scheduler; }
 scheduler::Snapshot Service::snapshot() const { return state_->scheduler.snapshot(); }
 
 Totals Service::totals() const {

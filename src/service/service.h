@@ -63,7 +63,8 @@ struct Totals {
 struct Listener {
   // The prompt is accepted, and the model is at work on it. An error before this can still have a status.
   std::function<void(const Usage&)> started;
-  std::function<void(const Delta&)> delta;
+  std::function<void(const Delta&)> delta;  // gets the log probabilities in place of the whole answers
+  std::function<void(Bytes)> reserve;       // is asked before copies of the request are made, and may throw
 };
 
 struct Rendered {
@@ -83,7 +84,9 @@ class Service {
   ~Service();
 
   Answers generate(const Generation& job, const Listener& listener, const std::stop_token& stop);
-  Embeddings embed(const EmbeddingJob& job, const std::stop_token& stop);
+  // `accepted` is told, before the work, how many numbers there will be. It may throw.
+  Embeddings embed(const EmbeddingJob& job, const std::function<void(std::size_t)>& accepted,
+                   const std::stop_token& stop);
   Scores rerank(const RerankJob& job, const std::stop_token& stop);
   Usage load(const Target& target, const std::stop_token& stop);
   void unload(const Target& target);
@@ -100,6 +103,7 @@ class Service {
 
   const Settings& settings() const;
   const store::Store& store() const;  // with Reach::names
+  scheduler::Scheduler& model_scheduler();
   scheduler::Snapshot snapshot() const;
   Totals totals() const;
 

@@ -254,9 +254,8 @@ void messages(Call& call) {
 
 void count_tokens(Call& call) {
   service::Generation job = read_job(call, call.body());
-  call.done_reading();
-  drop_futile_thinking(call, job.target, std::get<service::Chat>(job.prompts.front()));
-  call.reply(json::Object{{"input_tokens", call.service().render(job.target, job.prompts.front()).tokens.size()}});
+  const service::Rendered prompt = render(call, job.target, std::get<service::Chat>(std::move(job.prompts.front())));
+  call.reply(json::Object{{"input_tokens", prompt.tokens.size()}});
 }
 
 }  // namespace

@@ -95,12 +95,13 @@ void answer(Call& call, const service::Generation& job) {
   };
   const auto prompt_index = [&](const Delta& delta) { return static_cast<std::size_t>(delta.index / job.choices); };
   const auto take = [&](const Delta& delta) {
-    if (!form.streams || (delta.text.empty() && delta.tokens.empty())) return;
+    if (delta.text.empty() && delta.tokens.empty()) return;
     const std::size_t count = predicted[static_cast<std::size_t>(delta.index)] += delta.tokens.size();
     const std::size_t evaluated = prompts.empty() ? only_prompt_size : prompts[prompt_index(delta)].size();
     call.send(piece_json(delta, false, count, evaluated));
   };
-  service::Answers result = generate(call, job, {started, take});
+  service::Answers result =
+      generate(call, job, form.streams ? service::Listener{started, take} : service::Listener{started});
   if (prompts.empty()) prompts.push_back(std::move(result.prompt));
 
   const json::Object common{{"model", result.usage.model},

@@ -12,8 +12,6 @@
 namespace snug::api {
 namespace {
 
-constexpr Bytes cost_of_tokenizing_a_byte = 64;
-
 void health(Call& call) { call.reply(json::Object{{"status", "ok"}}); }
 
 json::Object token_json(Token token, const text::Tokenizer& tokenizer) {
@@ -67,9 +65,7 @@ void detokenize(Call& call) {
 void apply_template(Call& call) {
   const service::Target target = read_target(call.body());
   service::Chat chat = openai::read_chat(call.body());
-  call.done_reading();
-  drop_futile_thinking(call, target, chat);
-  call.reply(json::Object{{"prompt", call.service().render(target, std::move(chat)).text}});
+  call.reply(json::Object{{"prompt", render(call, target, std::move(chat)).text}});
 }
 
 void embedding(Call& call) {

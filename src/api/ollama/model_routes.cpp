@@ -129,8 +129,7 @@ class Frames {
   int calls_sent_ = 0;
 };
 
-void add_usage(const service::Usage& usage, Call& call, json::Object& document) {
-  call.warn(usage.warnings);
+void add_usage(const service::Usage& usage, json::Object& document) {
   document.append("total_duration", nanoseconds(usage.total_time));
   document.append("load_duration", nanoseconds(usage.load_time));
   document.append("prompt_eval_count", usage.prompt_tokens);
@@ -156,15 +155,14 @@ void answer(Call& call, const service::Generation& job, Frames::Shape shape, boo
     call.reply(frames.last({}, load_or_unload(call, job.target)));
     return;
   }
-  call.done_reading();
 
-  service::Listener listener{.started = [&](const service::Usage& usage) { call.warn(usage.warnings); }};
+  service::Listener listener;
   if (stream) {
     listener.delta = [&](const Delta& delta) {
       if (delta.has_content() || !delta.logprobs.empty()) call.send(frames.next(delta));
     };
   }
-  service::Answers result = call.service().generate(job, listener, call.gone());
+  service::Answers result = generate_as_asked(call, job, listener);
   const Delta& whole = result.answers.front();
   json::Object last = frames.last(stream ? Delta() : whole,
                                   is_cut_short(whole.ending.value_or(service::Ending::end_token)) ? "length" : "stop");
@@ -176,7 +174,7 @@ void answer(Call& call, const service::Generation& job, Frames::Shape shape, boo
     last.set("tokens", json::array_of(whole.tokens)).set("seed", result.usage.seed);
     last.set("prompt_reused_count", result.usage.reused_tokens).set("context_length", result.usage.context);
   }
-  add_usage(result.usage, call, last);
+  add_usage(result.usage, last);
   last.append("prompt_eval_duration", nanoseconds(result.usage.prompt_time));
   last.append("eval_count", result.usage.answer_tokens);
   last.append("eval_duration", nanoseconds(result.usage.answer_time));
@@ -228,7 +226,6 @@ void answer_chat(Call& call) {
 }
 
 service::Embeddings embed_or_load(Call& call, const service::EmbeddingJob& job) {
-  call.done_reading();
   if (!job.inputs.empty()) return embed(call, job);
   load_or_unload(call, job.target);
   return {};
@@ -246,7 +243,7 @@ void embed_inputs(Call& call) {
   for (const std::vector<float>& vector : result.vectors) vectors.emplace_back(json::array_of(vector));
   json::Object document{{"model", job.target.model}};
   document.append("embeddings", std::move(vectors));
-  if (!job.inputs.empty()) add_usage(result.usage, call, document);
+  if (!job.inputs.empty()) add_usage(result.usage, document);
   call.reply(std::move(document));
 }
 
@@ -254,7 +251,6 @@ void embed_prompt(Call& call) {
   service::EmbeddingJob job{.target = target_in(call.body()), .normalise = false};
   if (auto prompt = nonempty(call.body()["prompt"])) job.inputs.push_back({std::move(*prompt)});
   const service::Embeddings result = embed_or_load(call, job);
-  call.warn(result.usage.warnings);
   call.reply(json::Object{{"embedding", result.vectors.empty() ? json::Array() : json::array_of(result.vectors[0])}});
 }
 

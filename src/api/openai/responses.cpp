@@ -139,6 +139,9 @@ constexpr TextKind answer_text{false, "content", "output_text", "content_part", 
 constexpr TextKind reasoning_text{true, "content", "reasoning_text", "content_part", "reasoning_text"};
 constexpr TextKind summary_text{true, "summary", "summary_text", "reasoning_summary_part", "reasoning_summary_text"};
 
+// The part, its item, the response and its frame each hold them.
+constexpr Bytes copies_of_logprobs = 4;
+
 // Builds the response from the answer's pieces, and tells a stream of each step.
 class Writer {
  public:
@@ -155,6 +158,7 @@ class Writer {
       add_text(reasoning_, delta.reasoning, {});
       if (delta.text.empty()) reasoning_tokens_ += static_cast<int>(delta.tokens.size());
     }
+    call_.reserve(copies_of_logprobs * cost_of(delta.logprobs));
     if (!delta.text.empty()) add_text(answer_text, delta.text, logprobs_json(delta.logprobs));
     for (const chat::ToolCall& call : delta.tool_calls) add_call(call);
   }

@@ -1,5 +1,6 @@
 // What snug serves beyond its peers: plans, the scheduler's state, the page, and the OpenAPI document.
 #include <algorithm>
+#include <mutex>
 
 #include "api/call.h"
 #include "api/common.h"
@@ -35,7 +36,12 @@ void plan_model(Call& call) {
     wishes.gpu_layers = layers;
   }
 
-  auto [machine, outcome] = scheduler::plan_for_this_machine(graph, model->weights.files, wishes, {}, {}, sharing);
+  auto [machine, outcome] = [&] {
+    // One at a time, since each may start a process that probes the cards.
+    static std::mutex planning;
+    const std::scoped_lock lock(planning);
+    return scheduler::plan_for_this_machine(graph, model->weights.files, wishes, {}, {}, sharing);
+  }();
   if (!wishes.context && own.context_ceiling) {
     service::keep_under_ceiling(outcome, *own.context_ceiling, graph, machine, wishes);
   }
