@@ -82,12 +82,12 @@ class DevicesTest : public testing::TestWithParam<Variant> {
 
   void expect_the_footprints_cache() const {
     const cpu::Footprint footprint(model, {.kv_type = GetParam().kv_type});
-    Bytes page = 0;
+    cpu::CacheBytes held;
     for (std::size_t stage = 0; stage < model.stages.size(); ++stage) {
-      if (devices->device_of(stage) == 0) page += footprint.cache(stage).page;
+      if (devices->device_of(stage) == 0) held = held + footprint.cache(stage);
     }
     const int pages = devices->cache_pages(0) + devices->cache_pages(1) + devices->cache_pages(2);
-    EXPECT_EQ(ledger->used(memory::Tag::kv), page * pages);
+    EXPECT_EQ(ledger->used(memory::Tag::kv), held.page * pages + held.window_page * devices->pages().window.in_use());
   }
 
   // Adds this many tokens to each sequence, in one pass. They depend on the position and the `topic`.
@@ -291,6 +291,31 @@ TEST_P(DevicesTest, ACardThatSharesTheHostsMemoryStaysWithinTheMachinesRoom) {
   room = [] { return GiB; };
   devices->tend();
   EXPECT_THAT(layers_devices(), ElementsAre(1, 1, 1));
+}
+
+TEST_P(DevicesTest, LayersWithAWindowMoveAndArePackedWithTheirFewPages) {
+  models::test::give_window(model, 40, {0, 2});
+  const auto outlive = [&](plan::Plan plan, bool slides) {
+    plan.window_tokens = slides ? 512 : 1024;
+    load(plan);
+    const auto slide_and_feed = [&](std::array<int, 3> counts) {
+      for (int sequence = 0; slides && sequence < 3; ++sequence) devices->mark(sequence, {lengths[sequence]});
+      feed(counts);
+    };
+    for (int pass = 0; pass < 8; ++pass) slide_and_feed({90});
+    slide_and_feed({6, 70});
+    EXPECT_EQ(devices->pages().window.in_use(), slides ? 3 + 2 : 12 + 2);
+    EXPECT_EQ(devices->resumable(0, 640), 640);
+    EXPECT_EQ(devices->resumable(0, 600), slides ? 0 : 600);
+    resize(0, 0);
+    slide_and_feed({0, 2});
+    return logits;
+  };
+  const Logits expected = outlive(make_plan(), false);
+  EXPECT_TRUE(outlive(make_plan(), true) == expected);
+  EXPECT_TRUE(outlive(make_plan({{1, 512}, {1}, {2}, {1}}), true) == expected);
+  EXPECT_THAT(layers_devices(), ElementsAre(1, 1, 2));
+  EXPECT_EQ(log.drops, GetParam().experts > 0 ? 2 : 1);
 }
 
 using DevicesSweep = DevicesTest;

@@ -7,6 +7,7 @@
 
 #include "gguf/test_weights.h"
 #include "gguf/writer.h"
+#include "graph/graph.h"
 
 namespace snug::models::test {
 
@@ -74,6 +75,13 @@ inline void write_model(gguf::Header header, const std::filesystem::path& path) 
         gguf::test::random_weights(tensor.type, tensor.weights(), tensor.type == gguf::Type::f32 ? 1 : 0.01F, random);
     file.seekp(static_cast<std::streamoff>(tensor.offset));
     file.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+  }
+}
+
+inline void give_window(graph::Graph& model, int window, const std::vector<int>& layers) {
+  for (graph::Node& node : model.nodes) {
+    auto* attention = std::get_if<graph::Attention>(&node.operation);
+    if (attention != nullptr && std::ranges::count(layers, node.layer) > 0) attention->window = window;
   }
 }
 

@@ -58,7 +58,8 @@ class CardTest : public testing::Test {
     std::filesystem::remove(path);
   }
 
-  void write_model(std::uint32_t experts) {
+  // The window is the first layer's.
+  void write_model(std::uint32_t experts, int window = 0) {
     gguf::Header header = models::test::make_header({.width = 128,
                                                      .hidden = 288,
                                                      .heads = 2,
@@ -69,6 +70,8 @@ class CardTest : public testing::Test {
     write_weights(std::move(header), path);
     file = gguf::open({&path, 1});
     model = models::build_graph(file.header);
+    models::test::give_window(model, window, {0});
+    table = backends::PageTable(3, window);
     where.assign(model.stages.size(), Where::card);
     where[0] = Where::host;
     const std::vector<bool> all(model.stages.size(), true);
@@ -78,7 +81,7 @@ class CardTest : public testing::Test {
       side->emplace(model, file.parts, cpu::BackendOptions{{limits, kv_type, true}, all, context}, pool, host_ledger);
       (*side)->pager().host(all);
       (*side)->pager().fill(GiB, {});
-      (*side)->kv().add_pages(ids);
+      for (const backends::Pool of : backends::pools) (*side)->kv().add_pages(ids, of);
     }
   }
 
@@ -86,7 +89,7 @@ class CardTest : public testing::Test {
   void open_card(const std::string& faults = "") {
     accelerator.reset();
     setenv("SNUG_TEST_GPU_FAULT", faults.c_str(), 1);
-    const Shape shape = {limits, kv_type, true};
+    const Shape shape = {limits, kv_type, true, 3, table.window.window() > 0 ? cell_step : 0};
     const Footprint footprint(model, card.traits, shape);
     Bytes peak = footprint.scratch_bytes(context) + footprint.spare_kv_bytes(context);
     for (std::size_t stage = 1; stage < where.size(); ++stage) {
@@ -147,6 +150,8 @@ class CardTest : public testing::Test {
       runs.push_back({sequence, lengths.at(sequence), static_cast<int>(tokens.size()), counts[sequence]});
       for (int i = 0; i < counts[sequence]; ++i) tokens.push_back(any_token());
       if (outputs) output_rows.push_back(static_cast<int>(tokens.size()) - 1);
+      table.window.mark(sequence, {lengths.at(sequence)});
+      table.window.slide();
       table.resize(sequence, divide_up(lengths.at(sequence) += counts[sequence], backends::page_tokens));
     }
     const graph::Batch batch = {tokens, runs, output_rows};
@@ -261,6 +266,16 @@ TEST_F(CardTest, KeepsCellsWhileTheCacheGrowsMovesAndShrinks) {
     accelerator->write_page(1, page, numbers);
   }
   check_pass({1, 1, 1});
+}
+
+TEST_F(CardTest, AWindowGoesRoundInACacheThatDoesNotGrow) {
+  write_model(0, 20);
+  open_card("warm-up=1");
+  check_conversations();
+  accelerator->set_capacity(context);
+  for (const int sequence : {1, 2}) table.resize(sequence, 0);
+  while (lengths[0] + limits.tokens < context) check_pass({limits.tokens});
+  check_pass({1});
 }
 
 TEST_F(CardTest, AsksForARefusedBufferInSmallerPieces) {
