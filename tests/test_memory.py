@@ -2,10 +2,12 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
 from cgroups import evict, memory_group
+from dense_cases import GEMMA3
 from model_writer import LLAMA_1B, Model, write_model
 
 MIB, GIB = 2**20, 2**30
@@ -75,6 +77,19 @@ def test_the_plan_is_a_close_bound_on_the_kernels_count(context, model, snug, re
     assert peak <= total
     # The program and its libraries were in the page cache already, so only snug's own figure has them.
     assert abs(reported - peak) <= 0.02 * peak + 32 * MIB
+
+
+@pytest.mark.measures_memory
+def test_sliding_windows_take_a_fraction_of_the_cache_in_the_plan_and_at_the_peak(tmp_path, snug, record_property):
+    context, layers = 8192, 6
+    shape = replace(GEMMA3, weight_type="Q8_0", layers=layers, width=256, heads=8, kv_heads=8)
+    model = write_model(tmp_path / "gemma3.gguf", shape)
+    (cpu,) = snug.json("plan", model, "--ctx", context, *AS_BENCH)["devices"]
+    peak = snug.json(*fill(model, context))["peak_bytes"]
+    record_property("total and peak", f"{cpu['total'] / MIB:.1f} {peak / MIB:.1f}")
+    full_cache = context * layers * 2 * shape.kv_heads * shape.head_size * 2
+    assert full_cache / 6 < cpu["kv"] < full_cache / 2.9
+    assert peak <= cpu["total"] <= 1.05 * peak + 32 * MIB
 
 
 @pytest.mark.measures_memory

@@ -211,21 +211,23 @@ bool Sequences::make_room(std::size_t age_rank) {
   return true;
 }
 
-// The others' forks go first, then idle caches, then the others' prompts' ends, and only then a job.
+// Forks go first, then idle caches but the latest, then the others' prompts' ends, and only then all that a cache has.
 bool Sequences::make_window_room(std::size_t age_rank) {
-  const auto forget = [&](int Sequence::*position) {
+  Sequence* own = running_[age_rank];
+  const auto forget = [&](int Sequence::*position, bool own_too) {
     Sequence* oldest = nullptr;
     for (Sequence& other : sequences_) {
-      if (&other == running_[age_rank] || other.*position == 0) continue;
+      if (&other == own || other.*position == 0) continue;
       if (oldest == nullptr || other.last_use < oldest->last_use) oldest = &other;
     }
+    if (oldest == nullptr && own_too && own->*position != 0) oldest = own;
     if (oldest == nullptr) return false;
     oldest->*position = 0;
     mark(*oldest);
     return true;
   };
-  return forget(&Sequence::fork) || (oldest_cache(0) == nullptr && forget(&Sequence::prompt_end)) ||
-         make_room(age_rank);
+  if (forget(&Sequence::fork, true)) return true;
+  return (oldest_cache(1) == nullptr && forget(&Sequence::prompt_end, false)) || make_room(age_rank);
 }
 
 bool Sequences::grow(std::size_t age_rank, int tokens) {

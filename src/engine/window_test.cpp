@@ -115,6 +115,14 @@ TEST_P(WindowTest, ASystemPromptIsComputedAgainOnlyUntilItsEndIsKnown) {
   EXPECT_THAT(ask(system + text(4, 400), 2).reused, Ge(400));
 }
 
+TEST_P(WindowTest, AnIdleConversationGivesUpItsEarlierWindowsBeforeItsLast) {
+  load(windowed_plan(2));
+  const std::vector<Token> first = text(1, 400);
+  const std::vector<Token> history = first + ask(first, 300).answer;
+  ask(text(2, 400), 300);
+  EXPECT_EQ(ask(history + text(3, 5), 1).reused, 699);
+}
+
 TEST_P(WindowTest, RequestsThatComeTogetherComputeTheirStartOnce) {
   Engine& engine = load(windowed_plan(3, 4 * mark_pages));
   for (const int id : {1, 2, 3}) {

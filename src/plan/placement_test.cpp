@@ -130,7 +130,9 @@ class AnyPlacement : public testing::TestWithParam<int> {
       }
     }
     if (one_in(3)) std::erase_if(header.tensors, [](const auto& tensor) { return tensor.name == "output.weight"; });
-    return models::build_graph(header);
+    graph::Graph model = models::build_graph(header);
+    if (GetParam() % 3 == 0) models::test::give_window(model, 1 + 23 * GetParam(), {0, 1, 3, 4, 6, 7, 9, 10, 12, 13});
+    return model;
   }
 
   Machine any_machine(const graph::Graph& model) {

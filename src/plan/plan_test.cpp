@@ -88,6 +88,20 @@ TEST(Plan, SequencesShareAPoolThatHoldsAtLeastOneContext) {
   EXPECT_EQ(planned(with(4 * GiB), {.context = 1024, .parallel = 4}).kv_tokens, 4 * 1024);
 }
 
+TEST(Plan, LayersWithAWindowCacheLittleAndOtherSequencesWindowsTakeOnlyFreeRoom) {
+  const Plan plan = planned(with(60 * GiB), {}, windowed());
+  EXPECT_EQ(std::tie(plan.context, plan.window_tokens), std::tuple(131072, 4544));
+  EXPECT_EQ(plan.devices[0].kv, (5 * 131072 + 27 * 4544) * 4 * KiB);
+  EXPECT_GT(plan.tokens_per_second, 2 * planned(with(60 * GiB), {}).tokens_per_second);
+  EXPECT_EQ(planned(with(60 * GiB), {.context = 512}, windowed()).devices[0].kv, 64 * MiB);
+
+  EXPECT_EQ(planned(with(60 * GiB), {.parallel = 8}, windowed()).window_tokens, 21120);
+  const Plan tight = planned(with(12 * GiB), {.context = 131072, .parallel = 8}, windowed());
+  EXPECT_THAT(tight.window_tokens, AllOf(Ge(4544), Lt(21120)));
+  EXPECT_FALSE(tight.pages);
+  EXPECT_EQ(layers_on_cards(planned(with(20 * GiB, {card(13 * GiB, 400e9)}), {.context = 131072}, windowed())), 32);
+}
+
 TEST(Plan, PagingTakesLargeBatchesAndALongRing) {
   const Plan resident = planned(with(20 * GiB), {.context = 2048});
   EXPECT_EQ(std::tuple(resident.batch_tokens, resident.ring_slots, resident.devices.size()), std::tuple(256, 8, 1U));

@@ -19,6 +19,18 @@ inline const graph::Graph& eight_billion() {
   return model;
 }
 
+// The same, with a window of 1024 tokens in five layers of six, as Gemma 3 has.
+inline const graph::Graph& windowed() {
+  static const graph::Graph model = [] {
+    graph::Graph made = eight_billion();
+    for (int layer = 0; layer < made.layers; ++layer) {
+      if (layer % 6 != 5) models::test::give_window(made, 1024, {layer});
+    }
+    return made;
+  }();
+  return model;
+}
+
 // 13 GiB, of which a token reads a tenth.
 inline const graph::Graph& mixture() {
   static const graph::Graph model =

@@ -49,13 +49,13 @@ Appetite::Appetite(const graph::Graph& model, const plan::Wishes& wishes, const 
   const plan::DevicePlan& host = plan.devices.front();
   const plan::Sizes sizes(model, wishes);
   fixed_weights_ = sizes.on_host(0, has_cards).fixed_weight_bytes();
-  cache_ = {sizes.whole().kv, plan.window_tokens};
+  cache_ = {sizes.whole().kv, sizes.window(), plan.window_tokens};
   for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
     const auto [device, until_capacity] = plan.stages[stage];
     if (device != 0 && until_capacity >= capacity_for(pool_tokens_))
       cache_.layers = cache_.layers - sizes.of_stage(stage).kv;
   }
-  draft_cache_ = {sizes.draft().kv, sizes.draft_window_tokens({plan.context, plan.kv_tokens})};
+  draft_cache_ = {sizes.draft().kv, sizes.draft().window, sizes.draft_window_tokens({plan.context, plan.kv_tokens})};
   if (plan.draft_batch_tokens > 0) fixed_weights_ += sizes.draft().weights;
   host_.least = outside_ledger_ + host.scratch + fixed_weights_;
   host_.most = outside_ledger_ + host.peak;
@@ -73,15 +73,21 @@ int Appetite::capacity_for(int tokens) const { return gpu::capacity_for(tokens, 
 
 Bytes Appetite::on_card(const Card& card, int tokens) const { return card.peaks.at(capacity_for(tokens)); }
 
-Bytes Appetite::cache_on_host(int tokens) const {
-  return plan::cache_bytes(cache_.layers, tokens, cache_.window_tokens) +
-         plan::cache_bytes(draft_cache_.layers, tokens, draft_cache_.window_tokens);
+Bytes Appetite::cache_on_host(int sequences, int tokens) const {
+  const auto bytes = [&](const HostCache& cache) {
+    return plan::cache_bytes(cache.layers, tokens,
+                             plan::window_tokens(cache.window, std::max(sequences, 1), 0, cache.window_tokens));
+  };
+  return bytes(cache_) + bytes(draft_cache_);
 }
 
-std::vector<Claim> Appetite::claims(int tokens, const engine::Holding& holding) const {
+std::vector<Claim> Appetite::claims(int jobs, int tokens, const engine::Holding& holding) const {
   std::vector<Claim> claims = {host_};
-  claims[0].wanted = std::min(host_.most, host_.whole + cache_on_host(tokens));
-  claims[0].held = host_.least + left_of(holding.weights, fixed_weights_) + cache_on_host(holding.cache_tokens);
+  claims[0].wanted = std::min(host_.most, host_.whole + cache_on_host(jobs, tokens));
+  // The tokens do not tell how many windows are held, but the ledger has them all.
+  Bytes caches = cache_on_host(plan::max_parallel, holding.cache_tokens);
+  if (!holding.devices.empty()) caches = std::min(caches, left_of(holding.devices.front(), holding.weights));
+  claims[0].held = host_.least + left_of(holding.weights, fixed_weights_) + caches;
   for (const Card& card : cards_) {
     // A card's caches shrink only while they are idle.
     const Bytes held = on_card(card, holding.card_tokens);
@@ -94,11 +100,11 @@ std::vector<Claim> Appetite::claims(int tokens, const engine::Holding& holding) 
   return claims;
 }
 
-engine::Grant Appetite::grant(std::span<const Bytes> grants, int tokens, bool funded) const {
+engine::Grant Appetite::grant(std::span<const Bytes> grants, int jobs, int tokens, bool funded) const {
   engine::Grant grant{.host = left_of(grants[0], outside_ledger_)};
-  if (grants[0] < host_.most && cache_on_host(pool_tokens_) > 0) {
+  if (grants[0] < host_.most && cache_on_host(jobs, pool_tokens_) > 0) {
     const auto tokens_above = [&](Bytes base) {
-      const auto fits = [&](int pages) { return cache_on_host(pages * page_tokens) <= left_of(grants[0], base); };
+      const auto fits = [&](int pages) { return cache_on_host(jobs, pages * page_tokens) <= left_of(grants[0], base); };
       return plan::largest_passing(0, divide_up(pool_tokens_, page_tokens), fits).value_or(0) * page_tokens;
     };
     tokens = round_up(tokens, page_tokens);

@@ -20,11 +20,11 @@ class Appetite {
   // Indices into the plan's devices. A card that shares the host's memory counts there instead, and in full.
   std::vector<int> cards() const;
 
-  // For requests whose caches need room for `tokens`. Sets neither `granted` nor `bound`.
-  std::vector<Claim> claims(int tokens, const engine::Holding& holding) const;
+  // For `jobs` requests whose caches need room for `tokens`. Sets neither `granted` nor `bound`.
+  std::vector<Claim> claims(int jobs, int tokens, const engine::Holding& holding) const;
 
   // When it is `funded`, no more is coming, so the caches of its requests may displace weights.
-  engine::Grant grant(std::span<const Bytes> grants, int tokens, bool funded) const;
+  engine::Grant grant(std::span<const Bytes> grants, int jobs, int tokens, bool funded) const;
 
  private:
   struct Card {
@@ -34,12 +34,13 @@ class Appetite {
 
   struct HostCache {
     cpu::CacheBytes layers;
-    int window_tokens = 0;
+    int window = 0;
+    int window_tokens = 0;  // in the plan
   };
 
   int capacity_for(int tokens) const;
   Bytes on_card(const Card& card, int tokens) const;
-  Bytes cache_on_host(int tokens) const;
+  Bytes cache_on_host(int sequences, int tokens) const;
 
   int pool_tokens_;
   Bytes outside_ledger_;

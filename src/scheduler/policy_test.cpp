@@ -312,11 +312,11 @@ TEST(Appetite, WhatIsWantedHoldsItsTokensAndStaysWithinThePlan) {
     const Appetite appetite(eight_billion(), wishes, plan);
     for (int tokens = 256; tokens <= plan.kv_tokens; tokens += tokens / 128 * 64) {
       std::vector<Bytes> wanted;
-      for (const Claim& claim : appetite.claims(tokens, {})) {
+      for (const Claim& claim : appetite.claims(1, tokens, {})) {
         EXPECT_TRUE(std::ranges::is_sorted(std::array{claim.least, claim.whole, claim.wanted, claim.most}));
         wanted.push_back(claim.wanted);
       }
-      const engine::Grant grant = appetite.grant(wanted, tokens, false);
+      const engine::Grant grant = appetite.grant(wanted, 1, tokens, false);
       EXPECT_GE(grant.cache_tokens, tokens);
       EXPECT_LE(grant.host, plan.devices[0].peak);
     }
@@ -325,10 +325,23 @@ TEST(Appetite, WhatIsWantedHoldsItsTokensAndStaysWithinThePlan) {
 
 TEST(Appetite, AShortChatClaimsLittleMoreThanItsWeights) {
   const plan::Plan plan = plan::test::planned(with(32 * GiB, {card(24 * GiB, 900e9)}), {.parallel = 8});
-  const Claim on_card = Appetite(eight_billion(), {.parallel = 8}, plan).claims(1024, {}).at(1);
+  const Claim on_card = Appetite(eight_billion(), {.parallel = 8}, plan).claims(1, 1024, {}).at(1);
   EXPECT_EQ(on_card.most, plan.devices[1].peak + plan.devices[1].overhead);
   EXPECT_GT(on_card.most, 20 * GiB);
   EXPECT_LT(on_card.wanted, 9 * GiB);
+}
+
+TEST(Appetite, WindowsAreClaimedForEachRequestAndNotForEachToken) {
+  const plan::Wishes wishes{.context = 32768, .parallel = 8};
+  const graph::Graph& model = plan::test::windowed();
+  const Appetite appetite(model, wishes, plan::test::planned(with(60 * GiB), wishes, model));
+  const auto cache = [&](int jobs, int tokens) {
+    const Claim claim = appetite.claims(jobs, tokens, {}).at(0);
+    return claim.wanted - claim.whole;
+  };
+  EXPECT_EQ(cache(1, 1024), 128 * MiB);
+  EXPECT_LT(cache(1, 16384), GiB);
+  EXPECT_EQ(cache(8, 16384), 2 * GiB);
 }
 
 TEST(WishesForServing, RunManySequencesAndReachTheLongestContextThatFits) {

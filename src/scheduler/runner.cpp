@@ -151,7 +151,7 @@ Tenant Runner::tenant(Clock::time_point now) {
   if (phase_ != Phase::loaded || order_.standing.role != Role::running) answering_since_ = now;
   Tenant tenant{.name = model_.name,
                 .phase = phase_,
-                .claims = setup_->appetite.claims(guests_.cache_tokens(plan), holding_),
+                .claims = setup_->appetite.claims(guests_.jobs(), guests_.cache_tokens(plan), holding_),
                 .slots = plan.parallel,
                 .long_winded = now - answering_since_ > long_while,
                 .last_use = last_use_.time_since_epoch().count(),
@@ -449,7 +449,7 @@ engine::Grant Runner::finish_load() {
 
 // Under the lock.
 engine::Grant Runner::current_grant() const {
-  return setup_->appetite.grant(order_.grants, guests_.cache_tokens(setup_->plan), order_.funded);
+  return setup_->appetite.grant(order_.grants, guests_.jobs(), guests_.cache_tokens(setup_->plan), order_.funded);
 }
 
 void Runner::serve(Worker& worker) {
