@@ -8,6 +8,7 @@ import numpy as np
 
 import moe_cases
 from dense_cases import DENSE
+from hybrid_cases import HYBRIDS
 from model_writer import WEIGHT_TYPES, Model, noise
 
 CONTEXT = 256
@@ -73,6 +74,7 @@ FAMILIES = {
 
 CASES = {
     **FAMILIES,
+    **HYBRIDS,
     **{f"llama-{kind}": Model(weight_type=kind) for kind in WEIGHT_TYPES},
     **{f"llama-narrow-{kind}": replace(NARROW, weight_type=kind) for kind in ("F16", "Q4_0", "Q5_1", "Q8_0", "IQ4_NL")},
     "llama-tied-Q4_K-Q6_K": Model(weight_type="Q4_K", output_type="Q6_K", ffn=768, tied=True),

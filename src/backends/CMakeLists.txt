@@ -4,7 +4,7 @@ else()
   set(left_out "^gpu/ggml/")
 endif()
 snug_part(backends USES snug_graph snug_memory Threads::Threads
-          EXCLUDE "${left_out}|^gpu/.*_test|/(avx2|avx512|avx512_emulated|neon)\\.cpp$")
+          EXCLUDE "${left_out}|^gpu/.*_test|/(avx2|delta_rule_avx2|avx512|avx512_emulated|neon)\\.cpp$")
 
 if(ggml_FOUND)
   file(GLOB ggml_sources CONFIGURE_DEPENDS gpu/ggml/*.cpp)
@@ -21,6 +21,7 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   snug_kernels(snug_backends avx2 -mavx2 -mfma -mf16c)
+  snug_kernels(snug_backends delta_rule_avx2 -mavx2 -mfma)
   # GCC 12 warns of its own intrinsics' deliberately undefined vectors.
   snug_kernels(snug_backends avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c
                -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

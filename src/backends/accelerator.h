@@ -64,6 +64,10 @@ class Accelerator {
   virtual void read_page(int layer, int page, KvPage into) = 0;
   virtual void write_page(int layer, int page, KvPage from) = 0;
 
+  // A recurrent layer has all its slots from the start. graph::StateShape says how the numbers lie.
+  virtual void read_state(int layer, int slot, std::span<float> into) = 0;
+  virtual void write_state(int layer, int slot, std::span<const float> from) = 0;
+
   // Runs the stages [first, end), all of which it has taken. Reads what they need of earlier stages from the host, and
   // leaves there what later ones need, or the pass's results.
   virtual void run(std::size_t first, std::size_t end, const graph::Batch& batch, const PageTable& pages,

@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "backends/state_table.h"
+
 namespace snug::backends {
 
 inline constexpr int page_tokens = 64;
@@ -83,6 +85,7 @@ class WindowPages : public Pages {
   int window() const { return window_; }  // 0 for a model without one, which takes no page here
 
   void mark(int sequence, const Marks& marks) { marks_[sequence] = marks; }
+  const Marks& marks(int sequence) const { return marks_[sequence]; }
   void unsettle(int sequence, int tokens) { marks_[sequence].settled = std::min(marks_[sequence].settled, tokens); }
 
   // Releases the pages that no mark keeps.
@@ -96,10 +99,11 @@ class WindowPages : public Pages {
   std::vector<Marks> marks_;
 };
 
-// The full pool, and the window's beside it.
+// The full pool, and beside it the window's and the recurrent layers' slots.
 class PageTable : public Pages {
  public:
-  explicit PageTable(int sequences, int window_tokens = 0) : Pages(sequences), window(sequences, window_tokens) {}
+  explicit PageTable(int sequences, int window_tokens = 0)
+      : Pages(sequences), window(sequences, window_tokens), states(sequences) {}
 
   const Pages& of(Pool pool) const { return pool == Pool::full ? static_cast<const Pages&>(*this) : window; }
   Pages& of(Pool pool) { return pool == Pool::full ? static_cast<Pages&>(*this) : window; }
@@ -112,6 +116,7 @@ class PageTable : public Pages {
   int own_from(int sequence) const;  // the first of its pages that no other sequence has
 
   WindowPages window;
+  StateTable states;
 };
 
 }  // namespace snug::backends

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cli/model_settings.h"
+#include "graph/state.h"
 #include "models/models.h"
 #include "os/memory.h"
 #include "scheduler/draft_tokens.h"
@@ -55,6 +56,10 @@ OpenedModel::OpenedModel(const Options& options, Console& console) : console_(co
 
   const gguf::ModelFile draft = gguf::open(obtain(*options.draft, options, console));
   draft_ = models::build_graph(draft.header);
+  if (graph::is_recurrent(draft_)) {
+    fail(Failure::usage, "{} cannot draft, because its recurrent layers cannot take back a wrong guess",
+         *options.draft);
+  }
   if (const auto difference = scheduler::difference_in_tokens(header_.metadata, draft.header.metadata)) {
     fail(Failure::usage, "{} cannot draft for {}, because their tokens differ: {}", *options.draft, options.model,
          *difference);

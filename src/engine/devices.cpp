@@ -22,6 +22,15 @@ cpu::BackendOptions host_options(const graph::Graph& model, const plan::Plan& pl
           .ring_slots = plan.ring_slots};
 }
 
+int page_start(int position) { return position - position % backends::page_tokens; }
+
+// A checkpoint lies between pages, so that others can share it. A chat's next turn may differ in the last few tokens,
+// which opened the answer.
+int checkpoint_for(int prompt_end) {
+  constexpr int opening_tokens = 16;
+  return page_start(std::max(prompt_end - opening_tokens, 0));
+}
+
 }  // namespace
 
 Devices::Devices(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
@@ -31,6 +40,7 @@ Devices::Devices(const graph::Graph& model, std::span<const os::InputFile> files
       planned_bytes_(ledger.used() + ledger.unused()),
       cushion_{plan.cushion},
       borrowing_(plan.borrowing),
+      recurrent_(graph::is_recurrent(model)),
       window_pages_(plan.window_tokens / backends::page_tokens),
       pages_(plan.parallel, graph::window_of(model)),
       host_(model, files, host_options(model, plan), pool, ledger),
@@ -90,6 +100,8 @@ void Devices::resize_cache(int sequence, int tokens) {
     pages_.resize(sequence, wanted);
     pages_.window.unsettle(sequence, tokens);
     host_.kv().follow(pages_);
+    pages_.states.roll_back(sequence, tokens);
+    host_.states().drop_unused(pages_.states);
     return;
   }
   if (pages_.in_use() + wanted - had > granted_tokens_ / backends::page_tokens) throw GrantUsedUp();
@@ -98,6 +110,8 @@ void Devices::resize_cache(int sequence, int tokens) {
   try {
     pages_.resize(sequence, wanted);
     host_.kv().follow(pages_);
+    if (recurrent_) host_.states().add_slot(pages_.states.own_slot(sequence));
+    pages_.states.open(sequence);
   } catch (...) {
     pages_.resize(sequence, had);
     host_.kv().follow(pages_);
@@ -105,10 +119,53 @@ void Devices::resize_cache(int sequence, int tokens) {
   }
 }
 
-int Devices::resumable(int sequence, int tokens) const { return pages_.window.resumable(sequence, tokens); }
+void Devices::mark(int sequence, const backends::Marks& marks) {
+  pages_.window.mark(sequence, marks);
+  pages_.states.settle(sequence);
+}
+
+bool Devices::end_serves(int prompt_end, int position) const {
+  return recurrent_ ? position >= checkpoint_for(prompt_end) : position + backends::page_tokens > prompt_end;
+}
+
+bool Devices::provide_slot(int slot) {
+  try {
+    host_.states().add_slot(slot);
+    return true;
+  } catch (const Error& error) {
+    if (error.failure() != Failure::memory) throw;
+    return false;
+  }
+}
+
+void Devices::want_checkpoints(int sequence, int end) {
+  if (!recurrent_) return;
+  backends::StateTable& states = pages_.states;
+  const auto want = [&](int position, bool fork) {
+    if (position <= states.position(sequence) || position > end) return;
+    states.want_checkpoint(sequence, position, fork, [this](int slot) { return provide_slot(slot); });
+  };
+  const backends::Marks& marks = pages_.window.marks(sequence);
+  const int fork = page_start(marks.fork);
+  const int last = checkpoint_for(marks.prompt_end);
+  // One page is not worth another's checkpoint.
+  if (fork < last && fork > states.last_checkpoint(sequence, fork) + backends::page_tokens) want(fork, true);
+  want(last, false);
+}
+
+bool Devices::want_fallback(int sequence, int position) {
+  return !recurrent_ ||
+         pages_.states.want_fallback(sequence, position, [this](int slot) { return provide_slot(slot); });
+}
+
+int Devices::resumable(int sequence, int tokens) const {
+  return recurrent_ ? pages_.states.resumable(sequence, tokens) : pages_.window.resumable(sequence, tokens);
+}
 
 int Devices::shareable(int donor, int pages) const {
-  return pages_.window.resumable(donor, pages * backends::page_tokens) / backends::page_tokens;
+  const int tokens = pages * backends::page_tokens;
+  return (recurrent_ ? pages_.states.last_checkpoint(donor, tokens) : pages_.window.resumable(donor, tokens)) /
+         backends::page_tokens;
 }
 
 // The host keeps what is let go until a cache is resized, so a window that slides allocates nothing.
@@ -121,15 +178,18 @@ bool Devices::window_has_room(int pages) {
 void Devices::share_cache(int sequence, int donor, int pages) {
   resize_cache(sequence, pages_.pages_shared(sequence, donor) * backends::page_tokens);
   pages_.share(sequence, donor, pages);
+  pages_.states.share(sequence, donor, pages * backends::page_tokens);
+  host_.states().drop_unused(pages_.states);
 }
 
 bool Devices::would_displace(int pages) const {
   if (pages_.in_use() == 0) return false;
-  const Bytes host_page_bytes = ledger_->used(memory::Tag::kv) / pages_.in_use();
+  const Bytes host_page_bytes = (ledger_->used(memory::Tag::kv) - host_.states().bytes()) / pages_.in_use();
   return ledger_->unused() < host_page_bytes * pages || placement_.would_move(pages_.end_after(pages));
 }
 
 void Devices::run(const graph::Batch& batch) {
+  if (recurrent_) pages_.states.plan(batch.runs);
   const std::vector<graph::Stage>& stages = model_->stages;
   for (std::size_t first = 0, end = 0; first < stages.size(); first = end) {
     const int device = device_of(first);

@@ -44,7 +44,16 @@ class Devices {
   const backends::PageTable& pages() const { return pages_; }
 
   // Not every layer keeps what is needed to go on from any position. The marks say where that matters.
-  void mark(int sequence, const backends::Marks& marks) { pages_.window.mark(sequence, marks); }
+  void mark(int sequence, const backends::Marks& marks);
+
+  // Whether the mark at a prompt's end serves one that parts from it here as well as a mark of its own would.
+  bool end_serves(int prompt_end, int position) const;
+
+  // Before a pass that takes a marked sequence so far: makes room for its recurrent states at the marks on the way.
+  void want_checkpoints(int sequence, int end);
+
+  // Then: whether the sequence can be rolled back to this position of the coming pass.
+  bool want_fallback(int sequence, int position);
 
   // The last position up to `tokens`, all of which are cached, to which the sequence can be rolled back: 0 at worst.
   int resumable(int sequence, int tokens) const;
@@ -73,6 +82,7 @@ class Devices {
 
  private:
   bool worth_borrowing(const graph::Node& node, const graph::Batch& batch) const;
+  bool provide_slot(int slot);
   void run_on_host(std::size_t node, const graph::Batch& batch);
 
   const graph::Graph* model_;
@@ -80,6 +90,7 @@ class Devices {
   Bytes planned_bytes_;
   memory::Cushion cushion_;
   plan::Borrowing borrowing_;
+  bool recurrent_;
   int window_pages_;  // in their pool
   backends::PageTable pages_;
   cpu::Backend host_;

@@ -42,6 +42,7 @@ class FakeCard final : public backends::Accelerator {
             pool_, own_memory_) {
     backend_.pager().host(std::vector<bool>(model.stages.size(), true));
     backend_.pager().fill(GiB, {});
+    for (int slot = 0; slot < backends::state_slots(options.shape.sequences); ++slot) backend_.states().add_slot(slot);
     log_.ledgers[options.id] = &ledger;
   }
   ~FakeCard() override { log_.ledgers.erase(options_.id); }
@@ -53,6 +54,7 @@ class FakeCard final : public backends::Accelerator {
     std::memset(buffer.data(), 0xff, 256 * KiB);
     stages_[stage] = {reserve(footprint_.weight_bytes(stage)), reserve(footprint_.kv_bytes(stage, capacity_))};
     if (attends(stage)) backend_.kv().add_layer(model_.stages[stage].layer);
+    if (graph::is_recurrent(model_, model_.stages[stage])) backend_.states().add_layer(model_.stages[stage].layer);
     ++log_.takes;
   }
 
@@ -60,6 +62,7 @@ class FakeCard final : public backends::Accelerator {
     count_call();
     ASSERT_EQ(stages_.erase(stage), 1);
     if (attends(stage)) backend_.kv().drop_layer(model_.stages[stage].layer);
+    if (graph::is_recurrent(model_, model_.stages[stage])) backend_.states().drop_layer(model_.stages[stage].layer);
     ++log_.drops;
   }
 
@@ -88,6 +91,16 @@ class FakeCard final : public backends::Accelerator {
     count_call();
     ASSERT_LT(page * backends::page_tokens, capacity_);
     backend_.kv().write_page(layer, page, from);
+  }
+
+  void read_state(int layer, int slot, std::span<float> into) override {
+    count_call();
+    backend_.states().read(layer, slot, into);
+  }
+
+  void write_state(int layer, int slot, std::span<const float> from) override {
+    count_call();
+    backend_.states().write(layer, slot, from);
   }
 
   void run(std::size_t first, std::size_t end, const graph::Batch& batch, const backends::PageTable& pages,

@@ -34,6 +34,13 @@ void for_each_page(const backends::Pages& pages, const Visit& visit) {
   }
 }
 
+template <class Visit>
+void for_each_slot(const backends::StateTable& states, const Visit& visit) {
+  for (int slot = 0; slot < states.slots(); ++slot) {
+    if (states.in_use(slot)) visit(slot);
+  }
+}
+
 }  // namespace
 
 std::vector<bool> host_stages(const graph::Graph& model, const plan::Plan& plan) {
@@ -216,6 +223,15 @@ void Placement::move_to_host(std::size_t stage) {
       host_->kv().write_page(layer, page, numbers);
     });
   }
+  if (graph::is_recurrent(*model_, model_->stages[stage])) {
+    const int layer = model_->stages[stage].layer;
+    host_->states().add_layer(layer);
+    const std::span<float> numbers = host_->states().state_in(host_->scratch(), layer);
+    for_each_slot(pages_->states, [&](int slot) {
+      from.read_state(layer, slot, numbers);
+      host_->states().write(layer, slot, numbers);
+    });
+  }
   from.drop(stage);
   assign(stage, 0);
 }
@@ -232,6 +248,15 @@ void Placement::move_to_card(std::size_t stage) {
       card(device).write_page(layer, page, numbers);
     });
     host_->kv().drop_layer(layer);
+  }
+  if (graph::is_recurrent(*model_, model_->stages[stage])) {
+    const int layer = model_->stages[stage].layer;
+    const std::span<float> numbers = host_->states().state_in(host_->scratch(), layer);
+    for_each_slot(pages_->states, [&](int slot) {
+      host_->states().read(layer, slot, numbers);
+      card(device).write_state(layer, slot, numbers);
+    });
+    host_->states().drop_layer(layer);
   }
   assign(stage, device);
 }

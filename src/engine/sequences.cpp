@@ -21,11 +21,6 @@ int reusable(std::span<const Token> tokens, const Job& job) {
 
 int reusable_pages(std::span<const Token> tokens, const Job& job) { return reusable(tokens, job) / cpu::page_tokens; }
 
-// The prompt's end serves for one near it, and an earlier fork is then worth more.
-void note_fork(Sequence& sequence, int position) {
-  if (position + cpu::page_tokens <= sequence.prompt_end) sequence.fork = std::max(sequence.fork, position);
-}
-
 int uncomputed(const Sequence& sequence) { return sequence.job->size() - static_cast<int>(sequence.cached.size()); }
 
 int full_pages(const Sequence& sequence) { return static_cast<int>(sequence.cached.size()) / cpu::page_tokens; }
@@ -98,6 +93,11 @@ void Sequences::roll_back(Sequence& sequence, int tokens) {
   sequence.cached.resize(tokens);
   devices_->resize_cache(sequence.index, tokens);
   hooks_.rolled_back();
+}
+
+// The prompt's end serves for one near it, and an earlier fork is then worth more.
+void Sequences::note_fork(Sequence& sequence, int position) const {
+  if (!devices_->end_serves(sequence.prompt_end, position)) sequence.fork = std::max(sequence.fork, position);
 }
 
 void Sequences::mark(const Sequence& sequence) {
@@ -179,12 +179,14 @@ void Sequences::borrow_start(Sequence& sequence) {
   job.prompt_reused = std::min(job.prompt_reused + tokens - had, job.prompt_size);
 }
 
-// Whether an older job is about to compute this one's next page.
-bool Sequences::follows_another(std::size_t age_rank) const {
+// Whether an older job is about to compute this one's next page. That one then keeps what this one needs to go on.
+bool Sequences::follows_another(std::size_t age_rank) {
   const Sequence& sequence = *running_[age_rank];
-  return std::ranges::any_of(std::span(running_).first(age_rank), [&](const Sequence* older) {
+  return std::ranges::any_of(std::span(running_).first(age_rank), [&](Sequence* older) {
     const int alike = reusable_pages(older->job->request.prompt, *sequence.job);
-    return alike > full_pages(sequence) && alike > full_pages(*older);
+    const bool follows = alike > full_pages(sequence) && alike > full_pages(*older);
+    if (follows) note_fork(*older, alike * cpu::page_tokens);
+    return follows;
   });
 }
 
@@ -261,6 +263,11 @@ bool Sequences::grow(std::size_t age_rank, int tokens) {
 }
 
 int Sequences::room_ahead(const Sequence& sequence, int tokens) {
+  const int room = paged_room_ahead(sequence, tokens);
+  return room > 0 && devices_->want_fallback(sequence.index, sequence.job->size()) ? room : 0;
+}
+
+int Sequences::paged_room_ahead(const Sequence& sequence, int tokens) {
   const int size = sequence.job->size();
   const auto fitting = [&](int pages) { return std::min(tokens, pages * backends::page_tokens - size); };
   const int held = devices_->cache_pages(sequence.index);
@@ -275,7 +282,14 @@ int Sequences::room_ahead(const Sequence& sequence, int tokens) {
   return fitting(devices_->cache_pages(sequence.index));
 }
 
+// After a draft that was not all right, or a pass that failed.
+void Sequences::undo_overshoot(Sequence& sequence) {
+  const int tokens = static_cast<int>(sequence.cached.size());
+  if (devices_->pages().states.position(sequence.index) > tokens) roll_back(sequence, tokens);
+}
+
 void Sequences::trim(Sequence& sequence) {
+  undo_overshoot(sequence);
   const int tokens = static_cast<int>(sequence.cached.size());
   if (devices_->cache_pages(sequence.index) > pages_for(tokens)) devices_->resize_cache(sequence.index, tokens);
 }
@@ -295,6 +309,7 @@ void Sequences::want_tokens() {
 }
 
 std::span<const Share> Sequences::next_pass() {
+  for (Sequence& sequence : sequences_) undo_overshoot(sequence);
   admit();
   want_tokens();
   for (const Sequence& sequence : sequences_) mark(sequence);
@@ -308,6 +323,9 @@ std::span<const Share> Sequences::next_pass() {
     if (wanted_[rank] == 0) continue;
     if (!grow(rank, static_cast<int>(running_[rank]->cached.size()) + wanted_[rank])) break;
     shares_.push_back({running_[rank], wanted_[rank]});
+  }
+  for (const auto& [sequence, tokens] : shares_) {
+    devices_->want_checkpoints(sequence->index, static_cast<int>(sequence->cached.size()) + tokens);
   }
   return shares_;
 }

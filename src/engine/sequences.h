@@ -96,7 +96,7 @@ class Sequences {
   // For how many of these tokens past the job's own there is room, with only such pages as nobody holds.
   int room_ahead(const Sequence& sequence, int tokens);
 
-  // Gives back the pages past the cached tokens.
+  // Gives back the pages past the cached tokens. A recurrent state that is past them takes some of those back with it.
   void trim(Sequence& sequence);
 
   // Ends the job and keeps its cache.
@@ -110,12 +110,15 @@ class Sequences {
  private:
   int resumable(const Sequence& sequence, int tokens) const;
   int borrowable(const Sequence& donor, const Job& job) const;  // in pages
+  void note_fork(Sequence& sequence, int position) const;
+  int paged_room_ahead(const Sequence& sequence, int tokens);
+  void undo_overshoot(Sequence& sequence);
   void admit();
   bool windows_fit_with(const Job& newcomer) const;
   int pages_needed_with(const Job& newcomer) const;
   Sequence& best_idle_for(const Job& job);
   void borrow_start(Sequence& sequence);
-  bool follows_another(std::size_t age_rank) const;
+  bool follows_another(std::size_t age_rank);
   void want_tokens();
   Sequence* oldest_cache(std::size_t spared);
   bool grow(std::size_t age_rank, int tokens);

@@ -35,6 +35,9 @@ constexpr std::array families = {
     Family{"qwen2moe", qwen2moe},
     Family{"qwen3", qwen3},
     Family{"qwen3moe", qwen3},
+    Family{"qwen3next", qwen3next},
+    Family{"qwen35", qwen35},
+    Family{"qwen35moe", qwen35},
     Family{"bert", bert, Kind::encoder},
     Family{"nomic-bert", nomic_bert, Kind::encoder},
 };

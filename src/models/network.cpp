@@ -14,7 +14,7 @@ using graph::Use;
 graph::Attention read_attention(const Settings& settings, int width) {
   graph::Attention shape;
   shape.heads = settings.count("attention.head_count", Settings::most_heads);
-  shape.kv_heads = settings.count("attention.head_count_kv", Settings::most_heads, shape.heads);
+  shape.kv_heads = settings.largest_count("attention.head_count_kv", Settings::most_heads, shape.heads);
   shape.key_size = settings.count("attention.key_length", graph::max_head_size, width / shape.heads);
   shape.value_size = settings.count("attention.value_length", graph::max_head_size, width / shape.heads);
   if (shape.heads % shape.kv_heads != 0) {
@@ -137,8 +137,8 @@ ValueId Network::rms_norm(ValueId x, std::string_view name) { return norm(x, nam
 
 ValueId Network::layer_norm(ValueId x, std::string_view name) { return norm(x, name, width_of(x), true); }
 
-Heads Network::project_heads(ValueId x) {
-  const int queries = attention_.heads * attention_.key_size;
+Heads Network::project_heads(ValueId x, int query_size) {
+  const int queries = attention_.heads * query_size;
   const int keys = attention_.kv_heads * attention_.key_size;
   const int values = attention_.kv_heads * attention_.value_size;
   graph::Matmul matmul;

@@ -50,7 +50,8 @@ class Network : public Builder {
 
   // The file's heads. Change it for all layers, or give `attend` a copy with a layer's window or sinks.
   graph::Attention& attention() { return attention_; }
-  Heads project_heads(ValueId x);  // from attn_qkv, or from attn_q, attn_k and attn_v
+  Heads project_heads(ValueId x, int query_size);  // from attn_qkv, or from attn_q, attn_k and attn_v
+  Heads project_heads(ValueId x) { return project_heads(x, attention_.key_size); }
   Heads rms_norm_heads(Heads heads);
   Heads rope(Heads heads, ValueId angles, RopePairs pairs);
   ValueId weigh_values(Heads heads, const graph::Attention& attention);

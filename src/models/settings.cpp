@@ -1,5 +1,6 @@
 #include "models/settings.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/error.h"
@@ -13,6 +14,16 @@ int Settings::count(std::string_view key, int most, std::optional<int> fallback)
   if (!value) fail("the model's file lacks the setting {}", name);
   if (*value < 1 || *value > most) fail("the model's {} is {}, and must be from 1 to {}", name, *value, most);
   return static_cast<int>(*value);
+}
+
+int Settings::largest_count(std::string_view key, int most, int fallback) const {
+  const std::string name = full_key(key);
+  if (!metadata_->is_array(name)) return count(key, most, fallback);
+  const std::vector<std::int32_t> counts = metadata_->integers(name).value_or(std::vector<std::int32_t>());
+  const int largest = counts.empty() ? 0 : std::ranges::max(counts);
+  if (largest < 1 || largest > most)
+    fail("the model's {} goes up to {}, and must be from 1 to {}", name, largest, most);
+  return largest;
 }
 
 float Settings::positive(std::string_view key, std::optional<float> fallback) const {

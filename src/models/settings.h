@@ -26,6 +26,9 @@ class Settings {
   // From 1 to `most`. Where there is a fallback, 0 stands for it.
   int count(std::string_view key, int most, std::optional<int> fallback = {}) const;
 
+  // The same, where the file may give one for each layer.
+  int largest_count(std::string_view key, int most, int fallback) const;
+
   // Finite and above 0. Where there is a fallback, 0 stands for it.
   float positive(std::string_view key, std::optional<float> fallback = {}) const;
 

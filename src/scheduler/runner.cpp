@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/state.h"
 #include "os/memory.h"
 #include "os/process.h"
 #include "plan/budget.h"
@@ -23,7 +24,7 @@ constexpr std::chrono::minutes long_while(2);
 constexpr Seconds longest_keep_alive = std::chrono::years(100);
 
 bool can_draft(const Loadable& draft, const Loadable& model) {
-  if (draft.files.paths.empty()) return false;
+  if (draft.files.paths.empty() || graph::is_recurrent(*draft.graph)) return false;
   return !difference_in_tokens(open_again(model.files).header.metadata, open_again(draft.files).header.metadata);
 }
 

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/attention.h"
 #include "backends/cpu/matrix_node.h"
+#include "backends/cpu/recurrence.h"
 #include "backends/cpu/row_operations.h"
 #include "base/error.h"
 
@@ -90,6 +91,17 @@ class Backend::Step {
     }
   }
 
+  void operator()(const graph::Convolve& how) const {
+    convolve(*backend_.pool_, *backend_.kernels_, recurrence(), how.taps, vectors_[how.kernel], input(0, 0).data(),
+             output(0, 0).data());
+  }
+
+  void operator()(const graph::DeltaRule& rule) const {
+    apply_delta_rule(*backend_.pool_, recurrence(), rule,
+                     {input(0, 0).data(), input(1, 0).data(), input(2, 0).data(), vectors_[rule.decay],
+                      vectors_[rule.decay_bias], output(0, 0).data()});
+  }
+
   void operator()(const graph::SelectOutputs& /*select*/) const {
     for_each_row([&](int row) { std::ranges::copy(input(0, batch_.output_rows[row]), output(0, row).begin()); });
   }
@@ -125,6 +137,8 @@ class Backend::Step {
  private:
   Row input(std::size_t index, int row) const { return backend_.row_of(node_.inputs[index], row); }
   Row output(std::size_t index, int row) const { return backend_.row_of(node_.outputs[index], row); }
+
+  Recurrence recurrence() const { return {backend_.states_, node_.layer, pages_.states.steps()}; }
 
   static std::span<std::int32_t> indices(Row first, int rows) {
     return {reinterpret_cast<std::int32_t*>(first.data()), first.size() * rows};
@@ -173,7 +187,8 @@ Backend::Backend(const graph::Graph& model, std::span<const os::InputFile> files
       scratch_(ledger.allocate_touched(memory::Tag::scratch, footprint_.scratch_bytes())),
       vectors_(model, files, ledger),
       pager_(model, files, options.ring_slots, pool, ledger),
-      kv_(model, options.stages, options.shape.kv_type, ledger) {
+      kv_(model, options.stages, options.shape.kv_type, ledger),
+      states_(model, options.stages, ledger) {
   pager_.host(options.stages);
 }
 

@@ -7,6 +7,7 @@
 #include "backends/accelerator.h"
 #include "backends/cpu/footprint.h"
 #include "backends/cpu/kv_cache.h"
+#include "backends/cpu/state_cache.h"
 #include "backends/cpu/thread_pool.h"
 #include "backends/cpu/weights/pager.h"
 #include "backends/cpu/weights/vector_weights.h"
@@ -31,6 +32,8 @@ class Backend final : public backends::HostData {
 
   Pager& pager() { return pager_; }
   KvCache& kv() { return kv_; }
+  StateCache& states() { return states_; }
+  const StateCache& states() const { return states_; }
 
   // Free for any use between passes, at the cost of the logits.
   std::span<std::byte> scratch() const { return scratch_.bytes(); }
@@ -62,6 +65,7 @@ class Backend final : public backends::HostData {
   VectorWeights vectors_;
   Pager pager_;
   KvCache kv_;
+  StateCache states_;
 };
 
 }  // namespace snug::cpu

@@ -6,6 +6,7 @@
 #include "backends/cpu/attention.h"
 #include "backends/cpu/kv_cache.h"
 #include "backends/cpu/matrix_node.h"
+#include "backends/cpu/state_cache.h"
 #include "backends/cpu/weights/residence.h"
 #include "backends/cpu/weights/vector_weights.h"
 
@@ -21,6 +22,9 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
   for (const graph::Stage& stage : model.stages) {
     Bytes& weights = weight_bytes_.emplace_back(0);
     CacheBytes& cache = caches_.emplace_back();
+    const graph::StateShape state = graph::state_shape(model, stage);
+    cache.states = state_slot_bytes(state) * backends::state_slots(shape.sequences);
+    card_buffer = std::max(card_buffer, state.bytes());
     for (std::size_t node = stage.first_node; node < stage.end_node; ++node) {
       for (const Sheet& sheet : slices.of_node(node)) {
         if (!counted[&sheet - slices.sheets().data()]) weights += slices.bytes(sheet);

@@ -18,9 +18,14 @@ struct Shape {
 struct CacheBytes {
   Bytes page = 0;         // of those that see all tokens
   Bytes window_page = 0;  // of those with a sliding window
+  Bytes states = 0;       // of the recurrent ones, in all slots
 
-  CacheBytes operator+(const CacheBytes& other) const { return {page + other.page, window_page + other.window_page}; }
-  CacheBytes operator-(const CacheBytes& other) const { return {page - other.page, window_page - other.window_page}; }
+  CacheBytes operator+(const CacheBytes& other) const {
+    return {page + other.page, window_page + other.window_page, states + other.states};
+  }
+  CacheBytes operator-(const CacheBytes& other) const {
+    return {page - other.page, window_page - other.window_page, states - other.states};
+  }
 };
 
 class Footprint {

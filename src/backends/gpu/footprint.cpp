@@ -5,6 +5,8 @@
 #include <iterator>
 
 #include "backends/gpu/scratch_layout.h"
+#include "backends/state_table.h"
+#include "graph/state.h"
 
 namespace snug::gpu {
 namespace {
@@ -153,7 +155,11 @@ Footprint::StageSizes Footprint::size_stage(const graph::Graph& model, const gra
   for (const Slice& slice : cut(model, stage, tensor_limit(), traits_.alignment)) sizes.push_back(slice.size);
   const Buffers buffers = pack(sizes, traits_.max_allocation);
   result.weight_bytes = buffers.total;
-  result.largest_buffer = buffers.largest;
+  result.slot_bytes = round_up(graph::state_shape(model, stage).bytes(), traits_.alignment);
+  const Buffers states =
+      pack(std::vector(backends::state_slots(shape_.sequences), result.slot_bytes), traits_.max_allocation);
+  result.state_bytes = states.total;
+  result.largest_buffer = std::max(buffers.largest, states.largest);
   for (std::size_t node = stage.first_node; node < stage.end_node; ++node) {
     if (const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation)) {
       result.has_window = attention->window > 0;
@@ -178,6 +184,12 @@ Bytes Footprint::work_bytes(const graph::Graph& model, const graph::Node& node) 
     return std::ranges::count(pick->pieces, 0, &graph::Pick::Piece::stride) > 0 ? room_for(output.width) : 0;
   }
   if (std::holds_alternative<graph::Gate>(node.operation)) return room_for(model[node.inputs[1]].width);
+  if (const auto* convolve = std::get_if<graph::Convolve>(&node.operation)) {
+    return round_up(sizeof(float) * output.width * (shape_.limits.tokens + convolve->taps), traits_.alignment);
+  }
+  if (const auto* rule = std::get_if<graph::DeltaRule>(&node.operation)) {
+    return lay_out_delta_work(*rule, shape_.limits.tokens, traits_.alignment).size;
+  }
 
   const std::vector<graph::WeightId> matrices = matrices_of(node);
   Bytes product = 0;
@@ -209,7 +221,8 @@ std::array<Bytes, 2> Footprint::kv_tensor_bytes(std::size_t stage, int capacity)
 
 Bytes Footprint::kv_bytes(std::size_t stage, int capacity) const {
   const auto [keys, values] = kv_tensor_bytes(stage, capacity);
-  return std::max(charged(keys + values), keys + values > traits_.max_allocation ? charged(keys) + charged(values) : 0);
+  return state_bytes(stage) +
+         std::max(charged(keys + values), keys + values > traits_.max_allocation ? charged(keys) + charged(values) : 0);
 }
 
 Bytes Footprint::spare_kv_bytes(int capacity) const {
@@ -218,6 +231,10 @@ Bytes Footprint::spare_kv_bytes(int capacity) const {
 
 Bytes Footprint::mask_bytes(int tokens, int cells) const {
   return round_up(half_bytes * tokens * cells, traits_.alignment);
+}
+
+std::vector<Bytes> Footprint::state_slot_bytes(std::size_t stage) const {
+  return std::vector(backends::state_slots(shape_.sequences), stages_[stage].slot_bytes);
 }
 
 Bytes Footprint::input_bytes(int capacity) const {

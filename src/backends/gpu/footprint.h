@@ -84,7 +84,7 @@ class Footprint {
 
   // These take constant time: the planner asks often.
   Bytes weight_bytes(std::size_t stage) const;
-  Bytes kv_bytes(std::size_t stage, int capacity) const;  // 0 for a stage that does not attend
+  Bytes kv_bytes(std::size_t stage, int capacity) const;  // 0 for a stage that keeps nothing
   Bytes spare_kv_bytes(int capacity) const;               // what a change to this capacity holds for a moment
   Bytes scratch_bytes(int capacity) const;                // masks, inputs and the room for borrowed weights included
 
@@ -103,6 +103,10 @@ class Footprint {
   int cache_cells(std::size_t stage, int capacity) const;
   std::array<Bytes, 2> kv_tensor_bytes(std::size_t stage, int capacity) const;  // the keys' and the values'
 
+  // Of a recurrent stage, which has all its slots from the start. `kv_bytes` counts them too.
+  std::vector<Bytes> state_slot_bytes(std::size_t stage) const;
+  Bytes state_bytes(std::size_t stage) const { return stages_[stage].state_bytes; }
+
   // A node's work holds a second result (the `up` of a gated matmul, or the steps of a router),
   // and after that the product of one slice.
   const graph::ScratchLayout& values() const { return values_; }
@@ -116,6 +120,8 @@ class Footprint {
   struct StageSizes {
     Bytes weight_bytes = 0;
     Bytes largest_buffer = 0;
+    Bytes slot_bytes = 0;
+    Bytes state_bytes = 0;
     int key_columns = 0;
     int value_columns = 0;
     bool has_window = false;

@@ -1,6 +1,7 @@
 #include "backends/gpu/scratch_layout.h"
 
 #include <optional>
+#include <utility>
 
 namespace snug::gpu {
 namespace {
@@ -55,6 +56,19 @@ graph::ScratchLayout lay_out_values(const graph::Graph& model, graph::BatchLimit
   graph::ScratchLayout layout = graph::lay_out_scratch(flow, limits, {alignment, work_of_step});
   for (std::size_t value = 0; value < home.size(); ++value) layout.values[value] = layout[home[value]];
   return layout;
+}
+
+DeltaWork lay_out_delta_work(const graph::DeltaRule& rule, int rows, Bytes alignment) {
+  DeltaWork at;
+  const auto take = [&](Bytes numbers) {
+    return std::exchange(at.size, at.size + round_up(sizeof(float) * numbers, alignment));
+  };
+  const Bytes heads = static_cast<Bytes>(rule.value_heads) * rows;
+  take(Bytes{2} * rule.key_size * rule.key_heads * rows);
+  at.repeated = take(rule.tiled ? 0 : 2 * heads * rule.key_size);
+  for (Bytes* part : {&at.rates, &at.fadings, &at.step_rates, &at.step_fadings}) *part = take(heads);
+  at.result = take(static_cast<Bytes>(rule.value_heads) * rule.value_size * (rows + rule.key_size));
+  return at;
 }
 
 }  // namespace snug::gpu

@@ -17,4 +17,17 @@ std::vector<std::size_t> last_readers(const graph::Graph& model);
 graph::ScratchLayout lay_out_values(const graph::Graph& model, graph::BatchLimits limits, Bytes alignment,
                                     const std::function<Bytes(const graph::Node&)>& work_bytes);
 
+// Where a DeltaRule's work lies. It starts with the queries and keys of unit length.
+struct DeltaWork {
+  Bytes repeated = 0;  // those again, for each value head
+  Bytes rates = 0;
+  Bytes fadings = 0;
+  Bytes step_rates = 0;
+  Bytes step_fadings = 0;
+  Bytes result = 0;  // a step's rows, and the state after them
+  Bytes size = 0;
+};
+
+DeltaWork lay_out_delta_work(const graph::DeltaRule& rule, int rows, Bytes alignment);
+
 }  // namespace snug::gpu

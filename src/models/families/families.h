@@ -19,5 +19,7 @@ ValueId olmo2(Network& net);
 ValueId qwen2(Network& net);
 ValueId qwen2moe(Network& net);
 ValueId qwen3(Network& net);
+ValueId qwen3next(Network& net);
+ValueId qwen35(Network& net);
 
 }  // namespace snug::models

@@ -66,6 +66,14 @@ class Backend : public backends::Accelerator {
     device_.guard([&] { stages_.cache_of_layer(layer).write_page(page, from); });
   }
 
+  void read_state(int layer, int slot, std::span<float> into) override {
+    device_.guard([&] { stages_.states_of_layer(layer).read(slot, into); });
+  }
+
+  void write_state(int layer, int slot, std::span<const float> from) override {
+    device_.guard([&] { stages_.states_of_layer(layer).write(slot, from); });
+  }
+
   void run(std::size_t first, std::size_t end, const graph::Batch& batch, const backends::PageTable& pages,
            backends::HostData& host) override {
     const PassShape shape = shape_of(batch, pages);
@@ -117,12 +125,12 @@ class Backend : public backends::Accelerator {
     std::map<std::pair<std::size_t, std::size_t>, Prepared> runs;
   };
 
-  Prepared lower(std::size_t first, std::size_t end, PassShape shape) {
+  Prepared lower(std::size_t first, std::size_t end, const PassShape& shape) {
     return {lowering_.imports(first, end, shape),
             lowering_.lower(first, end, shape, stages_, values_->start(), inputs_->start())};
   }
 
-  const Prepared& prepare(std::size_t first, std::size_t end, PassShape shape) {
+  const Prepared& prepare(std::size_t first, std::size_t end, const PassShape& shape) {
     constexpr std::size_t most_shapes = 8;  // the drafts of a speculating sequence have several lengths
     auto pass = std::ranges::find(recent_, shape, &Pass::shape);
     if (pass == recent_.end()) {
@@ -135,18 +143,18 @@ class Backend : public backends::Accelerator {
     return run->second;
   }
 
-  std::span<float> rows_of(graph::ValueId id, PassShape shape, const backends::HostData& host) const {
+  std::span<float> rows_of(graph::ValueId id, const PassShape& shape, const backends::HostData& host) const {
     return {host.rows_of(id), static_cast<std::size_t>(model_[id].width) * shape.rows(model_[id])};
   }
 
   Place place_of(graph::ValueId id) const { return values_->start() + footprint_.values()[id].offset; }
 
-  void send(std::span<const graph::ValueId> values, PassShape shape, const backends::HostData& host) {
+  void send(std::span<const graph::ValueId> values, const PassShape& shape, const backends::HostData& host) {
     for (const graph::ValueId id : values) transfers_.send(place_of(id), std::as_bytes(rows_of(id, shape, host)));
     transfers_.finish_sending();
   }
 
-  void fetch(std::span<const Export> exports, PassShape shape, const backends::HostData& host) {
+  void fetch(std::span<const Export> exports, const PassShape& shape, const backends::HostData& host) {
     const Export* ranking = nullptr;  // a run's last node, at most, is a router
     for (const Export& value : exports) {
       std::span<float> to = rows_of(value.value, shape, host);
@@ -174,8 +182,8 @@ class Backend : public backends::Accelerator {
     const graph::Stage& stage = model_.stages[index];
     const graph::BatchLimits limits = footprint_.shape().limits;
     const int window_cells = footprint_.window_cells(capacity_);
-    for (const PassShape shape : {PassShape{limits.tokens, limits.outputs, capacity_, window_cells},
-                                  PassShape{1, 1, capacity_, window_cells}}) {
+    for (const PassShape& shape : {PassShape{limits.tokens, limits.outputs, capacity_, window_cells},
+                                   PassShape{1, 1, capacity_, window_cells}}) {
       const Prepared prepared = lower(stage.first_node, stage.end_node, shape);
       values_->fill(0);
       inputs_->send_blank(shape, transfers_);
@@ -189,7 +197,7 @@ class Backend : public backends::Accelerator {
   }
 
   // A token's experts must differ.
-  void send_any_experts(graph::ValueId id, PassShape shape) {
+  void send_any_experts(graph::ValueId id, const PassShape& shape) {
     const int used = model_[id].width;
     std::vector<std::int32_t> experts(static_cast<std::size_t>(used) * shape.rows(model_[id]));
     for (int i = 0; i < std::ssize(experts); ++i) experts[i] = i % used;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/ggml/device.h"
+#include "backends/gpu/ggml/recurrence.h"
 #include "backends/gpu/ggml/support.h"
 #include "os/memory.h"
 
@@ -93,8 +94,9 @@ std::vector<std::size_t> unsupported_stages(const Card& card, const graph::Graph
     std::vector<std::size_t> stages;
     for (std::size_t index = 1; index < model.stages.size(); ++index) {
       const graph::Stage& stage = model.stages[index];
-      const auto runs = [&](PassShape pass) {
-        return can_run(device, model, footprint, lowering, stage.first_node, stage.end_node, pass,
+      const auto runs = [&](const PassShape& pass) {
+        return has_kernels(graph::state_shape(model, stage)) &&
+               can_run(device, model, footprint, lowering, stage.first_node, stage.end_node, pass,
                        footprint.tensor_limit());
       };
       if (!runs({shape.limits.tokens, shape.limits.outputs, cells, window_cells}) ||

@@ -12,7 +12,8 @@ HeldStages::HeldStages(Device& device, const graph::Graph& model, const Footprin
       stage_of_weight_(model.weights.size()),
       stage_of_layer_(static_cast<std::size_t>(model.layers)),
       weights_(model.stages.size()),
-      caches_(model.stages.size()) {
+      caches_(model.stages.size()),
+      states_(model.stages.size()) {
   for (std::size_t index = 0; index < model.stages.size(); ++index) {
     const graph::Stage& stage = model.stages[index];
     for (const graph::WeightId weight : stage.weights) stage_of_weight_[static_cast<std::size_t>(weight)] = index;
@@ -33,6 +34,9 @@ void HeldStages::take(std::size_t stage, int capacity, std::span<const os::Input
                       std::span<std::byte> buffer) {
   auto weights = std::make_unique<StageWeights>(device_, model_, footprint_, stage, ledger_);
   std::unique_ptr<LayerCache> cache = make_cache(stage, capacity);
+  if (footprint_.state_bytes(stage) > 0) {
+    states_[stage] = std::make_unique<LayerStates>(device_, footprint_, stage, ledger_);
+  }
   weights->read(files, buffer);
   weights_[stage] = std::move(weights);
   caches_[stage] = std::move(cache);
@@ -41,6 +45,7 @@ void HeldStages::take(std::size_t stage, int capacity, std::span<const os::Input
 void HeldStages::drop(std::size_t stage) {
   weights_[stage].reset();
   caches_[stage].reset();
+  states_[stage].reset();
 }
 
 void HeldStages::resize_caches(int capacity) {

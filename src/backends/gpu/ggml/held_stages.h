@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/gpu/ggml/lowering.h"
+#include "backends/gpu/ggml/recurrence.h"
 #include "backends/gpu/ggml/stage_weights.h"
 
 namespace snug::gpu {
@@ -22,12 +23,14 @@ class HeldStages : public Operands {
 
   LayerCache* cache_of_stage(std::size_t stage) const { return caches_[stage].get(); }
   LayerCache& cache_of_layer(int layer) const;
+  LayerStates& states_of_layer(int layer) const { return *states_[stage_of_layer_[layer]]; }
 
   std::vector<Slice> slices(graph::WeightId weight) const override { return holder(weight).slices(weight); }
   ggml_tensor* weight(const Slice& slice, Program& /*program*/) override { return holder(slice.weight).tensor(slice); }
   CacheTensors cache(const graph::Node& node, Program& /*program*/) override {
     return cache_of_layer(node.layer).tensors();
   }
+  Place state(int layer, int slot) const override { return states_of_layer(layer).place(slot); }
 
  private:
   const StageWeights& holder(graph::WeightId weight) const;
@@ -41,6 +44,7 @@ class HeldStages : public Operands {
   std::vector<std::size_t> stage_of_layer_;  // the one that attends
   std::vector<std::unique_ptr<StageWeights>> weights_;
   std::vector<std::unique_ptr<LayerCache>> caches_;
+  std::vector<std::unique_ptr<LayerStates>> states_;
 };
 
 }  // namespace snug::gpu

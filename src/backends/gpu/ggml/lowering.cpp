@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "backends/gpu/ggml/recurrence.h"
 #include "backends/gpu/ggml/routing.h"
 #include "backends/gpu/scratch_layout.h"
 
@@ -16,7 +17,7 @@ class Lowering::Builder {
   Builder(const Lowering& lowering, PassShape shape, Operands& operands, Program& program, Place values, Place inputs)
       : model_(*lowering.model_),
         footprint_(*lowering.footprint_),
-        shape_(shape),
+        shape_(std::move(shape)),
         operands_(operands),
         program_(program),
         context_(program.context()),
@@ -27,16 +28,16 @@ class Lowering::Builder {
       ropes_[rope->outputs[0]] = {&std::get<graph::RopeAngles>(rope->operation),
                                   program.make(GGML_TYPE_F32, {divisors_per_rope, 1, 1}, place)};
     }
-    positions_ = program.make(GGML_TYPE_I32, {shape.tokens, 1, 1}, inputs + at.positions);
-    output_rows_ = program.make(GGML_TYPE_I32, {std::max(shape.outputs, 1), 1, 1}, inputs + at.output_rows);
+    positions_ = program.make(GGML_TYPE_I32, {shape_.tokens, 1, 1}, inputs + at.positions);
+    output_rows_ = program.make(GGML_TYPE_I32, {std::max(shape_.outputs, 1), 1, 1}, inputs + at.output_rows);
     const auto pool_inputs = [&](int cells, Bytes cells_offset, Bytes mask_offset) {
-      return PoolInputs{program.make(GGML_TYPE_I64, {shape.tokens, 1, 1}, inputs + cells_offset),
-                        program.make(GGML_TYPE_F16, {cells, shape.tokens, 1}, inputs + mask_offset)};
+      return PoolInputs{program.make(GGML_TYPE_I64, {shape_.tokens, 1, 1}, inputs + cells_offset),
+                        program.make(GGML_TYPE_F16, {cells, shape_.tokens, 1}, inputs + mask_offset)};
     };
-    full_ = pool_inputs(shape.cells, at.cells, at.mask);
-    if (shape.window_cells == 0) return;
+    full_ = pool_inputs(shape_.cells, at.cells, at.mask);
+    if (shape_.window_cells == 0) return;
     window_ =
-        pool_inputs(shape.window_cells, at.window_cells, at.mask + footprint_.mask_bytes(shape.tokens, shape.cells));
+        pool_inputs(shape_.window_cells, at.window_cells, at.mask + footprint_.mask_bytes(shape_.tokens, shape_.cells));
   }
 
   void add_node(std::size_t index) {
@@ -189,8 +190,13 @@ class Lowering::Builder {
     define(0, put(g_.cont(context_, by_head(product)), output()));
   }
 
-  void operator()(const graph::Convolve& /*convolve*/) { SNUG_ASSERT(false); }
-  void operator()(const graph::DeltaRule& /*rule*/) { SNUG_ASSERT(false); }
+  void operator()(const graph::Convolve& convolve) {
+    define(0, recurrence().convolve(input(0), vector(convolve.kernel)));
+  }
+
+  void operator()(const graph::DeltaRule& rule) {
+    define(0, recurrence().delta_rule(rule, input(0), input(1), input(2), vector(rule.decay), vector(rule.decay_bias)));
+  }
 
   // The input stage stays on the host.
   void operator()(const graph::Embed& /*embed*/) { SNUG_ASSERT(false); }
@@ -216,6 +222,16 @@ class Lowering::Builder {
 
   ggml_tensor* input(std::size_t index) {
     return input(index, {width(index), shape_.rows(model_[node_->inputs[index]]), 1});
+  }
+
+  Recurrence recurrence() {
+    if (shape_.state_steps.empty()) shape_.state_steps.push_back({.rows = rows_});
+    const graph::Stage& stage = *std::ranges::find_if(model_.stages, [&](const graph::Stage& each) {
+      return each.kind == graph::StageKind::layer && each.layer == node_->layer;
+    });
+    const auto state = [this](int slot) { return operands_.state(node_->layer, slot); };
+    const Bytes alignment = footprint_.traits().alignment;
+    return {program_, graph::state_shape(model_, stage), shape_.state_steps, state, output(), work_, alignment};
   }
 
   ggml_tensor* chosen_experts() { return input(1, {width(1), rows_, 1}, GGML_TYPE_I32); }
@@ -291,7 +307,7 @@ class Lowering::Builder {
 Lowering::Lowering(const graph::Graph& model, const Footprint& footprint)
     : model_(&model), footprint_(&footprint), last_readers_(last_readers(model)) {}
 
-Lowered Lowering::lower(std::size_t first, std::size_t end, PassShape shape, Operands& operands, Place values,
+Lowered Lowering::lower(std::size_t first, std::size_t end, const PassShape& shape, Operands& operands, Place values,
                         Place inputs) const {
   constexpr std::size_t tensors_per_node = 20;
   constexpr std::size_t tensors_per_slice = 4;
@@ -301,6 +317,9 @@ Lowered Lowering::lower(std::size_t first, std::size_t end, PassShape shape, Ope
     most += tensors_per_node;
     for (const graph::WeightId matrix : matrices_of(node)) most += tensors_per_slice * operands.slices(matrix).size();
     if (std::holds_alternative<graph::Route>(node.operation)) most += tensors_per_node;
+    if (std::holds_alternative<graph::DeltaRule>(node.operation)) {
+      most += Recurrence::tensors_per_step * std::max<std::size_t>(shape.state_steps.size(), 1);
+    }
     if (std::holds_alternative<graph::MixExperts>(node.operation)) most += 2 * (*model_)[node.inputs[1]].width;
   }
 
@@ -317,7 +336,7 @@ Lowered Lowering::lower(std::size_t first, std::size_t end, PassShape shape, Ope
   return lowered;
 }
 
-std::vector<graph::ValueId> Lowering::imports(std::size_t first, std::size_t end, PassShape shape) const {
+std::vector<graph::ValueId> Lowering::imports(std::size_t first, std::size_t end, const PassShape& shape) const {
   std::vector<graph::ValueId> result;
   std::vector<bool> on_card(model_->values.size());
   for (const graph::Node& node : std::span(model_->nodes).subspan(first, end - first)) {

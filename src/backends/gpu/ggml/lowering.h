@@ -6,6 +6,7 @@
 #include "backends/gpu/footprint.h"
 #include "backends/gpu/ggml/layer_cache.h"
 #include "backends/gpu/ggml/tensors.h"
+#include "backends/state_table.h"
 
 namespace snug::gpu {
 
@@ -13,8 +14,9 @@ namespace snug::gpu {
 struct PassShape {
   int tokens = 0;
   int outputs = 0;
-  int cells = 0;         // that attention looks at
-  int window_cells = 0;  // and in the layers with a window, if there are any
+  int cells = 0;                                 // that attention looks at
+  int window_cells = 0;                          // and in the layers with a window, if there are any
+  std::vector<backends::StateStep> state_steps;  // without any, all tokens are the start of one sequence
 
   bool operator==(const PassShape&) const = default;
   int rows(const graph::Value& value) const { return value.rows == graph::Rows::tokens ? tokens : outputs; }
@@ -30,6 +32,9 @@ class Operands {
   // These may add a tensor or two to the program, and may run what it holds so far.
   virtual ggml_tensor* weight(const Slice& slice, Program& program) = 0;
   virtual CacheTensors cache(const graph::Node& attention, Program& program) = 0;
+
+  // Nowhere, where the operands are no stage's own.
+  virtual Place state(int /*layer*/, int /*slot*/) const { return {}; }
 };
 
 // A value that later nodes need, and so goes to the host.
@@ -49,10 +54,10 @@ class Lowering {
   Lowering(const graph::Graph& model, const Footprint& footprint);
 
   // What the nodes [first, end) read of earlier ones.
-  std::vector<graph::ValueId> imports(std::size_t first, std::size_t end, PassShape shape) const;
+  std::vector<graph::ValueId> imports(std::size_t first, std::size_t end, const PassShape& shape) const;
 
   // `values` and `inputs` are the buffers that the footprint lays out.
-  Lowered lower(std::size_t first, std::size_t end, PassShape shape, Operands& operands, Place values,
+  Lowered lower(std::size_t first, std::size_t end, const PassShape& shape, Operands& operands, Place values,
                 Place inputs) const;
 
  private:

@@ -51,8 +51,12 @@ void mask_page(int first, int end, std::byte* to) {
 
 PassShape shape_of(const graph::Batch& batch, const backends::PageTable& pages) {
   const int window = pages.window.window();
-  return {static_cast<int>(batch.tokens.size()), static_cast<int>(batch.output_rows.size()),
-          cells_seen(batch, pages, 0), window > 0 ? cells_seen(batch, pages.window, window) : 0};
+  const std::span<const backends::StateStep> steps = pages.states.steps();
+  return {static_cast<int>(batch.tokens.size()),
+          static_cast<int>(batch.output_rows.size()),
+          cells_seen(batch, pages, 0),
+          window > 0 ? cells_seen(batch, pages.window, window) : 0,
+          {steps.begin(), steps.end()}};
 }
 
 PassInputs::PassInputs(Device& device, const Footprint& footprint, int capacity)
@@ -108,7 +112,7 @@ void PassInputs::send_mask(const graph::Batch& batch, const backends::Pages& pag
   }
 }
 
-void PassInputs::send_blank(PassShape shape, Transfers& transfers) {
+void PassInputs::send_blank(const PassShape& shape, Transfers& transfers) {
   sent_.clear();
   buffer_->fill(0);
   std::byte* room = transfers.room_for(start(), layout_.mask);

@@ -22,7 +22,7 @@ class PassInputs {
             Transfers& transfers);
 
   // Valid inputs of any shape, for a pass whose results do not matter.
-  void send_blank(PassShape shape, Transfers& transfers);
+  void send_blank(const PassShape& shape, Transfers& transfers);
 
  private:
   void send_mask(const graph::Batch& batch, const backends::Pages& pages, int window, Bytes offset,

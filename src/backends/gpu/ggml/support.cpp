@@ -32,7 +32,7 @@ class Described : public Operands {
 }  // namespace
 
 bool can_run(ggml_backend_dev_t device, const graph::Graph& model, const Footprint& footprint, const Lowering& lowering,
-             std::size_t first, std::size_t end, PassShape shape, Bytes tensor_limit) {
+             std::size_t first, std::size_t end, const PassShape& shape, Bytes tensor_limit) {
   Described operands(model, footprint, shape.cells, tensor_limit);
   const Lowered lowered = lowering.lower(first, end, shape, operands, {}, {});
   ggml_cgraph* graph = lowered.program.graph();

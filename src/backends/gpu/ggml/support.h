@@ -7,7 +7,7 @@ namespace snug::gpu {
 
 // Of the nodes [first, end), with matrices in slices of `tensor_limit` and caches of `shape.cells`.
 bool can_run(ggml_backend_dev_t device, const graph::Graph& model, const Footprint& footprint, const Lowering& lowering,
-             std::size_t first, std::size_t end, PassShape shape, Bytes tensor_limit);
+             std::size_t first, std::size_t end, const PassShape& shape, Bytes tensor_limit);
 
 // No call tells this, but a card refuses any operation on a larger tensor.
 Bytes largest_tensor(ggml_backend_dev_t device);
