@@ -21,6 +21,8 @@ COMMANDS = [
     "stop",
     "plan",
     "bench",
+    "perplexity",
+    "quantize",
     "tokenize",
     "machine",
     "pull",

@@ -115,7 +115,6 @@ def test_a_folder_is_converted(snug, create, tmp_path):
     assert create("tuned", "FROM tuned", "-q", "q8_0")["details"]["quantization_level"] == "Q8_0"
     assert len(versions(snug)) == 1
     assert "The choices are" in create("tuned", "FROM tuned", "--quantize", "q1", status=2)
-    assert "only safetensors" in create("small", "FROM my models/tiny.gguf", "-q", "q8_0", status=2)
 
 
 @pytest.mark.parametrize(

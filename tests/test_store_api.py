@@ -217,7 +217,7 @@ def test_a_bad_creation_is_refused_with_its_cause(snug, server, tiny_model):
         ({"messages": [{"role": "robot"}]}, "messages[0].role"),
         ({"license": ["x"] * 2001}, "more than 2000"),
         ({"system": "x" * (MIB + 1)}, "larger than 1 MiB"),
-        ({"quantize": "q4_0"}, "only safetensors"),
+        ({"quantize": "q1"}, "The choices are"),
         ({"adapters": {"a.gguf": digest(b"")}}, "LoRA"),
         ({"from": None, "files": {"m.gguf": digest(b"absent")}}, "m.gguf has not been uploaded"),
         ({"from": None, "files": {"m.gguf": upload(server, b"<html>" * 20)}}, "m.gguf: "),

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "cli/peer_settings.h"
+#include "store/convert/convert.h"
 
 namespace snug::cli {
 namespace {
@@ -27,6 +28,8 @@ constexpr auto commands = std::to_array<CommandInfo>({
     {Command::stop, "stop", "Unload a model from the server"},
     {Command::plan, "plan", "Show where a model's memory would go, without loading it"},
     {Command::bench, "bench", "Measure a model's speed and peak memory"},
+    {Command::perplexity, "perplexity", "Measure how well a model predicts a text"},
+    {Command::quantize, "quantize", "Write a model in another quantisation"},
     {Command::tokenize, "tokenize", "Print the token ids of the text on stdin"},
     {Command::machine, "machine", "Describe this machine"},
     {Command::pull, "pull", "Download or convert a model into the store"},
@@ -98,6 +101,11 @@ CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) 
   } else if (info.command != Command::machine) {
     require("MODEL", options.model,
             "A GGUF file, a safetensors folder, a name in the store or a registry, or hf.co/OWNER/REPO[:QUANT]");
+  }
+  if (info.command == Command::perplexity) require("FILE", options.text_file, "The text");
+  if (info.command == Command::quantize) {
+    require("OUTPUT", options.destination, "The GGUF file to write");
+    require("TYPE", options.quantize, store::convert::quantization_names().c_str());
   }
   if (info.command == Command::run) {
     // The library would split "[a,b]" in a plain list, and refuse one after "--". So this list is always short of

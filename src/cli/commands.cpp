@@ -7,10 +7,13 @@
 #include "cli/json_output.h"
 #include "cli/model.h"
 #include "cli/model_settings.h"
+#include "cli/perplexity.h"
 #include "cli/progress_display.h"
 #include "cli/views.h"
+#include "os/processor.h"
 #include "plan/machine_file.h"
 #include "scheduler/this_machine.h"
+#include "store/quantize.h"
 #include "text/tokenizer.h"
 
 namespace snug::cli {
@@ -50,6 +53,27 @@ void plan_command(const Options& given, Console& console) {
 void bench_command(const Options& options, Console& console) {
   const BenchResult result = measure(options, console);
   console.print(options.json ? to_json(result) : bench_view(options.bench, result));
+}
+
+void perplexity_command(const Options& options, Console& console) {
+  const Perplexity result = measure_perplexity(options, console);
+  console.print(options.json ? to_json(result) : perplexity_view(result));
+}
+
+void quantize_command(const Options& options, Console& console) {
+  const store::Quantizing how = {store::convert::quantization_named(options.quantize),
+                                 [&console](std::string_view sentence) { console.warn(sentence); },
+                                 static_cast<unsigned>(options.wishes.threads.value_or(os::usable_cores()))};
+  const std::vector<std::filesystem::path> files = obtain_model(options, console);
+  ProgressDisplay progress(console, Unit::bytes);
+  const os::InterruptCatcher interrupts;  // so that the unfinished file is removed
+  store::quantize_to_file(files, options.destination, how, [&](std::string_view step, Bytes done, Bytes total) {
+    if (os::InterruptCatcher::take()) fail("interrupted, so {} was not written", options.destination);
+    progress.update(step, done, total);
+  });
+  progress.finish();
+  console.note(fmt::format("{} is written, {}", options.destination,
+                           format_bytes(std::filesystem::file_size(options.destination))));
 }
 
 void tokenize_command(const Options& options, Console& console) {

@@ -12,6 +12,8 @@ void ps_command(const Options& options, Console& console);
 void stop_command(const Options& options, Console& console);
 void plan_command(const Options& given, Console& console);
 void bench_command(const Options& options, Console& console);
+void perplexity_command(const Options& options, Console& console);
+void quantize_command(const Options& options, Console& console);
 void tokenize_command(const Options& options, Console& console);
 void machine_command(const Options& options, Console& console);
 void pull_command(const Options& options, Console& console);

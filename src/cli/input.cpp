@@ -1,5 +1,8 @@
 #include "cli/input.h"
 
+#include <iconv.h>
+
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <fstream>
@@ -8,8 +11,33 @@
 #include "base/error.h"
 #include "os/memory.h"
 #include "os/terminal.h"
+#include "text/unicode.h"
 
 namespace snug::cli {
+namespace {
+
+// Windows PowerShell's `>` writes UTF-16.
+std::string as_utf8(std::string_view file) {
+  std::string bytes(file);
+  if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) {
+    std::string text(2 * bytes.size(), '\0');
+    char* in = bytes.data();
+    char* out = text.data();
+    std::size_t unread = bytes.size();
+    std::size_t room = text.size();
+    if (iconv_t converter = iconv_open("UTF-8", "UTF-16"); reinterpret_cast<std::intptr_t>(converter) != -1) {
+      iconv(converter, &in, &unread, &out, &room);
+      iconv_close(converter);
+    }
+    if (unread > 0) fail("it cannot be read as UTF-16. Save it as UTF-8");
+    bytes = text.substr(0, text.size() - room);
+  }
+  const std::size_t valid = std::min(text::valid_prefix_size(bytes), bytes.find('\0'));
+  if (valid == bytes.size()) return bytes;
+  fail("line {} is not UTF-8 text. Save the file as UTF-8", std::count(bytes.data(), bytes.data() + valid, '\n') + 1);
+}
+
+}  // namespace
 
 std::string read_standard_input() {
   constexpr Bytes copies = 8;  // on its way through the template, while strings grow
@@ -35,6 +63,15 @@ std::string read_small_file(const std::filesystem::path& path, Bytes limit) {
   if (!file.eof()) fail("cannot read {}: {}", path.string(), std::generic_category().message(errno));
   text.resize(static_cast<std::size_t>(file.gcount()));
   return text;
+}
+
+std::string read_text_file(const std::filesystem::path& path, Bytes limit) {
+  const std::string bytes = read_small_file(path, limit);
+  try {
+    return as_utf8(bytes);
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
 }
 
 }  // namespace snug::cli

@@ -17,4 +17,7 @@ std::string read_standard_input();
 // The path may be a pipe's. Throws past `limit`.
 std::string read_small_file(const std::filesystem::path& path, Bytes limit);
 
+// Likewise, as UTF-8, from that or UTF-16. Throws for anything else.
+std::string read_text_file(const std::filesystem::path& path, Bytes limit);
+
 }  // namespace snug::cli

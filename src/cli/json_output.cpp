@@ -4,6 +4,7 @@
 
 #include "cli/bench.h"
 #include "cli/conversation.h"
+#include "cli/perplexity.h"
 #include "plan/plan_json.h"
 #include "store/views.h"
 
@@ -34,6 +35,16 @@ std::string to_json(const BenchResult& result) {
                {"planned_bytes", result.plan.devices.front().total()},
                {"context", result.plan.context},
                {"threads", result.plan.threads}});
+}
+
+std::string to_json(const Perplexity& result) {
+  return line({{"perplexity", result.value},
+               {"error", result.error},
+               {"context", result.plan.context},
+               {"chunks", result.chunks},
+               {"scored_tokens", result.scored_tokens},
+               {"peak_bytes", result.peak_bytes},
+               {"planned_bytes", result.plan.devices.front().total()}});
 }
 
 std::string to_json(const store::Listing& listing) {

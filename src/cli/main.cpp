@@ -41,6 +41,10 @@ void dispatch(const Options& options, Console& console) {
       return plan_command(options, console);
     case Command::bench:
       return bench_command(options, console);
+    case Command::perplexity:
+      return perplexity_command(options, console);
+    case Command::quantize:
+      return quantize_command(options, console);
     case Command::tokenize:
       return tokenize_command(options, console);
     case Command::machine:
@@ -68,8 +72,9 @@ void carry_out(const std::variant<Options, std::string>& request, Console& conso
   try {
     dispatch(options, console);
   } catch (const Refused& refused) {
-    if (options.json) console.print(to_json(refused.refusal()));
-    throw;
+    const plan::Refusal refusal = with_published_editions(refused.refusal(), options.model);
+    if (options.json) console.print(to_json(refusal));
+    throw Refused(refusal);
   }
 }
 

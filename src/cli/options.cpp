@@ -16,6 +16,7 @@ namespace {
 
 constexpr int max_count = 1 << 24;  // of tokens or layers: more than any model has
 constexpr int default_draft_tokens = 15;
+constexpr int default_chunk_tokens = 512;
 
 template <typename T>
 T parse_number(std::string_view text, T least, T most) {
@@ -112,14 +113,18 @@ Value upper_bound(std::optional<int>& field) {
           }};
 }
 
+Setting threads_setting(plan::Wishes& wishes) {
+  return {"threads", "Threads that compute; otherwise one for each usable core",
+          number(wishes.threads, 1, plan::max_threads)};
+}
+
 std::vector<Setting> memory_settings(plan::Wishes& wishes) {
   return {
       {"ctx", "Tokens of context for a sequence, guaranteed or refused; otherwise the most that stay above --min-speed",
        number(wishes.context, 1, max_count)},
       {"parallel", "Sequences at once", number(wishes.parallel, 1, plan::max_parallel)},
       {"memory", "Use at most this much RAM: 8G, 7.5GB or bytes", size(wishes.memory)},
-      {"threads", "Threads that compute; otherwise one for each usable core",
-       number(wishes.threads, 1, plan::max_threads)},
+      threads_setting(wishes),
       {"min-speed", "The fewest predicted tokens a second to accept", number(wishes.min_speed, 0, 1e6)},
       {"kv-type", "The KV cache's precision: f16, q8_0 or q4_0", kv_type(wishes.kv_type)},
       {"devices", "The GPUs to use, by id, index or name, with commas between; cpu uses none", devices(wishes.devices)},
@@ -200,7 +205,7 @@ std::vector<Setting> create_settings(Options& options) {
   file.default_text = "Modelfile";
   const Value quant = {"QUANT", "", [&options](std::string_view text) { options.quantize = text; }};
   return {{"file", "The Modelfile", file, "-f"},
-          {"quantize", "Convert safetensors to F16, BF16, Q8_0, Q4_0 or Q4_K_M", quant, "-q"}};
+          {"quantize", "Quantise the weights: Q8_0, Q6_K, Q4_K_M and so on", quant, "-q"}};
 }
 
 std::vector<Setting> bench_settings(BenchOptions& bench) {
@@ -210,6 +215,19 @@ std::vector<Setting> bench_settings(BenchOptions& bench) {
       {"depth", "Tokens already in the context when a test starts", number(bench.depth, 0, max_count)},
       {"repeat", "How many times to run each test", number(bench.repeat, 1, 1000)},
   };
+}
+
+std::vector<Setting> chunk_settings(Options& options) {
+  Value context = number(options.wishes.context, 8, max_count);
+  context.default_text = std::to_string(default_chunk_tokens);
+  return {{"ctx", "Tokens in a chunk, whose second half is scored", context},
+          {"chunks", "Score at most this many; otherwise the whole text", number(options.chunks, 1, max_count)}};
+}
+
+std::vector<Setting> memory_settings_but(const std::set<std::string_view>& left_out, plan::Wishes& wishes) {
+  std::vector<Setting> settings = memory_settings(wishes);
+  std::erase_if(settings, [&](const Setting& setting) { return left_out.contains(setting.name); });
+  return settings;
 }
 
 // Adds those that commas or lines separate. The text may be secret, so no message repeats it.
@@ -328,18 +346,20 @@ std::vector<SettingGroup> declare_settings(Options& options) {
   using enum Command;
   return {
       {"Options",
-       {run, plan, bench, machine, list, show, ps},
+       {run, plan, bench, machine, list, show, ps, perplexity},
        {{"json", "Print the result as JSON", toggle(options.json)}}},
       {"Options",
-       {run, plan, bench, tokenize, pull, list, show, remove, copy, push, create, serve},
+       {run, plan, bench, tokenize, pull, list, show, remove, copy, push, create, serve, quantize, perplexity},
        {{"models", "The store's folder; otherwise OLLAMA_MODELS or ~/.ollama/models", path(options.models, "DIR")}}},
       {"Options",
        {plan},
        {{"machine", "Plan for the machine that this file describes", path(options.machine, "FILE")}}},
       {"Options",
-       {run, plan, bench, tokenize, pull, push, create, serve},
+       {run, plan, bench, tokenize, pull, push, create, serve, quantize, perplexity},
        {{"insecure", "Use plain HTTP for a registry on a private network", toggle(options.insecure)}}},
       {"Options", {create}, create_settings(options)},
+      {"Options", {quantize}, {threads_setting(options.wishes)}},
+      {"Options", {perplexity}, chunk_settings(options)},
       {"Listening", {serve}, listening_settings(options)},
       {"Models", {serve}, serving_settings(options)},
       {"Server",
@@ -352,6 +372,7 @@ std::vector<SettingGroup> declare_settings(Options& options) {
       {"Sampling", {run}, sampling_settings(options)},
       {"Tests", {bench}, bench_settings(options.bench)},
       {"Memory and devices", {run, plan, bench}, memory_settings(options.wishes)},
+      {"Memory and devices", {perplexity}, memory_settings_but({"ctx", "parallel"}, options.wishes)},
       {"Memory and devices", {serve}, server_memory_settings(options.wishes)},
       {served_model_title, {serve}, served_model_settings(options)},
       {"Speculation", {run, plan, serve}, speculation_settings(options, default_draft_tokens)},
@@ -372,6 +393,7 @@ json::Value read_format(std::string_view text) {
 void settle(Options& options) {
   const bool speculates = options.command != Command::bench || options.draft;
   options.wishes.draft_tokens = options.draft_tokens.value_or(speculates ? default_draft_tokens : 0);
+  if (options.command == Command::perplexity && !options.wishes.context) options.wishes.context = default_chunk_tokens;
   options.address.port = options.serve.port.value_or(options.address.port);
 }
 

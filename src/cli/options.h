@@ -34,7 +34,9 @@ enum class Command {
   create,
   serve,
   ps,
-  stop
+  stop,
+  quantize,
+  perplexity
 };
 
 // What `show` prints.
@@ -65,10 +67,12 @@ struct Options {
   std::string model;
   std::vector<std::string> prompt_words;
   std::vector<std::string> names;  // to remove
-  std::string destination;         // of a copy
+  std::string destination;         // of a copy, or of a quantised model
   std::set<Part> parts;
   std::optional<std::filesystem::path> modelfile;
   std::string quantize;
+  std::string text_file;  // whose perplexity is measured
+  std::optional<int> chunks;
 
   std::optional<std::filesystem::path> models;
   std::optional<std::filesystem::path> machine;

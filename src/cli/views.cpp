@@ -178,4 +178,9 @@ std::string bench_view(const BenchOptions& tests, const BenchResult& result) {
                      format_bytes(plan.devices.front().total()));
 }
 
+std::string perplexity_view(const Perplexity& result) {
+  return fmt::format("Perplexity  {:.4f} ± {:.4f}\nScored      {} tokens, in {} of {}\n", result.value, result.error,
+                     result.scored_tokens, counted(result.chunks, "chunk"), result.plan.context);
+}
+
 }  // namespace snug::cli

@@ -8,17 +8,17 @@
 
 namespace snug::gguf {
 
-Cursor::Cursor(const os::InputFile& file, Bytes limit)
-    : file_(file), limit_(std::min(limit, file.size())), buffer_(std::min(limit_, 256 * KiB)) {}
+Cursor::Cursor(const Source& file, Bytes limit)
+    : file_(file), limit_(std::min(limit, file.size)), buffer_(std::min(limit_, 256 * KiB)) {}
 
 void Cursor::require(Bytes size) const {
   if (size <= limit_ - position_) return;
-  if (size > max_header_size || size <= file_.size() - position_) {
+  if (size > max_header_size || size <= file_.size - position_) {
     fail("the header is damaged: at byte {} it asks for {} more, and a header holds at most {}", position_, size,
          format_bytes(max_header_size));
   }
   fail("the file is at least {} bytes short, and ends within its header: download it again",
-       size - (file_.size() - position_));
+       size - (file_.size - position_));
 }
 
 void Cursor::append_to(std::string& out, Bytes size) {

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "os/file.h"
+#include "gguf/source.h"
 
 namespace snug::gguf {
 
 class Cursor {
  public:
-  Cursor(const os::InputFile& file, Bytes limit);
+  Cursor(const Source& file, Bytes limit);
 
   Bytes position() const { return position_; }
 
@@ -33,7 +33,7 @@ class Cursor {
  private:
   void refill(Bytes at_least);
 
-  const os::InputFile& file_;
+  const Source& file_;
   Bytes limit_;
   Bytes position_ = 0;
   Bytes buffer_start_ = 0;

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "base/half.h"
+#include "gguf/types.h"
 
 namespace snug::gguf {
 namespace {
@@ -185,6 +187,62 @@ Fit fit_block(std::array<Four, Count> groups, Range multiples) {
   return fit;
 }
 
+Range signed_range(int bits) {
+  const auto half = static_cast<float>(1 << (bits - 1));
+  return {-half, half - 1};
+}
+
+float farthest(std::span<const float> values) {
+  return std::ranges::max(values, {}, [](float value) { return std::abs(value); });
+}
+
+// The nearest of IQ4's values, for each half step from -128.
+constexpr auto iq4_codes = [] {
+  std::array<std::int8_t, 512> codes = {};
+  std::int8_t code = 0;
+  for (int step = 0; step < 512; ++step) {
+    if (code < 15 && step - 256 >= iq4_values[code] + iq4_values[code + 1]) ++code;
+    codes[step] = code;
+  }
+  return codes;
+}();
+
+// 32 weights for IQ4's values, which are not evenly spaced.
+class UnevenGroup {
+ public:
+  explicit UnevenGroup(const float* weights) : x_(weights, 32) {}
+
+  void encode(float scale, std::int8_t* codes) const {
+    const float steps = std::abs(scale) > 1e-30F ? 2 / scale : 0;
+    for (const float x : x_) *codes++ = iq4_codes[static_cast<int>(std::clamp(x * steps + 256, 0.0F, 511.0F))];
+  }
+
+  // The largest weight goes in turn to the highest value, and to places around the lowest.
+  float best_scale() const {
+    const float largest = farthest(x_);
+    float best = 0;
+    double most_explained = 0;
+    for (int step = -8; step <= 7; ++step) {
+      std::array<std::int8_t, 32> codes = {};
+      encode(largest / static_cast<float>(step == -8 ? iq4_values.back() : iq4_values.front() + step), codes.data());
+      double sum_cx = 0;
+      double sum_cc = 0;
+      for (std::size_t i = 0; i < codes.size(); ++i) {
+        const double weighted = double{x_[i]} * x_[i] * iq4_values[codes[i]];
+        sum_cx += weighted * x_[i];
+        sum_cc += weighted * iq4_values[codes[i]];
+      }
+      if (sum_cx * sum_cx <= most_explained * sum_cc) continue;
+      most_explained = sum_cx * sum_cx / sum_cc;
+      best = static_cast<float>(sum_cx / sum_cc);
+    }
+    return best;
+  }
+
+ private:
+  std::span<const float> x_;
+};
+
 }  // namespace
 
 Fit fit_with_minimums(const float* weights, int top_code) {
@@ -193,9 +251,33 @@ Fit fit_with_minimums(const float* weights, int top_code) {
   return fit_block(std::array{Four(weights, codes), Four(weights + 128, codes)}, {0, 63});
 }
 
-Fit fit_around_zero(const float* weights) {
-  const auto four = [weights](std::size_t i) { return Groups<16, false>(weights + i * 64, {-32, 31}); };
-  return fit_block(std::array{four(0), four(1), four(2), four(3)}, {-128, 127});
+Fit fit_in_two_bits(const float* weights) {
+  const auto four = [weights](std::size_t i) { return Groups<16, true>(weights + i * 64, {0, 3}); };
+  return fit_block(std::array{four(0), four(1), four(2), four(3)}, {0, 15});
+}
+
+Fit fit_around_zero(const float* weights, int code_bits, int scale_bits) {
+  const auto four = [&](std::size_t i) { return Groups<16, false>(weights + i * 64, signed_range(code_bits)); };
+  return fit_block(std::array{four(0), four(1), four(2), four(3)}, signed_range(scale_bits));
+}
+
+Fit fit_iq4_group(const float* weights) {
+  const UnevenGroup group(weights);
+  Fit fit{.scale_unit = from_f16(to_f16(group.best_scale())), .scales = {1}};
+  group.encode(fit.scale_unit, fit.codes.data());
+  return fit;
+}
+
+Fit fit_iq4_groups(const float* weights) {
+  std::array<float, 8> scales = {};
+  for (std::size_t i = 0; i < scales.size(); ++i) scales[i] = UnevenGroup(weights + i * 32).best_scale();
+  Fit fit{.scale_unit = unit(farthest(scales) / -32)};
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    const float multiple = signed_range(6).nearest(ratio(zero + scales[i], zero + fit.scale_unit))[0];
+    fit.scales[i] = static_cast<int>(multiple);
+    UnevenGroup(weights + i * 32).encode(multiple * fit.scale_unit, &fit.codes[i * 32]);
+  }
+  return fit;
 }
 
 }  // namespace snug::gguf

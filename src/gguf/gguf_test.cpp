@@ -262,6 +262,11 @@ constexpr auto ggml_errors = std::to_array<std::pair<Type, double>>({
     {Type::q4_k, 0.07155},
     {Type::q5_k, 0.03616},
     {Type::q6_k, 0.01782},
+    {Type::q4_1, 0.07841},
+    {Type::q2_k, 0.29748},
+    {Type::q3_k, 0.15117},
+    {Type::iq4_nl, 0.07621},
+    {Type::iq4_xs, 0.07680},
 });
 
 TEST(Quantize, IsAsPreciseAsGgml) {
@@ -275,11 +280,12 @@ TEST(Quantize, IsAsPreciseAsGgml) {
 
 TEST(Quantize, KeepsFlatAndExtremeBlocks) {
   for (const auto& [type, error] : ggml_errors) {
+    const double limit = type == Type::iq4_nl || type == Type::iq4_xs ? 0.06 : 0.01;  // they have no code for 0
     for (const float value : {1.0F, -1.0F, 0.01F, largest_quantizable, -largest_quantizable}) {
       std::vector<float> weights(256);
       weights[77] = value;
-      EXPECT_LT(relative_error(type, weights), 0.01) << info(type).name << " one " << value;
-      EXPECT_LT(relative_error(type, std::vector(256, value)), 0.01) << info(type).name << " all " << value;
+      EXPECT_LT(relative_error(type, weights), limit) << info(type).name << " one " << value;
+      EXPECT_LT(relative_error(type, std::vector(256, value)), limit) << info(type).name << " all " << value;
     }
     for (const float nothing : {0.0F, 1e-20F, -1e-42F}) {
       EXPECT_EQ(round_trip(type, std::vector(256, nothing)), std::vector(256, 0.0F)) << info(type).name << nothing;

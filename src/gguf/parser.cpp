@@ -17,8 +17,8 @@ constexpr Bytes smallest_tensor = 24;
 // No size or offset comes near this, so sums of a few cannot overflow.
 constexpr std::uint64_t largest_extent = 1ULL << 56;
 
-void check_format(const os::InputFile& file, Cursor& in) {
-  std::string start(std::min<Bytes>(file.size(), bytes_to_recognise), '\0');
+void check_format(const Source& file, Cursor& in) {
+  std::string start(std::min<Bytes>(file.size, bytes_to_recognise), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
   if (!start.starts_with(magic)) fail("{}", describe_foreign(start));
   in.read<std::uint32_t>();
@@ -135,6 +135,11 @@ void check_extents(std::vector<Tensor>& tensors, Bytes file_size) {
 }  // namespace
 
 Header parse_header(const os::InputFile& file, Bytes size_limit, std::optional<Bytes> final_size) {
+  const auto read = [&file](Bytes offset, std::span<std::byte> into) { file.read(offset, into); };
+  return parse_header(Source{.size = file.size(), .read = read}, size_limit, final_size);
+}
+
+Header parse_header(const Source& file, Bytes size_limit, std::optional<Bytes> final_size) {
   Cursor in(file, size_limit);
   check_format(file, in);
   const std::uint64_t tensors = read_count(in, "tensors", max_tensors, smallest_tensor);
@@ -151,7 +156,7 @@ Header parse_header(const os::InputFile& file, Bytes size_limit, std::optional<B
   for (std::uint64_t i = 0; i < tensors; ++i) header.tensors.push_back(read_tensor(in, step));
   header.size = in.position();
   for (Tensor& tensor : header.tensors) tensor.offset += round_up(header.size, step);
-  check_extents(header.tensors, final_size.value_or(file.size()));
+  check_extents(header.tensors, final_size.value_or(file.size));
   return header;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "base/strings.h"
@@ -161,6 +162,19 @@ std::vector<HubFile> files_of_only(const Candidates& matches, const HubName& nam
   fail("{} has no {}{}", name.id(), printable(name.tag), offer);
 }
 
+// What a model is called in all its quantisations: "a" for "Q2_K/a-UD-Q2_K".
+std::string common_name(const Candidate& model) {
+  std::string name = lower_case(file_name(model.stem));
+  for (std::size_t end = name.size(); end != npos && end > 0;) {
+    end = name.find_last_of("-._ ", end - 1);
+    if (starts_quant(name.substr(end + 1, name.find_first_of("-._ ", end + 1) - end - 1))) {
+      name.resize(end == npos ? 0 : end);
+      break;
+    }
+  }
+  return name.ends_with("-ud") ? name.substr(0, name.size() - 3) : name;
+}
+
 }  // namespace
 
 std::vector<HubFile> choose_gguf(const std::vector<HubFile>& files, const HubName& name) {
@@ -175,6 +189,25 @@ std::vector<HubFile> choose_gguf(const std::vector<HubFile>& files, const HubNam
       files, [](const HubFile& file) { return file.path.ends_with(".safetensors") && file.path.find('/') == npos; });
   if (convertible && (name.tag.empty() || convert::parse_quantization(name.tag))) return {};
   fail_with_offer(models, convertible, name);
+}
+
+std::vector<Offer> offers_like(const std::vector<HubFile>& files, const HubName& name) {
+  const auto models = find_models(files);
+  const std::vector<HubFile> chosen = choose_gguf(files, name);
+  std::map<std::string, int> with_quant;
+  std::optional<std::string> wanted;  // any will do beside safetensors, which hold one model
+  for (const auto& [key, model] : models) {
+    ++with_quant[model.quant];
+    if (!chosen.empty() && model.path() == chosen.front().path) wanted = common_name(model);
+  }
+  std::vector<Offer> offers;
+  for (const auto& [key, model] : models) {
+    if (model.quant.empty() || std::ssize(model.parts) != model.part_count) continue;
+    if (wanted && common_name(model) != *wanted) continue;
+    Offer& offer = offers.emplace_back(Offer{with_quant[model.quant] == 1 ? upper_case(model.quant) : model.path()});
+    for (const auto& [number, part] : model.parts) offer.size = checked_add(offer.size, part->size);
+  }
+  return offers;
 }
 
 }  // namespace snug::store

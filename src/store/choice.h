@@ -13,4 +13,12 @@ namespace snug::store {
 // Throws, with what the repository does offer, if the tag means nothing or more than one thing.
 std::vector<HubFile> choose_gguf(const std::vector<HubFile>& files, const HubName& name);
 
+struct Offer {
+  std::string tag;
+  Bytes size = 0;
+};
+
+// The model that the name means, in each quantisation that the repository has whole.
+std::vector<Offer> offers_like(const std::vector<HubFile>& files, const HubName& name);
+
 }  // namespace snug::store

@@ -130,7 +130,7 @@ TEST(Choice, FindsTheFilesThatATagMeans) {
            {{"m-00001-of-00003.gguf", "m-00003-of-00003.gguf"}, "", "lacks part 2 of 3"},
            {{"m-Q8_0.gguf", "model.safetensors"}, "Q4_0", "[]"},
            {{"model.safetensors"}, "", "[]"},
-           {{"model.safetensors"}, "Q2_K", "can be converted to F16"},
+           {{"model.safetensors"}, "IQ2_M", "can be converted to F16"},
            {{"pytorch_model.bin"}, "", "no GGUF model and no safetensors"},
        }) {
     std::vector<HubFile> files;

@@ -17,13 +17,20 @@ namespace {
 
 std::pair<std::size_t, Bytes> place(const SourceTensor& tensor) { return {tensor.shard, tensor.offset}; }
 
-gguf::Tensor describe(const Target& target, gguf::Type type) {
-  gguf::Tensor tensor{target.name, type};
+gguf::Tensor describe(const Target& target, const Mixer& mixer) {
+  gguf::Tensor tensor{target.name};
   const Shape& shape = target.sources.front().shape;
   std::ranges::reverse_copy(shape, tensor.shape.begin());
   if (target.reordering.transposed) std::swap(tensor.shape[0], tensor.shape[1]);
   tensor.shape[2] = target.sources.size();
+  tensor.type = mixer.type_for(tensor).value_or(gguf::Type::f32);
   return tensor;
+}
+
+const Mix& choose_mix(Quantization asked, const Recipe& recipe) {
+  if (asked != Quantization::none) return mix_of(asked);
+  const bool is_bf16 = recipe.targets.front().sources.front().type == gguf::Type::bf16;
+  return mix_of(is_bf16 ? Quantization::bf16 : Quantization::f16);
 }
 
 // Hands the bytes of the weight files to their jobs, and passes over those that belong to none.
@@ -76,14 +83,14 @@ struct Conversion::State {
 };
 
 void Conversion::State::lay_out(Recipe recipe, const Mix& mix) {
-  recipe.metadata.set("general.file_type", mix.file_type);
-  recipe.metadata.set("general.quantization_version", 2U);
+  label(recipe.metadata, mix);
+  const Mixer mixer(mix, recipe.metadata, recipe.tied);
   std::ranges::sort(recipe.targets, {}, [](const Target& target) { return place(target.sources.front()); });
   std::vector<gguf::Tensor> tensors;
   tensors.reserve(recipe.computed.size() + recipe.targets.size());
   for (const auto& [name, values] : recipe.computed)
     tensors.push_back({name, gguf::Type::f32, {values.size(), 1, 1, 1}});
-  for (const Target& target : recipe.targets) tensors.push_back(describe(target, choose_type(mix, recipe, target)));
+  for (const Target& target : recipe.targets) tensors.push_back(describe(target, mixer));
 
   gguf::Layout layout = gguf::lay_out(recipe.metadata, tensors);
   if (layout.header.size() > gguf::max_header_size) {
@@ -133,6 +140,7 @@ Conversion::Conversion(Repository& repository, Quantization quantization)
 
 Conversion::~Conversion() = default;
 
+std::string_view Conversion::header() const { return state_->start; }
 Bytes Conversion::output_size() const { return state_->output_size; }
 std::string_view Conversion::architecture() const { return state_->architecture; }
 std::string_view Conversion::file_type() const { return state_->file_type; }

@@ -22,11 +22,28 @@ enum class Quantization {
   q8_0,
   q4_0,
   q4_k_m,
+  f32,
+  q6_k,
+  q5_k_m,
+  q5_k_s,
+  q5_1,
+  q5_0,
+  q4_k_s,
+  q4_1,
+  iq4_nl,
+  iq4_xs,
+  q3_k_l,
+  q3_k_m,
+  q3_k_s,
+  q2_k,
 };
 
 // Reads "Q4_K_M" in any letter case. Returns nothing for another name.
 std::optional<Quantization> parse_quantization(std::string_view name);
-std::string_view quantization_names();  // "F16, BF16, Q8_0, Q4_0, Q4_K_M"
+std::string quantization_names();  // "F16, BF16, …"
+
+// As `parse_quantization`, but throws Failure::usage with the choices.
+Quantization quantization_named(std::string_view name);
 
 inline constexpr std::string_view pooling_file = "1_Pooling/config.json";
 
@@ -64,6 +81,7 @@ class Conversion {
   Conversion(Repository& repository, Quantization quantization);
   ~Conversion();
 
+  std::string_view header() const;  // the file's first bytes, up to its first tensor at least
   Bytes output_size() const;
   std::string_view architecture() const;  // "llama"
   std::string_view file_type() const;     // "BF16", "Q4_K_M"

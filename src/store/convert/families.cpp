@@ -172,7 +172,6 @@ class Decoder {
     head_size_ = config_["head_dim"] ? count(config_["head_dim"], max_head_size) : width_ / heads;
     queries_ = heads * head_size_;
     keys_ = key_heads * head_size_;
-    recipe_.shares_heads = key_heads < heads;
     recipe_.set("attention.head_count", heads);
     recipe_.set("attention.head_count_kv", key_heads);
     recipe_.set("attention.key_length", head_size_);

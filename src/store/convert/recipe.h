@@ -36,8 +36,7 @@ struct Recipe {
   std::uint32_t vocabulary = 0;
   std::uint32_t layers = 0;
   std::uint32_t experts = 0;
-  bool shares_heads = false;  // fewer heads for keys than for queries
-  bool tied = false;          // the embedding is the output matrix too
+  bool tied = false;  // the embedding is the output matrix too
   Pooling pooling = Pooling::none;
 
   // Sets ARCHITECTURE.KEY.

@@ -19,6 +19,10 @@ constexpr Bytes least_for_a_thread = 128 * KiB;
 // A vector counts as a column, so that a bias is reordered like its matrix.
 std::uint64_t source_rows(const Job& job) { return job.source.shape.front(); }
 Bytes source_row_size(const Job& job) { return job.source.size / source_rows(job); }
+std::uint64_t source_row_length(const Job& job) {
+  const gguf::TypeInfo& type = gguf::info(job.source.type);
+  return source_row_size(job) / type.block_bytes * type.block_weights;
+}
 
 // A batch of the source, seen as the rows of the output. Those of a transposed matrix are parts of rows.
 class Rows {
@@ -26,7 +30,7 @@ class Rows {
   Rows(const Job& job, std::span<const std::byte> batch)
       : job_(job), batch_(batch), weight_size_(gguf::info(job.source.type).block_bytes) {
     const std::size_t rows = batch.size() / source_row_size(job);
-    const std::size_t columns = source_row_size(job) / weight_size_;
+    const std::size_t columns = source_row_length(job);
     count_ = job.reordering.transposed ? columns : rows;
     length_ = job.reordering.transposed ? rows : columns;
   }
@@ -56,7 +60,7 @@ class Rows {
     if (const std::size_t head = job_.reordering.head_rows; head != 0) {
       row = row / head * head + row % 2 * (head / 2) + row % head / 2;
     }
-    return &batch_[row * length_ * weight_size_];
+    return &batch_[row * source_row_size(job_)];
   }
 
   const std::byte* gather_column(std::size_t index, std::span<std::byte> column) const {
@@ -77,7 +81,7 @@ class Rows {
 
   const Job& job_;
   std::span<const std::byte> batch_;
-  std::size_t weight_size_;
+  std::size_t weight_size_;  // of a source that is transposed, which is never in blocks
   std::size_t count_;
   std::size_t length_;
 };
@@ -93,7 +97,9 @@ Bytes batch_size(const Job& job) {
          format_bytes(max_batch_size));
   }
   // Part of a transposed matrix takes a write for every row, so it is better done whole.
-  return std::max<Bytes>((transposed ? max_batch_size : usual_batch_size) / least, 1) * least;
+  if (transposed) return max_batch_size / least * least;
+  const Bytes growth = divide_up(gguf::byte_size(job.type, source_row_length(job)), source_row_size(job));
+  return std::max<Bytes>(usual_batch_size / growth / least, 1) * least;
 }
 
 std::size_t Transcoder::feed(const Job& job, Bytes at, std::span<const std::byte> bytes) {
@@ -135,7 +141,7 @@ void Transcoder::convert_batch(const Job& job, Bytes at) {
     }
   }
   if (at + input_.size() == job.source.size && job.padding != 0) {
-    const std::uint64_t weights = job.source.size / gguf::info(job.source.type).block_bytes;
+    const std::uint64_t weights = source_rows(job) * source_row_length(job);
     sink_.write(job.offset + gguf::byte_size(job.type, weights), std::vector<std::byte>(job.padding));
   }
 }
