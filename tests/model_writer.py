@@ -244,7 +244,7 @@ def _uniform(label: str, count: int) -> np.ndarray:
     return noise(label, 4 * count).view("<i4") / 2**31
 
 
-def _weights(model: Model, tensor: Tensor) -> np.ndarray:
+def weights_of(model: Model, tensor: Tensor) -> np.ndarray:
     if tensor.name in model.vectors:
         return np.array(model.vectors[tensor.name], np.float32)
     label, kind = f"{model.seed} {tensor.name}", gguf.GGMLQuantizationType[tensor.weight_type]
@@ -362,6 +362,6 @@ def write_model(path: Path, model: Model | None = None, *, parts: int = 1, spars
             file.truncate(sum(writer.ggml_pad(size, writer.data_alignment) for size in sizes))
     else:
         for tensor in table:
-            writer.write_tensor_data(_weights(model, tensor))
+            writer.write_tensor_data(weights_of(model, tensor))
     writer.close()
     return paths[0]

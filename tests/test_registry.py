@@ -211,7 +211,6 @@ def test_a_token_is_not_asked_of_another_host(snug, registry, image):
     [
         (Reply(200, b"<html>"), "not a manifest"),
         (Reply(200, Image(system="Cloud").manifest), "no GGUF file"),
-        (Reply(200, Image(model="a", adapter="b").manifest), "LoRA"),
         (Reply(200, Image(model="abc").manifest.replace(b"sha256:", b"sha256:../")), "not a SHA-256"),
         (Reply(200, Image(model="abc").manifest.replace(b'"size": 3', b'"size": %d' % (1 << 60))), "more on the disk"),
         (Reply(401, headers={"WWW-Authenticate": 'Basic realm="a"'}), "status 401"),

@@ -104,7 +104,7 @@ def test_run_does_not_replace_a_model_of_the_hubs_that_it_cannot_use(snug, store
     (folder := store / "manifests/hf.co/Owner/Repo").mkdir(parents=True)
     image.write(store, "tuned").rename(folder / "latest")
     done = snug("run", "hf.co/Owner/Repo", "Hi", env={"HF_ENDPOINT": snug.env["SNUG_REGISTRY"]}, status=1)
-    assert "LoRA" in done.stderr
+    assert "GGUF" in done.stderr
     assert blobs_in(store) == image.blobs
 
 

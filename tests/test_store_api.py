@@ -218,7 +218,7 @@ def test_a_bad_creation_is_refused_with_its_cause(snug, server, tiny_model):
         ({"license": ["x"] * 2001}, "more than 2000"),
         ({"system": "x" * (MIB + 1)}, "larger than 1 MiB"),
         ({"quantize": "q1"}, "The choices are"),
-        ({"adapters": {"a.gguf": digest(b"")}}, "LoRA"),
+        ({"adapters": {"a.gguf": digest(b"absent")}}, "a.gguf has not been uploaded"),
         ({"from": None, "files": {"m.gguf": digest(b"absent")}}, "m.gguf has not been uploaded"),
         ({"from": None, "files": {"m.gguf": upload(server, b"<html>" * 20)}}, "m.gguf: "),
         ({"from": None, "files": {"config.json": upload(server, b"{}")}}, "neither a GGUF model nor safetensors"),

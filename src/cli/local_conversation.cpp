@@ -21,10 +21,17 @@ class LocalConversation final : public Conversation {
  public:
   LocalConversation(const Options& options, Console& console, const std::optional<Prompt>& first);
 
-  store::Description describe() const override { return open_store(options_).describe(options_.model); }
+  store::Description describe() const override {
+    store::Description model = open_store(options_).describe(options_.model);
+    model.adapters.insert(model.adapters.end(), options_.adapters.begin(), options_.adapters.end());
+    return model;
+  }
 
   void save(std::string_view name, const store::Definition& definition, const Progress& progress) const override {
-    open_store(options_).create(name, {{options_.model}, definition}, {.inherits = false}, progress);
+    if (std::ranges::any_of(options_.adapter_scales, [](float scale) { return scale != 1; })) {
+      fail("a model in the store cannot hold the scale of --lora-scaled");
+    }
+    open_store(options_).create(name, {{options_.model}, definition, options_.adapters}, {.inherits = false}, progress);
   }
 
  private:

@@ -4,6 +4,9 @@
 #include <utility>
 
 #include "cli/model_settings.h"
+#include "gguf/adapter.h"
+#include "gguf/format.h"
+#include "gguf/parser.h"
 #include "graph/state.h"
 #include "models/models.h"
 #include "os/memory.h"
@@ -20,6 +23,19 @@ std::vector<std::filesystem::path> obtain(const std::string& name, const Options
   return files;
 }
 
+void check_is_adapter(const std::string& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored) || path.ends_with(".safetensors")) {
+    fail(Failure::usage, "--lora takes a GGUF file: to convert {}, name it after ADAPTER in a Modelfile", path);
+  }
+  const os::InputFile file(path);
+  try {
+    if (!gguf::is_adapter(gguf::parse_header(file, gguf::max_header_size).metadata)) fail("it is not a LoRA adapter");
+  } catch (const Error& error) {
+    fail(error.failure(), "{}: {}", path, error.what());
+  }
+}
+
 scheduler::Warn warnings_to(Console& console) {
   return [&console](std::string_view sentence) { console.warn(sentence); };
 }
@@ -33,7 +49,10 @@ std::filesystem::path store_folder(const Options& options) {
 store::Store open_store(const Options& options) { return store::Store(store_folder(options)); }
 
 std::vector<std::filesystem::path> obtain_model(const Options& options, Console& console) {
-  return obtain(options.model, options, console);
+  for (const std::string& path : options.adapters) check_is_adapter(path);
+  std::vector<std::filesystem::path> files = obtain(options.model, options, console);
+  files.insert(files.end(), options.adapters.begin(), options.adapters.end());
+  return files;
 }
 
 plan::Machine read_machine(const Options& options, Console& console) {
@@ -48,7 +67,7 @@ plan::Plan plan_or_refuse(std::variant<plan::Plan, plan::Refusal> outcome, Conso
 }
 
 OpenedModel::OpenedModel(const Options& options, Console& console) : console_(console), wishes_(options.wishes) {
-  gguf::ModelFile file = gguf::open(obtain_model(options, console));
+  gguf::ModelFile file = gguf::open(obtain_model(options, console), options.adapter_scales);
   graph_ = models::build_graph(file.header);
   files_ = scheduler::files_of(file);
   header_ = std::move(file.header);

@@ -146,6 +146,26 @@ std::vector<Setting> speculation_settings(Options& options, int default_tokens) 
   };
 }
 
+// llama-server takes lists with commas, but a file's name may have one too.
+std::vector<Setting> adapter_settings(Options& options) {
+  const auto adder = [&options](bool scaled) {
+    return [&options, scaled](std::string_view text) {
+      const auto path_in = [&](std::string_view item) {
+        return item.substr(0, scaled ? item.rfind(':') : item.size());
+      };
+      std::error_code ignored;
+      const bool is_one = std::filesystem::exists(path_in(text), ignored);
+      for (const std::string& item : is_one ? std::vector{std::string(text)} : split_list(text)) {
+        const std::string& path = options.adapters.emplace_back(path_in(item));
+        if (scaled && path == item) fail(Failure::usage, "\"{}\" is not FILE:SCALE", item);
+        options.adapter_scales.push_back(scaled ? parse_number(item.substr(path.size() + 1), -1000.0F, 1000.0F) : 1);
+      }
+    };
+  };
+  return {{"lora", "A LoRA adapter's GGUF file; may be given several times", {"FILE", "", adder(false)}},
+          {"lora-scaled", "Likewise, with its effect multiplied by X", {"FILE:X", "", adder(true)}}};
+}
+
 std::vector<Setting> answer_settings(Options& options) {
   const auto add_stop = [&options](std::string_view text) {
     if (text.empty()) fail(Failure::usage, "a stop string cannot be empty");
@@ -375,6 +395,7 @@ std::vector<SettingGroup> declare_settings(Options& options) {
       {"Memory and devices", {perplexity}, memory_settings_but({"ctx", "parallel"}, options.wishes)},
       {"Memory and devices", {serve}, server_memory_settings(options.wishes)},
       {served_model_title, {serve}, served_model_settings(options)},
+      {"Adapters", {run, plan, bench, serve}, adapter_settings(options)},
       {"Speculation", {run, plan, serve}, speculation_settings(options, default_draft_tokens)},
       {"Speculation", {bench}, speculation_settings(options, 0)},
   };

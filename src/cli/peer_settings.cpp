@@ -60,7 +60,10 @@ std::vector<std::string> with_snug_flags(std::span<const std::string> words, std
       return words[i];
     };
     const auto* known = std::ranges::find_if(respellings, [&](const auto& one) { return is_among(flag, one.theirs); });
-    if (known != respellings.end()) {
+    if (word == "--lora-scaled" && i + 2 < words.size() && words[i + 1].find(':') == std::string::npos) {
+      result.push_back(fmt::format("{}={}:{}", word, words[i + 1], words[i + 2]));  // its older form
+      i += 2;
+    } else if (known != respellings.end()) {
       const std::string text = value();
       if (!is_among(text, known->defaults)) result.push_back(fmt::format("{}={}{}", known->ours, known->prefix, text));
     } else if (is_among(flag, needless_switches) || is_among(flag, needless_values)) {

@@ -47,6 +47,7 @@ store::Description description_in(const api::Field& shown, const std::string& na
   };
   return {.name = name,
           .files = {modelfile.from.begin(), modelfile.from.end()},
+          .adapters = {modelfile.adapters.begin(), modelfile.adapters.end()},
           .details = {text_in(details["family"]), text_in(details["parameter_size"]),
                       text_in(details["quantization_level"])},
           .context_length = fact("context_length"),

@@ -37,6 +37,7 @@ class Log {
 
 scheduler::Loadable open_draft(Options options, Console& console) {
   options.model = *options.draft;
+  options.adapters.clear();
   const gguf::ModelFile file = gguf::open(obtain_model(options, console));
   return {options.model, scheduler::files_of(file), std::make_shared<graph::Graph>(models::build_graph(file.header))};
 }
@@ -47,7 +48,7 @@ service::Settings::Served open_served(const Options& options, Console& console) 
   const std::string file_name = (path.has_filename() ? path : path.parent_path()).filename().string();
   std::error_code ignored;
   return {options.serve.alias.value_or(std::filesystem::exists(path, ignored) ? file_name : options.model),
-          obtain_model(options, console), std::move(definition)};
+          obtain_model(options, console), std::move(definition), options.adapter_scales};
 }
 
 service::Settings service_settings(const Options& options, Console& console, Log& log) {
@@ -64,6 +65,7 @@ service::Settings service_settings(const Options& options, Console& console, Log
   if (scheduler.load_timeout.count() <= 0) scheduler.load_timeout = std::chrono::years(1);
   scheduler.log = std::ref(log);
   if (options.draft) scheduler.draft = open_draft(options, console);
+  if (options.model.empty() && !options.adapters.empty()) fail(Failure::usage, "--lora needs a MODEL to adapt");
   if (!options.model.empty()) settings.served = open_served(options, console);
   return settings;
 }

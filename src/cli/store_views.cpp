@@ -82,6 +82,7 @@ std::string summary(const store::Description& model) {
   if (model.context_length > 0) facts.push_back({"context length", std::to_string(model.context_length)});
   if (model.embedding_length > 0) facts.push_back({"embedding length", std::to_string(model.embedding_length)});
   facts.push_back({"quantization", model.details.quantization});
+  if (!model.adapters.empty()) facts.push_back({"adapters", std::to_string(model.adapters.size())});
   return section("Model", facts) + section("Parameters", parameter_rows(model.definition)) +
          section("System", opening(model.definition.system.value_or(""))) +
          section("License", opening(store::license_text(model.definition)));

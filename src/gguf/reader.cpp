@@ -6,12 +6,15 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "gguf/adapter.h"
 #include "gguf/format.h"
 #include "gguf/parser.h"
 #include "gguf/quote.h"
 
 namespace snug::gguf {
 namespace {
+
+constexpr std::size_t max_adapters = 16;
 
 struct Part {
   os::InputFile file;
@@ -34,7 +37,7 @@ void read_place(Part& part) {
 // Collects a model's parts, within limits that hold for all of them together.
 class Parts {
  public:
-  const Part& add(os::InputFile file) {
+  void add(os::InputFile file) {
     Part& part = parts_.emplace_back(Part{std::move(file)});
     try {
       part.header = parse_header(part.file, max_header_size - header_size_);
@@ -47,8 +50,18 @@ class Parts {
     }
     // Only the first part's keys describe the model.
     if (part.index != 0) part.header.metadata = {};
-    return part;
   }
+
+  std::optional<Part> take_last_if(bool (*is_of_kind)(const Metadata&)) {
+    if (parts_.size() == 1 || !is_of_kind(parts_.back().header.metadata)) return std::nullopt;
+    Part last = std::move(parts_.back());
+    parts_.pop_back();
+    tensors_ -= last.header.tensors.size();
+    return last;
+  }
+
+  // Nothing unless there is just one so far.
+  const Part* only() const { return parts_.size() == 1 ? parts_.data() : nullptr; }
 
   ModelFile join() && {
     std::ranges::sort(parts_, {}, &Part::index);
@@ -117,6 +130,32 @@ void add_siblings(Parts& parts, const std::filesystem::path& path, std::uint32_t
   }
 }
 
+void check_names(const std::vector<Tensor>& sorted, const std::string& path) {
+  const auto twice = std::ranges::adjacent_find(sorted, {}, &Tensor::name);
+  if (twice != sorted.end()) fail("{}: the header is damaged: it has the tensor {} twice", path, quote(twice->name));
+}
+
+void add_adapters(ModelFile& model, std::vector<Part> adapters, std::span<const float> scales) {
+  if (adapters.size() > max_adapters) fail("a model may have {} adapters, not {}", max_adapters, adapters.size());
+  if (scales.size() > adapters.size()) fail("a file that was an adapter is none now");
+  std::vector<float> all_scales(adapters.size() - scales.size(), 1);
+  all_scales.insert(all_scales.end(), scales.begin(), scales.end());
+  for (Part& part : adapters) {
+    const std::string path = part.file.path().string();
+    for (Tensor& tensor : part.header.tensors) tensor.part = static_cast<std::uint32_t>(model.parts.size());
+    std::ranges::sort(part.header.tensors, {}, &Tensor::name);
+    check_names(part.header.tensors, path);
+    try {
+      model.header.adapters.push_back(
+          read_adapter(part.header, all_scales[model.header.adapters.size()], model.header));
+    } catch (const Error& error) {
+      fail("{}: {}", path, error.what());
+    }
+    model.header.adapters.back().path = path;
+    model.parts.push_back(std::move(part.file));
+  }
+}
+
 }  // namespace
 
 std::uint64_t Tensor::weights() const {
@@ -128,18 +167,24 @@ const Tensor* Header::find(std::string_view name) const {
   return found != tensors.end() && found->name == name ? &*found : nullptr;
 }
 
-ModelFile open(std::span<const std::filesystem::path> paths) {
+ModelFile open(std::span<const std::filesystem::path> paths, std::span<const float> adapter_scales) {
   if (paths.empty() || paths.size() > max_parts) fail("a model has 1 to {} files, not {}", max_parts, paths.size());
   Parts parts;
+  std::vector<Part> adapters;
   for (const std::filesystem::path& path : paths) {
-    const Part& part = parts.add(os::InputFile(path));
-    if (paths.size() == 1 && part.count > 1) add_siblings(parts, path, part.index, part.count);
+    parts.add(os::InputFile(path));
+    if (std::optional<Part> last = parts.take_last_if(is_adapter)) adapters.push_back(*std::move(last));
+  }
+  if (const Part* part = parts.only(); part != nullptr && part->count > 1) {
+    add_siblings(parts, paths.front(), part->index, part->count);
   }
   ModelFile model = std::move(parts).join();
-  const auto twice = std::ranges::adjacent_find(model.header.tensors, {}, &Tensor::name);
-  if (twice != model.header.tensors.end()) {
-    fail("{}: the header is damaged: it has the tensor {} twice", paths[0].string(), quote(twice->name));
+  if (is_adapter(model.header.metadata)) {
+    fail("{} is a LoRA adapter, and no model: give it to one with --lora, or with ADAPTER in a Modelfile",
+         paths[0].string());
   }
+  check_names(model.header.tensors, paths[0].string());
+  add_adapters(model, std::move(adapters), adapter_scales);
   return model;
 }
 

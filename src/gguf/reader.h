@@ -27,11 +27,28 @@ struct Tensor {
   std::uint64_t weights() const;  // how many it holds
 };
 
+// Adds `factor` times B A to a matrix. For the token embedding, A is a table with a row for each token.
+struct LowRank {
+  std::string target;
+  Tensor a;
+  Tensor b;
+  float factor = 1;  // with the adapter's scale
+};
+
+// A LoRA adapter, whose shapes are known to suit the model's.
+struct Adapter {
+  std::string path;
+  float scale = 1;
+  std::vector<LowRank> changes;
+  std::vector<Tensor> norms;  // take the place of the model's
+};
+
 // Every tensor is known to lie within its file.
 struct Header {
   Metadata metadata;
   std::vector<Tensor> tensors;  // sorted by name
   Bytes size = 0;               // of the metadata and the tensors' descriptions, in all parts
+  std::vector<Adapter> adapters;
 
   const Tensor* find(std::string_view name) const;
 };
@@ -42,6 +59,7 @@ struct ModelFile {
 };
 
 // `paths` is one file, which may be any part of a model split as NAME-00001-of-0000N.gguf, or else all the parts.
-ModelFile open(std::span<const std::filesystem::path> paths);
+// LoRA adapters may follow, and become further parts. The last ones are weighed by `adapter_scales`, and the rest by 1.
+ModelFile open(std::span<const std::filesystem::path> paths, std::span<const float> adapter_scales = {});
 
 }  // namespace snug::gguf

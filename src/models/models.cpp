@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "gguf/quote.h"
+#include "models/adapters.h"
 #include "models/families/families.h"
 
 namespace snug::models {
@@ -59,7 +60,9 @@ graph::Graph build_graph(const gguf::Header& header) {
   if (header.tensors.empty()) fail("the file holds no weights: a vocabulary alone serves only `snug tokenize`");
   Network net(header, family.name, family.kind);
   const ValueId last = family.forward(net);
-  return net.finish(last);
+  graph::Graph graph = net.finish(last);
+  apply_adapters(graph, header);
+  return graph;
 }
 
 }  // namespace snug::models

@@ -25,8 +25,8 @@ auto members(T& value) {
     auto& [model, draft, plan] = value;
     return std::tie(model, draft, plan);
   } else if constexpr (std::is_same_v<Type, ModelFiles>) {
-    auto& [paths, versions] = value;
-    return std::tie(paths, versions);
+    auto& [paths, versions, adapter_scales] = value;
+    return std::tie(paths, versions, adapter_scales);
   } else if constexpr (std::is_same_v<Type, Loss>) {
     auto& [cause, card, held, message] = value;
     return std::tie(cause, card, held, message);

@@ -12,6 +12,7 @@ ModelFiles files_of(const gguf::ModelFile& model) {
     files.paths.push_back(part.path());
     files.versions.push_back(part.version());
   }
+  for (const gguf::Adapter& adapter : model.header.adapters) files.adapter_scales.push_back(adapter.scale);
   return files;
 }
 
@@ -21,7 +22,8 @@ gguf::ModelFile open_again(const ModelFiles& files) {
   };
   // Once before, so that a half-written file is not called damaged.
   for (std::size_t i = 0; i < files.paths.size(); ++i) check(os::InputFile(files.paths[i]), i);
-  gguf::ModelFile model = gguf::open(std::vector<std::filesystem::path>(files.paths.begin(), files.paths.end()));
+  gguf::ModelFile model =
+      gguf::open(std::vector<std::filesystem::path>(files.paths.begin(), files.paths.end()), files.adapter_scales);
   for (std::size_t i = 0; i < model.parts.size(); ++i) check(model.parts[i], i);
   return model;
 }

@@ -13,6 +13,7 @@ namespace snug::scheduler {
 struct ModelFiles {
   std::vector<std::string> paths;  // of all its parts
   std::vector<os::FileVersion> versions;
+  std::vector<float> adapter_scales;
 
   bool operator==(const ModelFiles&) const = default;
 };

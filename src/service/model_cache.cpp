@@ -28,9 +28,9 @@ gguf::Metadata without_arrays(const gguf::Metadata& metadata) {
   return small;
 }
 
-std::string key_of(const std::vector<std::filesystem::path>& files) {
-  std::string key;
-  for (const std::filesystem::path& path : files) {
+std::string key_of(const Located& located) {
+  std::string key = fmt::format("{}\n", fmt::join(located.adapter_scales, " "));
+  for (const std::filesystem::path& path : located.files) {
     const os::FileVersion version = os::InputFile(path).version();
     key += fmt::format("{:?} {} {} {}\n", path.string(), version.number, version.size, version.modified_nanoseconds);
   }
@@ -108,8 +108,8 @@ std::shared_ptr<const chat::ChatTemplate> OpenModel::chat_template(const std::op
   }
 }
 
-std::shared_ptr<const Contents> ModelCache::contents_of(const std::vector<std::filesystem::path>& files) {
-  const std::string key = key_of(files);
+std::shared_ptr<const Contents> ModelCache::contents_of(const Located& located) {
+  const std::string key = key_of(located);
   std::shared_ptr<Slot> slot;
   {
     const std::scoped_lock lock(mutex_);
@@ -125,14 +125,14 @@ std::shared_ptr<const Contents> ModelCache::contents_of(const std::vector<std::f
   const std::scoped_lock lock(slot->mutex);
   std::shared_ptr<const Contents> contents = slot->contents.lock();
   if (contents) return contents;
-  contents = std::make_shared<Contents>(gguf::open(files));
+  contents = std::make_shared<Contents>(gguf::open(located.files, located.adapter_scales));
   slot->contents = contents;
   os::trim_heap();  // of the header
   return contents;
 }
 
 std::shared_ptr<const OpenModel> ModelCache::open(Located located) {
-  const std::shared_ptr<const Contents> contents = contents_of(located.files);
+  const std::shared_ptr<const Contents> contents = contents_of(located);
   auto model = std::make_shared<OpenModel>();
   model->name = std::move(located.name);
   model->definition = std::move(located.definition);

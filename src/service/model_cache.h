@@ -17,6 +17,7 @@ struct Located {
   std::string name;
   std::vector<std::filesystem::path> files;
   store::Definition definition;
+  std::vector<float> adapter_scales;
 };
 
 // What a model's files give, whichever name they have.
@@ -45,7 +46,7 @@ class ModelCache {
     std::weak_ptr<const Contents> contents;
   };
 
-  std::shared_ptr<const Contents> contents_of(const std::vector<std::filesystem::path>& files);
+  std::shared_ptr<const Contents> contents_of(const Located& located);
 
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Slot>> slots_;

@@ -43,7 +43,10 @@ std::string only_loaded_name(const scheduler::Scheduler& scheduler) {
 
 Located locate(const State& state, const Target& target) {
   const std::optional<Settings::Served>& served = state.settings.served;
-  if (names_served(state.settings, target.model)) return {served->name, served->files, served->definition};
+  const auto the_served = [&] {
+    return Located{served->name, served->files, served->definition, served->adapter_scales};
+  };
+  if (names_served(state.settings, target.model)) return the_served();
   const std::string name = target.model.empty() ? only_loaded_name(state.scheduler) : target.model;
   const bool falls_back = served && target.any_name;
   std::optional<store::LocalModel> found;
@@ -53,7 +56,7 @@ Located locate(const State& state, const Target& target) {
     if (!falls_back || error.failure() != Failure::usage) throw;
   }
   if (found) return {listed_name(state.settings.store, name), std::move(found->files), state.store.definition(name)};
-  if (falls_back) return {served->name, served->files, served->definition};
+  if (falls_back) return the_served();
   throw UnknownModel(fmt::format("model '{}' not found", store::printable(name)));
 }
 
@@ -162,7 +165,8 @@ Usage Service::load(const Target& target, const std::stop_token& stop) {
 void Service::unload(const Target& target) {
   const Located located = locate(*state_, target);
   for (const scheduler::Snapshot::Model& model : state_->scheduler.snapshot().models) {
-    if (model.name == located.name || std::ranges::count(model.files.paths, located.files.front().string()) > 0) {
+    if (model.name == located.name ||
+        std::ranges::is_permutation(model.files.paths, located.files, std::equal_to<std::filesystem::path>())) {
       state_->scheduler.unload(model.files);
     }
   }
@@ -172,7 +176,8 @@ void Service::unload(const Target& target) {
 void Service::remove(std::string_view name) {
   state_->store.remove(name);
   for (const scheduler::Snapshot::Model& model : state_->scheduler.snapshot().models) {
-    if (!std::filesystem::exists(model.files.paths.front())) state_->scheduler.unload(model.files);
+    const auto is_gone = [](const std::string& path) { return !std::filesystem::exists(path); };
+    if (std::ranges::any_of(model.files.paths, is_gone)) state_->scheduler.unload(model.files);
   }
 }
 

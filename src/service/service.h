@@ -23,6 +23,7 @@ struct Settings {
     std::string name;
     std::vector<std::filesystem::path> files;
     store::Definition definition;
+    std::vector<float> adapter_scales;  // as gguf::open takes them
   };
   std::optional<Served> served;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "gguf/adapter.h"
 #include "gguf/format.h"
 #include "gguf/parser.h"
 #include "os/output_file.h"
@@ -17,15 +18,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Reference resolve_source(const Layout& layout, const std::string& from, const fs::path& folder) {
-  std::string written(trimmed(from));
+// Without single quotes, and with slashes for Windows's backslashes.
+std::string tidied(const std::string& text, const fs::path& folder) {
+  std::string written(trimmed(text));
   if (written.size() > 2 && written.front() == '\'' && written.back() == '\'')
     written = written.substr(1, written.size() - 2);
   std::error_code ignored;
   if (!fs::exists(folder / written, ignored)) std::ranges::replace(written, '\\', '/');
-  const std::string path =
-      written.starts_with("~/") ? setting("HOME") + written.substr(1) : (folder / written).string();
+  return written;
+}
 
+std::string path_of(const std::string& written, const fs::path& folder) {
+  return written.starts_with("~/") ? setting("HOME") + written.substr(1) : (folder / written).string();
+}
+
+Reference resolve_source(const Layout& layout, const std::string& from, const fs::path& folder) {
+  const std::string written = tidied(from, folder);
+  const std::string path = path_of(written, folder);
   Reference found = resolve(path);
   if (std::holds_alternative<fs::path>(found) || std::holds_alternative<SafetensorsFolder>(found)) return found;
   found = resolve_name(written);
@@ -37,49 +46,29 @@ Reference resolve_source(const Layout& layout, const std::string& from, const fs
   return found;
 }
 
-bool is_projector(const fs::path& path) {
+std::string_view media_type_of(const fs::path& path) {
   const gguf::Header header = gguf::parse_header(os::InputFile(path), gguf::max_header_size);
-  return header.metadata.text("general.architecture") == "clip" || header.metadata.text("general.type") == "projector";
-}
-
-// Hashes first, since a file that the store has needs no room.
-StagedFile stage_file(const Staging& staging, const fs::path& path, std::string_view media_type,
-                      const Progress& progress) {
-  const os::InputFile file(path);
-  const Sha256 hash = hash_file(path, "hashing " + printable(path.filename().string()), progress);
-  const Layer layer = {std::string(media_type), hash.hex(), hash.size()};
-  if (const auto held = staging.hold(layer)) return {layer, *held};
-
-  const fs::path copy = staging.partial(layer.sha256);
-  fs::remove(copy);
-  staging.require_room(layer.size);
-  os::OutputFile output(copy);
-  const std::string step = "copying " + printable(path.filename().string());
-  Bytes done = 0;
-  read_in_pieces(file, 0, file.size(), [&](std::span<const std::byte> piece) {
-    output.write(done, piece);
-    progress(step, done += piece.size(), file.size());
-  });
-  output.sync();
-  file.check_unchanged();
-  return {layer, copy};
+  if (gguf::is_adapter(header.metadata)) return adapter_media_type;
+  const bool is_projector =
+      header.metadata.text("general.architecture") == "clip" || header.metadata.text("general.type") == "projector";
+  return is_projector ? projector_media_type : model_media_type;
 }
 
 std::vector<StagedFile> stage_files(const Staging& staging, const std::vector<Reference>& sources,
                                     const Progress& progress) {
   Paths weights;
-  Paths projectors;
+  Paths others;
   for (const Reference& source : sources) {
     const auto& path = std::get<fs::path>(source);
-    (sources.size() > 1 && is_projector(path) ? projectors : weights).push_back(path);
+    (sources.size() > 1 && media_type_of(path) != model_media_type ? others : weights).push_back(path);
   }
-  if (weights.empty()) fail("FROM names only vision projectors, and no model");
+  if (weights.empty()) fail("FROM names only vision projectors or adapters, and no model");
   std::vector<StagedFile> staged;
   const std::vector<os::InputFile> parts = gguf::open(weights).parts;
-  staged.reserve(parts.size() + projectors.size());
+  staged.reserve(parts.size() + others.size());
   for (const os::InputFile& part : parts)
     staged.push_back(stage_file(staging, part.path(), model_media_type, progress));
-  for (const fs::path& path : projectors) staged.push_back(stage_file(staging, path, projector_media_type, progress));
+  for (const fs::path& path : others) staged.push_back(stage_file(staging, path, media_type_of(path), progress));
   return staged;
 }
 
@@ -129,7 +118,7 @@ std::vector<StagedFile> stage_blobs(const Staging& staging, const NamedBlobs& bl
     const std::optional<fs::path> held = staging.hold(layer);
     if (!held) fail("{} was deleted just now", printable(name));
     try {
-      layer.media_type = is_projector(*held) ? projector_media_type : model_media_type;
+      layer.media_type = media_type_of(*held);
     } catch (const Error& error) {
       fail(Failure::usage, "{}: {}", printable(name), error.what());
     }
@@ -174,8 +163,37 @@ std::vector<Reference> resolve_sources(const Layout& layout, const std::vector<s
   return sources;
 }
 
-void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources, Definition definition,
-              bool inherits, const Progress& progress) {
+Paths resolve_adapters(const std::vector<std::string>& adapters, const fs::path& folder) {
+  Paths paths;
+  for (const std::string& text : adapters) paths.push_back(resolve_adapter(path_of(tidied(text, folder), folder)));
+  return paths;
+}
+
+// Hashes first, since a file that the store has needs no room.
+StagedFile stage_file(const Staging& staging, const fs::path& path, std::string_view media_type,
+                      const Progress& progress) {
+  const os::InputFile file(path);
+  const Sha256 hash = hash_file(path, "hashing " + printable(path.filename().string()), progress);
+  const Layer layer = {std::string(media_type), hash.hex(), hash.size()};
+  if (const auto held = staging.hold(layer)) return {layer, *held};
+
+  const fs::path copy = staging.partial(layer.sha256);
+  fs::remove(copy);
+  staging.require_room(layer.size);
+  os::OutputFile output(copy);
+  const std::string step = "copying " + printable(path.filename().string());
+  Bytes done = 0;
+  read_in_pieces(file, 0, file.size(), [&](std::span<const std::byte> piece) {
+    output.write(done, piece);
+    progress(step, done += piece.size(), file.size());
+  });
+  output.sync();
+  file.check_unchanged();
+  return {layer, copy};
+}
+
+void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources,
+              const AdapterSources& adapters, Definition definition, bool inherits, const Progress& progress) {
   const auto* folder = std::get_if<SafetensorsFolder>(&sources.front());
   std::optional<FolderSource> source;
   if (folder != nullptr) source.emplace(folder->path);
@@ -189,6 +207,7 @@ void assemble(const Layout& layout, const Name& name, const std::vector<Referenc
   } else {
     staged = stage_files(staging, sources, progress);
   }
+  stage_adapters(staging, adapters, staged, progress);
   commit(staging, std::move(staged), definition);
 }
 
@@ -197,13 +216,14 @@ bool holds_safetensors(const NamedBlobs& blobs) {
 }
 
 void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, convert::Quantization quantization,
-              const Definition& definition, const Progress& progress) {
+              const AdapterSources& adapters, const Definition& definition, const Progress& progress) {
   BlobSource source(layout, blobs);
   const Staging staging(layout, name, version_of(source, quantization), progress);
-  commit(staging,
-         holds_safetensors(blobs) ? std::vector{stage_conversion(staging, source, quantization, progress)}
-                                  : stage_blobs(staging, blobs),
-         definition);
+  std::vector<StagedFile> staged = holds_safetensors(blobs)
+                                       ? std::vector{stage_conversion(staging, source, quantization, progress)}
+                                       : stage_blobs(staging, blobs);
+  stage_adapters(staging, adapters, staged, progress);
+  commit(staging, std::move(staged), definition);
 }
 
 }  // namespace snug::store

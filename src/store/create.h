@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "store/adapters.h"
 #include "store/blobs.h"
 #include "store/layout.h"
 #include "store/reference.h"
@@ -17,14 +18,21 @@ namespace snug::store {
 std::vector<Reference> resolve_sources(const Layout& layout, const std::vector<std::string>& from,
                                        const std::optional<std::filesystem::path>& folder);
 
+// What ADAPTER stands for, likewise.
+Paths resolve_adapters(const std::vector<std::string>& adapters, const std::filesystem::path& folder);
+
+// Copies the file, unless the store has it.
+StagedFile stage_file(const Staging& staging, const std::filesystem::path& path, std::string_view media_type,
+                      const Progress& progress);
+
 // A source that is a name is in the store, and with `inherits` passes on what `definition` does not replace.
-void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources, Definition definition,
-              bool inherits, const Progress& progress);
+void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources,
+              const AdapterSources& adapters, Definition definition, bool inherits, const Progress& progress);
 
 // Whether they are to be converted, and are not GGUF files.
 bool holds_safetensors(const NamedBlobs& blobs);
 
 void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, convert::Quantization quantization,
-              const Definition& definition, const Progress& progress);
+              const AdapterSources& adapters, const Definition& definition, const Progress& progress);
 
 }  // namespace snug::store

@@ -46,9 +46,6 @@ Manifest usable_manifest(const Name& name, std::string_view json) {
   if (std::ranges::count(manifest.layers, model_media_type, &Layer::media_type) == 0) {
     fail("{} has no GGUF file, so it was not pulled", name.text());
   }
-  if (std::ranges::count(manifest.layers, adapter_media_type, &Layer::media_type) > 0) {
-    fail("{} has a LoRA adapter, which snug cannot apply, so it was not pulled", name.text());
-  }
   return manifest;
 }
 

@@ -74,16 +74,16 @@ std::optional<Paths> Layout::model_files(const Name& name) const {
   const std::optional<Manifest> found = manifest(name);
   if (!found) return std::nullopt;
   Paths files;
-  for (const Layer& layer : found->layers) {
-    // Without its adapter it would answer as another model.
-    if (layer.media_type == adapter_media_type) fail("{} has a LoRA adapter, which snug cannot apply", name.text());
-    if (layer.media_type != model_media_type) continue;
-    if (!has_blob(layer)) {
-      fail("{} is damaged: {} is missing or does not hold {} bytes", name.text(), blob(layer).string(), layer.size);
+  for (const std::string_view media_type : {model_media_type, adapter_media_type}) {
+    for (const Layer& layer : found->layers) {
+      if (layer.media_type != media_type) continue;
+      if (!has_blob(layer)) {
+        fail("{} is damaged: {} is missing or does not hold {} bytes", name.text(), blob(layer).string(), layer.size);
+      }
+      files.push_back(blob(layer));
     }
-    files.push_back(blob(layer));
+    if (files.empty()) fail("{} is in the store, but has no GGUF file there", name.text());
   }
-  if (files.empty()) fail("{} is in the store, but has no GGUF file there", name.text());
   return files;
 }
 

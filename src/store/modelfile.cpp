@@ -117,7 +117,7 @@ void read_instruction(std::string_view& text, Modelfile& modelfile) {
     const std::string role = checked_role(take_word(text));
     definition.messages.push_back({role, value()});
   } else if (instruction == "adapter") {
-    fail("snug cannot apply a LoRA adapter");
+    modelfile.adapters.push_back(value());
   } else {
     fail("there is no instruction '{}'", printable(written));
   }

@@ -12,6 +12,7 @@ namespace snug::store {
 struct Modelfile {
   std::vector<std::string> from;
   Definition definition;
+  std::vector<std::string> adapters;
 };
 
 // `text` is UTF-8. Opens no file. Throws with the number of the faulty line.

@@ -69,13 +69,23 @@ void Staging::remove_partials_but(const std::string& prefix) const {
   }
 }
 
-std::string Staging::config_of(const std::vector<StagedFile>& files, std::string_view source) const {
+gguf::ModelFile Staging::open_model(const std::vector<StagedFile>& files) const {
   Paths paths;
   for (const StagedFile& file : files) {
     if (file.layer.media_type == model_media_type) paths.push_back(file.path);
   }
   try {
-    return config_json(gguf::open(paths).header, source);
+    return gguf::open(paths);
+  } catch (const Error& error) {
+    discard();
+    fail_as_not_kept(name_.text(), error);
+  }
+}
+
+std::string Staging::config_of(const std::vector<StagedFile>& files, std::string_view source) const {
+  const gguf::ModelFile model = open_model(files);
+  try {
+    return config_json(model.header, source);
   } catch (const Error& error) {
     discard();
     fail_as_not_kept(name_.text(), error);

@@ -41,6 +41,7 @@ class Staging {
   void discard() const;
 
   // Throws, and discards the files, unless those of the weights open as one GGUF model.
+  gguf::ModelFile open_model(const std::vector<StagedFile>& files) const;
   std::string config_of(const std::vector<StagedFile>& files, std::string_view source) const;
 
   // Checks that the files open as one GGUF model, moves them into the store, writes the manifest, and deletes the blobs

@@ -127,6 +127,16 @@ std::optional<convert::Quantization> quantization_for(std::string_view quant, bo
   return quantization;
 }
 
+NamedBlobs find_blobs(const Layout& layout, const Digests& digests) {
+  NamedBlobs blobs;
+  for (const auto& [file, digest] : digests) {
+    const std::optional<Layer> blob = find_blob(layout, digest);
+    if (!blob) fail(Failure::usage, "{} has not been uploaded: there is no blob {}", printable(file), trimmed(digest));
+    blobs[file] = *blob;
+  }
+  return blobs;
+}
+
 }  // namespace
 
 fs::path Store::default_directory() {
@@ -197,6 +207,9 @@ void Store::create(std::string_view name, const Modelfile& modelfile, const Crea
     const Name target = valid_name(name);
     std::vector<Reference> sources =
         resolve_sources(layout_, modelfile.from, reach_ == Reach::files ? std::optional(options.folder) : std::nullopt);
+    SNUG_ASSERT(reach_ == Reach::files || modelfile.adapters.empty());
+    const AdapterSources adapters{resolve_adapters(modelfile.adapters, options.folder),
+                                  find_blobs(layout_, options.adapters)};
     Reference& first = sources.front();
     auto* folder = std::get_if<SafetensorsFolder>(&first);
     if (const auto quantization = quantization_for(options.quantize, folder != nullptr)) {
@@ -206,7 +219,7 @@ void Store::create(std::string_view name, const Modelfile& modelfile, const Crea
       Store(layout_.directory(), Reach::names).obtain(modelfile.from.front(), progress, options.insecure);
       first = valid_name(modelfile.from.front());
     }
-    assemble(layout_, target, sources, modelfile.definition, options.inherits, progress);
+    assemble(layout_, target, sources, adapters, modelfile.definition, options.inherits, progress);
   });
 }
 
@@ -216,20 +229,14 @@ bool Store::add_blob(const Upload& upload) const {
   return with_plain_errors([&] { return receive_blob(layout_, upload); });
 }
 
-void Store::create_from_blobs(std::string_view name, const std::map<std::string, std::string>& digests,
-                              const Definition& definition, const CreateOptions& options,
-                              const Progress& progress) const {
+void Store::create_from_blobs(std::string_view name, const Digests& digests, const Definition& definition,
+                              const CreateOptions& options, const Progress& progress) const {
   with_plain_errors([&] {
     const Name target = valid_name(name);
-    NamedBlobs blobs;
-    for (const auto& [file, digest] : digests) {
-      const std::optional<Layer> blob = find_blob(layout_, digest);
-      if (!blob)
-        fail(Failure::usage, "{} has not been uploaded: there is no blob {}", printable(file), trimmed(digest));
-      blobs[file] = *blob;
-    }
+    const NamedBlobs blobs = find_blobs(layout_, digests);
     const auto quantization = quantization_for(options.quantize, holds_safetensors(blobs));
-    assemble(layout_, target, blobs, quantization.value_or(convert::Quantization::none), definition, progress);
+    assemble(layout_, target, blobs, quantization.value_or(convert::Quantization::none),
+             {.blobs = find_blobs(layout_, options.adapters)}, definition, progress);
   });
 }
 

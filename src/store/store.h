@@ -26,11 +26,15 @@ struct LocalModel {
   std::vector<std::filesystem::path> files;  // as gguf::open takes them
 };
 
+// Of blobs, by the names that a client has for them.
+using Digests = std::map<std::string, std::string>;
+
 struct CreateOptions {
   std::filesystem::path folder;  // from which a relative path in FROM starts
   std::string quantize;          // "Q4_K_M", or empty
   bool insecure = false;
   bool inherits = true;  // from a name in FROM, what the Modelfile does not say
+  Digests adapters;      // beside the Modelfile's
   std::function<void(std::string_view)> warn = [](std::string_view /*sentence*/) {};
 };
 
@@ -76,9 +80,9 @@ class Store {
   bool has_blob(std::string_view digest) const;
   bool add_blob(const Upload& upload) const;
 
-  // From blobs, which `digests` gives by file name: a GGUF model's parts, or a safetensors folder's files.
-  void create_from_blobs(std::string_view name, const std::map<std::string, std::string>& digests,
-                         const Definition& definition, const CreateOptions& options, const Progress& progress) const;
+  // From blobs: a GGUF model's parts, or a safetensors folder's files.
+  void create_from_blobs(std::string_view name, const Digests& digests, const Definition& definition,
+                         const CreateOptions& options, const Progress& progress) const;
 
   // These take names, and never files. A blob is deleted when the last name that uses it goes.
   void remove(std::string_view name) const;

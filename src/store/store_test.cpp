@@ -243,7 +243,8 @@ TEST_F(StoreTest, FindsOllamasModelsInAnyCase) {
 TEST_F(StoreTest, SaysWhyAModelCannotBeHad) {
   const std::string library = "registry.ollama.ai/library/";
   add_model(library + "short/latest", {{std::string(model_media_type), add_blob("", "abc").sha256, 4}});
-  add_model(library + "lora/latest", {add_blob(model_media_type, "a"), add_blob(adapter_media_type, "b")});
+  add_model(library + "lora/latest",
+            {add_blob(model_media_type, "a"), {std::string(adapter_media_type), add_blob("", "b").sha256, 5}});
   add_model(library + "cloud/latest", {});
   write("manifests/" + library + "broken/latest", "{");
   write("quants/a.gguf", "");
@@ -251,7 +252,7 @@ TEST_F(StoreTest, SaysWhyAModelCannotBeHad) {
   const std::string root = root_.string();
   for (const auto& [model, expected] : Cases{
            {"short", "does not hold 4 bytes"},
-           {"lora", "LoRA adapter"},
+           {"lora", "does not hold 5 bytes"},
            {"cloud", "has no GGUF file"},
            {"broken", "broken/latest is damaged"},
            {"models/old/absent", "cannot open models/old/absent: No such file"},

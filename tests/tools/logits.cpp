@@ -2,8 +2,8 @@
 //
 //   logits MODEL CONTEXT THREADS BATCH_TOKENS "TOKEN..." "POSITION..." [NAME=VALUE...]
 //
-// The names are memory, kv-type, devices, gpu-memory and gpu-layers, as snug's flags. Without `devices` it uses no
-// card.
+// The names are memory, kv-type, devices, gpu-memory and gpu-layers, as snug's flags, and lora=SCALE:FILE.
+// Without `devices` it uses no card.
 #include <algorithm>
 #include <cstdio>
 #include <exception>
@@ -81,12 +81,20 @@ void write_next_logits(engine::Engine& engine, std::span<const Token> prefix) {
 void run(const std::vector<std::string>& args) {
   if (args.size() < 6)
     fail(R"(usage: logits MODEL CONTEXT THREADS BATCH_TOKENS "TOKEN..." "POSITION..." [NAME=VALUE...])");
-  const std::filesystem::path path = args[0];
-  gguf::ModelFile file = gguf::open({&path, 1});
-  const graph::Graph model = models::build_graph(file.header);
+  std::vector<std::filesystem::path> paths = {args[0]};
+  std::vector<float> adapter_scales;
   plan::Wishes wishes{.context = std::stoi(args[1]), .threads = std::stoi(args[2]), .min_speed = 0};
   wishes.devices.emplace();
-  for (const std::string& setting : std::span(args).subspan(6)) apply_setting(setting, wishes);
+  for (const std::string& setting : std::span(args).subspan(6)) {
+    if (constexpr std::string_view lora = "lora="; setting.starts_with(lora)) {
+      adapter_scales.push_back(std::stof(setting.substr(lora.size())));
+      paths.emplace_back(setting.substr(setting.find(':') + 1));
+    } else {
+      apply_setting(setting, wishes);
+    }
+  }
+  gguf::ModelFile file = gguf::open(paths, adapter_scales);
+  const graph::Graph model = models::build_graph(file.header);
   plan::Plan plan = make_plan(model, file, wishes);
   plan.batch_tokens = std::min(plan.batch_tokens, std::stoi(args[3]));
   engine::Engine engine(model, std::move(file.parts), plan);

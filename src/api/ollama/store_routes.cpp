@@ -241,17 +241,20 @@ store::Definition read_definition(const Field& body) {
   return definition;
 }
 
+store::Digests read_digests(const Field& field) {
+  store::Digests digests;
+  for (const auto& [file, digest] : few(field, field.members())) digests[file] = *digest.required().string();
+  return digests;
+}
+
 void create(Call& call) {
   const Field body = call.body();
   const std::string name = read_model_name(body);
   const std::string from = body["from"].string().value_or("");
   const std::string quantize = (body["quantize"] | body["quantization"]).string().value_or("");
   const store::Definition definition = read_definition(body);
-  std::map<std::string, std::string> files;
-  for (const auto& [file, digest] : few(body["files"], body["files"].members())) {
-    files[file] = *digest.required().string();
-  }
-  if (!body["adapters"].members().empty()) fail(Failure::usage, "snug cannot apply a LoRA adapter");
+  const store::Digests files = read_digests(body["files"]);
+  const store::Digests adapters = read_digests(body["adapters"]);
   if (from.empty() == files.empty()) fail(Failure::usage, "give either 'from' or 'files'");
   service::Parameters trial;
   call.warn(service::take_parameters(definition.parameters, trial));
@@ -259,6 +262,7 @@ void create(Call& call) {
   Transfer transfer(call, body);
   const store::Store& store = call.service().store();
   const store::CreateOptions how = {.quantize = quantize,
+                                    .adapters = adapters,
                                     .warn = [&call](std::string_view sentence) { call.warn(std::string(sentence)); }};
   if (files.empty()) {
     store.create(name, {{from}, definition}, how, transfer.progress());

@@ -9,6 +9,7 @@
 #include "store/convert/families.h"
 #include "store/convert/files.h"
 #include "store/convert/mix.h"
+#include "store/convert/peft.h"
 #include "store/convert/transcoder.h"
 #include "store/convert/vocabulary.h"
 
@@ -78,11 +79,14 @@ struct Conversion::State {
   std::string start;      // the header and the computed tensors
   std::vector<Job> jobs;  // in the order of the source
 
-  void lay_out(Recipe recipe, const Mix& mix);
+  void lay_out(Recipe recipe, Quantization quantization);
   void add_jobs(const Target& target, const gguf::Tensor& tensor, Bytes alignment);
 };
 
-void Conversion::State::lay_out(Recipe recipe, const Mix& mix) {
+void Conversion::State::lay_out(Recipe recipe, Quantization quantization) {
+  const Mix& mix = choose_mix(quantization, recipe);
+  architecture = recipe.architecture;
+  file_type = mix.name;
   label(recipe.metadata, mix);
   const Mixer mixer(mix, recipe.metadata, recipe.tied);
   std::ranges::sort(recipe.targets, {}, [](const Target& target) { return place(target.sources.front()); });
@@ -131,11 +135,21 @@ Conversion::Conversion(Repository& repository, Quantization quantization)
   add_pooling(recipe, repository);
   add_vocabulary(recipe, repository, config);
 
-  const Mix& mix = choose_mix(quantization, recipe);
   state_->shards = checkpoint.shards;
-  state_->architecture = recipe.architecture;
-  state_->file_type = mix.name;
-  state_->lay_out(std::move(recipe), mix);
+  state_->lay_out(std::move(recipe), quantization);
+}
+
+Conversion::Conversion(Repository& repository, const gguf::Header& model)
+    : state_(std::make_unique<State>(State{repository})) {
+  const std::string file(peft_weights);
+  const std::optional<Bytes> size = repository.size(file);
+  if (!size) {
+    fail("there is no {}{}", file,
+         repository.size("adapter_model.bin") ? ": the weights are a PyTorch pickle, which snug does not read" : "");
+  }
+  state_->shards = {{file, *size}};
+  const Checkpoint checkpoint = read_checkpoint(repository, state_->shards);
+  state_->lay_out(make_adapter_recipe(repository, checkpoint, model), Quantization::none);
 }
 
 Conversion::~Conversion() = default;

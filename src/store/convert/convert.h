@@ -13,6 +13,10 @@
 #include "base/bytes.h"
 #include "base/progress.h"
 
+namespace snug::gguf {
+struct Header;
+}
+
 namespace snug::store::convert {
 
 enum class Quantization {
@@ -79,6 +83,9 @@ class Conversion {
   // Reads the configuration and the tokenizer (each file whole, in one call) and the start of each weight file, and
   // throws if the model cannot be converted. The repository must outlive the Conversion.
   Conversion(Repository& repository, Quantization quantization);
+
+  // Likewise for a LoRA adapter of this model, as PEFT saves one.
+  Conversion(Repository& repository, const gguf::Header& model);
   ~Conversion();
 
   std::string_view header() const;  // the file's first bytes, up to its first tensor at least

@@ -121,8 +121,10 @@ void add_tensors(Checkpoint& checkpoint, std::size_t shard, const Json& header, 
 
 }  // namespace
 
-Checkpoint read_checkpoint(Repository& repository) {
-  Checkpoint checkpoint{find_shards(repository)};
+Checkpoint read_checkpoint(Repository& repository) { return read_checkpoint(repository, find_shards(repository)); }
+
+Checkpoint read_checkpoint(Repository& repository, std::vector<Shard> shards) {
+  Checkpoint checkpoint{std::move(shards)};
   Bytes headers = 0;
   for (std::size_t i = 0; i < checkpoint.shards.size(); ++i) {
     const Shard& shard = checkpoint.shards[i];

@@ -32,5 +32,6 @@ struct Checkpoint {
 };
 
 Checkpoint read_checkpoint(Repository& repository);
+Checkpoint read_checkpoint(Repository& repository, std::vector<Shard> shards);
 
 }  // namespace snug::store::convert
