@@ -167,9 +167,7 @@ def attention(model: Model, layer: str) -> Iterator[Tensor]:
         yield from linear(model, f"{layer}.attn_qkv", queries + 2 * keys, model.width, gain=1.25)
     else:
         for role, rows in (("q", queries), ("k", keys), ("v", keys)):
-            yield from linear(
-                model, f"{layer}.attn_{role}", rows, model.width, gain=1.25, bias=model.family == "qwen2"
-            )
+            yield from linear(model, f"{layer}.attn_{role}", rows, model.width, gain=1.25, bias=model.family == "qwen2")
     if model.family in ("qwen3", "qwen3moe"):
         for role in "qk":
             yield Tensor(f"{layer}.attn_{role}_norm.weight", (model.head_size,), "F32", 0.2, mean=1.25)
@@ -269,7 +267,7 @@ def weights_of(model: Model, tensor: Tensor) -> np.ndarray:
     return blocks
 
 
-def _vocabulary(size: int) -> dict[str, object]:
+def vocabulary(size: int) -> dict[str, object]:
     """SentencePiece: control tokens, the 256 bytes, then runs of letters."""
     kinds = gguf.TokenType
     controls = ["<s>", "</s>", "<|system|>", "<|user|>", "<|assistant|>"]
@@ -331,8 +329,8 @@ def _metadata(model: Model) -> dict[str, object]:
     if model.family == "qwen3moe":
         # As in published files, the dense length is there too, and is not the experts'.
         values |= {".expert_feed_forward_length": model.ffn, ".feed_forward_length": model.ffn * model.experts_used}
-    vocabulary = _word_pieces if model.family in ENCODERS else _vocabulary
-    values |= vocabulary(model.vocabulary) | dict(model.settings)
+    words = _word_pieces if model.family in ENCODERS else vocabulary
+    values |= words(model.vocabulary) | dict(model.settings)
     return {model.family + key if key[0] == "." else key: value for key, value in values.items() if value is not None}
 
 

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from conftest import Snug
+from image_cases import QWEN, encoded, picture, saved, write_case
 from ollama_store import Image, store_of
 from parrot import write_parrot
 from serving import add_model, serve, wait_until
@@ -218,3 +219,37 @@ def test_the_page_asks_for_the_key_and_says_when_the_server_is_gone(blank_page, 
         page.reload()
         expect(page.locator("#devices")).to_contain_text("RAM")
     expect(page.get_by_role("alert")).to_have_text("The server cannot be reached.")
+
+
+HAND_OVER = """([kind, data]) => {
+  const transfer = new DataTransfer();
+  transfer.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], kind, { type: "image/png" }));
+  const event = kind === "paste" ? new ClipboardEvent(kind, { clipboardData: transfer })
+                                 : new DragEvent(kind, { dataTransfer: transfer });
+  document.dispatchEvent(event);
+}"""
+
+
+def test_images_are_attached_pasted_and_dropped(snug, server, blank_page, tmp_path):
+    model, projector = write_case(tmp_path, "seer", QWEN)
+    add_model(snug, "seer", model, f"FROM {projector}\nPARAMETER num_predict 2")
+    files = [saved(picture(60, 40, label)) for label in "abc"]
+    page = blank_page
+    page.goto(server.url)
+    with page.expect_file_chooser() as chooser:
+        page.get_by_label("Attach images").click()
+    chosen = {HTML: files[0], "spare": files[1], "text": b"no image"}
+    chooser.value.set_files([{"name": name, "mimeType": "image/png", "buffer": file} for name, file in chosen.items()])
+    expect(page.locator("#attached .error")).to_contain_text("text is not a JPEG")
+    page.get_by_label("Remove spare").click()
+    for kind, file in zip(("paste", "drop"), files[1:], strict=True):
+        page.evaluate(HAND_OVER, [kind, encoded(file)])
+        expect(page.get_by_role("img", name=kind)).to_be_visible()
+
+    say(page, "short", "look")
+    expect(page.locator(".answer .error")).to_contain_text("does not support images")
+    expect(page.locator("#attached canvas")).to_have_count(3)
+    assert say(page, "seer", "look") == [{"role": "user", "content": "look", "images": [*map(encoded, files)]}]
+    expect(page.locator(".answer footer")).to_contain_text("2 tokens")
+    expect(page.locator(".question canvas")).to_have_count(3)
+    snug("rm", "seer")

@@ -16,6 +16,7 @@ import pytest
 
 from cgroups import memory_group
 from checkpoints import LLAMA, write_checkpoint
+from image_cases import CASES, write_projector
 from mock_hub import REPOSITORY, MockHub, Reply
 from model_writer import Model, write_model
 
@@ -124,13 +125,25 @@ def hubs():
 @pytest.fixture
 def hub(hubs, tiny) -> MockHub:
     hub = hubs()
-    hub.files = {"README.md": b"Hello", "mmproj-Q4_K_M.gguf": b"eyes", "tiny-Q2_K.gguf": b"junk" * 10, GGUF: tiny}
+    hub.files = {"README.md": b"Hello", "tiny-Q2_K.gguf": b"junk" * 10, GGUF: tiny}
     return hub
 
 
 @pytest.fixture
 def store(snug, tmp_path, hub) -> Store:
     return Store(snug, tmp_path / "my models", hub)
+
+
+def test_a_later_pull_adds_the_projector_and_replaces_it(store, hub, tiny, tmp_path):
+    store.pull()
+    hub.files |= {"mmproj-F32.gguf": b"larger", "other/mmproj-F16.gguf": b"another model's"}
+    for case in CASES.values():
+        hub.files["mmproj-tiny-f16.gguf"] = eyes = write_projector(tmp_path / "eyes.gguf", case).read_bytes()
+        store.pull()
+        layers = [
+            (each["mediaType"].split(".")[-1], store.blob(each).read_bytes()) for each in store.manifest()["layers"]
+        ]
+        assert layers == [("model", tiny), ("projector", eyes)]
 
 
 def test_a_gguf_is_stored_in_ollamas_layout(store, tiny):

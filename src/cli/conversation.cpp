@@ -25,8 +25,8 @@ void Conversation::set_has_template(bool has_template) {
 }
 
 chat::Message Conversation::user_message(const Prompt& prompt) const {
-  if (!raw_) return {"user", prompt.message};
-  return {"user", turns_.empty() ? prompt.raw : "\n" + prompt.raw};
+  if (!raw_) return {.role = "user", .content = prompt.message, .images = prompt.images};
+  return {.role = "user", .content = turns_.empty() ? prompt.raw : "\n" + prompt.raw, .images = prompt.images};
 }
 
 std::vector<chat::Message> Conversation::messages_with(const Prompt& prompt) const {

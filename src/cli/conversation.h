@@ -36,6 +36,7 @@ struct Answer {
 struct Prompt {
   std::string message;  // for a chat template
   std::string raw;      // to be continued as it is
+  std::vector<std::string> images;
 };
 
 class Conversation {

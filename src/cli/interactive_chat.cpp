@@ -3,6 +3,7 @@
 #include "base/strings.h"
 #include "cli/chat_commands.h"
 #include "cli/conversation.h"
+#include "cli/image_paths.h"
 #include "cli/line_editor.h"
 #include "os/terminal.h"
 #include "service/request.h"
@@ -20,6 +21,7 @@ constexpr std::string_view help = R"(  /clear     Forget the conversation
   /?         Show this help
 
   """        Begin and end a message of several lines; pasted text needs none
+  ./cat.png  The path of an image shows it to a model that reads images
   Up, Down   Bring back earlier messages, and Ctrl-R searches them
   Ctrl-C     Stop the answer, or drop what you have typed
 )";
@@ -67,9 +69,11 @@ bool obey(const std::string& typed, Conversation& conversation, Console& console
   }
 }
 
-void send(const std::string& message, Conversation& conversation, Console& console) {
+void send(std::string message, Conversation& conversation, Console& console) {
   try {
-    if (conversation.ask({.message = message, .raw = message}).ending == Ending::context_full) {
+    std::vector<std::string> images = take_images(message, console);
+    if (conversation.ask({.message = message, .raw = message, .images = std::move(images)}).ending ==
+        Ending::context_full) {
       console.note("Type /clear to start a new conversation.");
     }
   } catch (const service::TooLong& error) {

@@ -9,6 +9,7 @@
 #include "cli/progress_display.h"
 #include "os/terminal.h"
 #include "service/answer.h"
+#include "service/images.h"
 #include "service/parameters.h"
 #include "service/prompt.h"
 
@@ -36,7 +37,7 @@ class LocalConversation final : public Conversation {
 
  private:
   void read_header(const gguf::Header& header);
-  std::vector<Token> encode(const Prompt& prompt, int context) const;
+  engine::Request encode(const Prompt& prompt, const graph::Graph& model, int context) const;
   grammar::Converted grammar_for(const Prompt& prompt) const;
   void produce(const Prompt& prompt, Answer& answer) override;
   void receive(Answer& answer);
@@ -44,17 +45,18 @@ class LocalConversation final : public Conversation {
   std::unique_ptr<text::Tokenizer> tokenizer_;
   std::unique_ptr<chat::ChatTemplate> template_;  // none when the prompts are raw
   std::unique_ptr<LoadedModel> model_;
-  std::vector<Token> first_prompt_;  // encoded during the load
+  engine::Request first_request_;  // encoded during the load
   engine::RequestId last_request_ = 0;
 };
 
 LocalConversation::LocalConversation(const Options& options, Console& console, const std::optional<Prompt>& first)
     : Conversation(with_model_settings(options, console), console) {
   const auto start = Clock::now();
-  model_ = std::make_unique<LoadedModel>(options_, console, [&](const gguf::Header& header, const plan::Plan& plan) {
-    read_header(header);
-    if (first) first_prompt_ = encode(*first, plan.context);
-  });
+  model_ = std::make_unique<LoadedModel>(
+      options_, console, [&](const gguf::Header& header, const graph::Graph& model, const plan::Plan& plan) {
+        read_header(header);
+        if (first) first_request_ = encode(*first, model, plan.context);
+      });
   if (model_->graph().purpose != graph::Purpose::answers) {
     fail(Failure::usage,
          "{} gives embeddings or scores, and does not answer: ask `snug serve` at /api/embed or /rerank",
@@ -73,18 +75,21 @@ void LocalConversation::read_header(const gguf::Header& header) {
   if (!is_raw()) template_ = std::make_unique<chat::ChatTemplate>(header.metadata, *tokenizer_, overrides);
 }
 
-std::vector<Token> LocalConversation::encode(const Prompt& prompt, int context) const {
+engine::Request LocalConversation::encode(const Prompt& prompt, const graph::Graph& model, int context) const {
   service::refuse_if_huge(template_ ? prompt.message : prompt.raw, *tokenizer_, context);
   std::vector<chat::Message> messages = messages_with(prompt);
+  const service::PromptImages images(messages, model, options_.model);
   std::vector<text::Segment> segments;
   if (template_) {
     segments = template_->render(service::with_opening(options_.definition, std::move(messages))).segments;
   } else {
     for (chat::Message& message : messages) segments.push_back({std::move(message.content), message.role == "user"});
   }
-  std::vector<Token> tokens = service::encode_text(segments, *tokenizer_, context);
-  if (tokens.empty()) fail(Failure::usage, "the prompt is empty");
-  return tokens;
+  engine::Request request{.prompt =
+                              service::encode_text(images.with_tokens(std::move(segments)), *tokenizer_, context)};
+  if (request.prompt.empty()) fail(Failure::usage, "the prompt is empty");
+  images.attach(request);
+  return request;
 }
 
 grammar::Converted LocalConversation::grammar_for(const Prompt& prompt) const {
@@ -95,8 +100,9 @@ grammar::Converted LocalConversation::grammar_for(const Prompt& prompt) const {
 }
 
 void LocalConversation::produce(const Prompt& prompt, Answer& answer) {
-  engine::Request request{.id = ++last_request_, .prompt = std::exchange(first_prompt_, {})};
-  if (request.prompt.empty()) request.prompt = encode(prompt, model_->worker().plan().context);
+  engine::Request request = std::exchange(first_request_, {});
+  if (request.prompt.empty()) request = encode(prompt, model_->graph(), model_->worker().plan().context);
+  request.id = ++last_request_;
   request.sampling = options_.sampling;
   request.sampling.seed = service::seed_for(options_.seed);
   if (options_.max_tokens >= 0) request.max_tokens = options_.max_tokens;

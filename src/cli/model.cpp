@@ -50,7 +50,11 @@ store::Store open_store(const Options& options) { return store::Store(store_fold
 
 std::vector<std::filesystem::path> obtain_model(const Options& options, Console& console) {
   for (const std::string& path : options.adapters) check_is_adapter(path);
+  if (options.projector && !gguf::is_projector(gguf::open({&*options.projector, 1}).header.metadata)) {
+    fail(Failure::usage, "{} is not a vision projector, which --mmproj takes", options.projector->string());
+  }
   std::vector<std::filesystem::path> files = obtain(options.model, options, console);
+  if (options.projector) files.push_back(*options.projector);
   files.insert(files.end(), options.adapters.begin(), options.adapters.end());
   return files;
 }
@@ -91,8 +95,9 @@ scheduler::Planned OpenedModel::plan_for_this_machine() const {
   return scheduler::plan_for_this_machine(graph_, files_, wishes_, {}, warnings_to(console_));
 }
 
-LoadedModel::LoadedModel(const Options& options, Console& console,
-                         const std::function<void(const gguf::Header&, const plan::Plan&)>& use_header)
+LoadedModel::LoadedModel(
+    const Options& options, Console& console,
+    const std::function<void(const gguf::Header&, const graph::Graph&, const plan::Plan&)>& use_header)
     : console_(console), model_(options, console), load_progress_(console, Unit::bytes) {
   scheduler::Planned planned = model_.plan_for_this_machine();
   apply_context_ceiling(planned.outcome, options.context_ceiling, graph(), planned.machine, model_.wishes(), console);
@@ -100,7 +105,7 @@ LoadedModel::LoadedModel(const Options& options, Console& console,
   replanner_.emplace(graph(), model_.files(), model_.wishes(), std::move(planned.machine.gpus), plan.context);
 
   while_loading_ = [&] {
-    if (const gguf::Header header = model_.take_header(); use_header) use_header(header, plan);
+    if (const gguf::Header header = model_.take_header(); use_header) use_header(header, graph(), plan);
     os::trim_heap();
   };
   const auto work_while_loading = [this] {

@@ -66,7 +66,7 @@ class LoadedModel {
  public:
   // `use_header` is called once, while the worker loads. The header is gone afterwards.
   LoadedModel(const Options& options, Console& console,
-              const std::function<void(const gguf::Header&, const plan::Plan&)>& use_header = {});
+              const std::function<void(const gguf::Header&, const graph::Graph&, const plan::Plan&)>& use_header = {});
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel() = default;

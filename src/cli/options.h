@@ -78,6 +78,7 @@ struct Options {
   std::optional<std::filesystem::path> machine;
   std::vector<std::string> adapters;  // beside MODEL's own
   std::vector<float> adapter_scales;  // one for each
+  std::optional<std::filesystem::path> projector;
   plan::Wishes wishes;
   std::optional<std::string> draft;  // a MODEL
   std::optional<int> draft_tokens;   // as typed: `settle` puts the number into the wishes

@@ -25,6 +25,7 @@ constexpr auto respellings = std::to_array<Respelling>({
     {"-ctk --cache-type-k -ctv --cache-type-v", "--kv-type"},
     {"-dev --device", "--devices"},
     {"-hf -hfr --hf-repo", "--model", "", "hf.co/"},
+    {"-mm", "--mmproj"},
     {"-md --model-draft --spec-draft-model", "--draft"},
     {"--draft-max --spec-draft-n-max", "--draft-tokens"},
     {"--predict --n-predict", "--max-tokens"},

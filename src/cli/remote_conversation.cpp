@@ -14,6 +14,7 @@
 #include "os/terminal.h"
 #include "service/answer.h"
 #include "service/parameters.h"
+#include "store/base64.h"
 #include "store/reference.h"
 
 namespace snug::cli {
@@ -121,12 +122,20 @@ class RemoteConversation final : public Conversation {
     if (options_.schema) request.set("format", *options_.schema);
     std::vector<chat::Message> messages = messages_with(prompt);
     if (is_raw()) {
+      if (!prompt.images.empty()) fail(Failure::usage, "a server takes no image with a raw prompt: add --local");
       std::string text;
       for (const chat::Message& message : messages) text += message.content;
       if (text.empty()) fail(Failure::usage, "the prompt is empty");
       return request.set("raw", true).set("prompt", text);
     }
-    return request.set("messages", to_json(messages));
+    json::Array list;
+    for (const chat::Message& message : messages) {
+      json::Array images;
+      for (const std::string& file : message.images) images.emplace_back(store::base64(file));
+      list.emplace_back(
+          json::Object{{"role", message.role}, {"content", message.content}}.set("images", std::move(images)));
+    }
+    return request.set("messages", std::move(list));
   }
 
   // The server takes the marks around a model's reasoning away, and without a server they are shown.

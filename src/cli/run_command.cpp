@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/conversation.h"
+#include "cli/image_paths.h"
 #include "cli/input.h"
 #include "cli/interactive_chat.h"
 #include "cli/json_output.h"
@@ -55,8 +56,10 @@ void run_command(const Options& options, Console& console) {
   if (piped.empty() && !has_words) {
     fail(Failure::usage, "there is no prompt: give one as an argument or on stdin, or start a chat from a terminal");
   }
-  const std::string words = fmt::format("{}", fmt::join(options.prompt_words, " "));
-  answer_once(options, console, {.message = as_message(piped, words), .raw = piped + words});
+  std::string words = fmt::format("{}", fmt::join(options.prompt_words, " "));
+  std::vector<std::string> images = take_images(words, console);
+  answer_once(options, console,
+              {.message = as_message(piped, words), .raw = piped + words, .images = std::move(images)});
 }
 
 }  // namespace snug::cli

@@ -38,6 +38,7 @@ class Log {
 scheduler::Loadable open_draft(Options options, Console& console) {
   options.model = *options.draft;
   options.adapters.clear();
+  options.projector.reset();
   const gguf::ModelFile file = gguf::open(obtain_model(options, console));
   return {options.model, scheduler::files_of(file), std::make_shared<graph::Graph>(models::build_graph(file.header))};
 }
@@ -74,6 +75,7 @@ std::vector<std::string> settings_without_effect(Options options) {
   std::vector<std::string> names = options.serve.without_effect;
   for (std::string& name : variables_without_effect()) names.push_back(std::move(name));
   if (!options.model.empty()) return names;
+  if (options.projector) names.emplace_back("--mmproj without MODEL");
   if (options.serve.alias) names.emplace_back("--alias without MODEL");
   for (const SettingGroup& group : declare_settings(options)) {
     for (const Setting& setting : group.settings) {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "engine/constraints.h"
 #include "engine/devices.h"
+#include "engine/images.h"
 #include "engine/pooler.h"
 #include "engine/sampler.h"
 #include "engine/sequences.h"
@@ -29,9 +30,11 @@ struct Engine::State {
         pooler(graph, plan, ledger),
         pool(plan.threads),
         devices(graph, files, plan, pool, ledger),
+        images(graph, plan, files, pool, ledger),
         sequences(devices, plan,
                   {.free_spare = [this] { return speculator.drop_caches(); },
-                   .rolled_back = [this] { speculator.follow_caches(); }}),
+                   .rolled_back = [this] { speculator.follow_caches(); },
+                   .limit = [this](auto running, auto wanted) { return images.limit(running, wanted); }}),
         speculator(std::move(speculation), graph, plan, sequences, sampler, pool, ledger, progress) {
     tokens.reserve(static_cast<std::size_t>(plan.batch_tokens));
     runs.reserve(static_cast<std::size_t>(plan.parallel));
@@ -57,13 +60,13 @@ struct Engine::State {
     if (std::ssize(request.prompt) > context) {
       fail("the prompt has {} tokens, and the context holds {}", request.prompt.size(), context);
     }
-    check_tokens(request.prompt);
-    check_tokens(request.dictated);
+    check_tokens(request.prompt, request.images.size());
+    check_tokens(request.dictated, 0);
   }
 
-  void check_tokens(std::span<const Token> given) const {
+  void check_tokens(std::span<const Token> given, std::size_t image_count) const {
     for (const Token token : given) {
-      if (token < 0 || token >= model.vocabulary) {
+      if (token <= image_token(image_count) || token >= model.vocabulary) {
         fail("the prompt has the token {}, but the model has weights for only {} tokens", token, model.vocabulary);
       }
     }
@@ -87,7 +90,8 @@ struct Engine::State {
       for (int row = first_row + count - 1; row < std::ssize(tokens); ++row) output_rows.push_back(row);
     }
     pooler.ask(shares, runs, output_rows);
-    sequences.note_pass(static_cast<int>(tokens.size()), speculator.run(devices, {tokens, runs, output_rows}));
+    const graph::Batch batch{tokens, runs, output_rows, images.sights(shares, runs)};
+    sequences.note_pass(static_cast<int>(tokens.size()), speculator.run(devices, batch));
   }
 
   // Nothing ends the answer. Throws Failure::usage if it can neither go on nor end.
@@ -146,6 +150,18 @@ struct Engine::State {
     }
   }
 
+  std::span<const Event> end_jobs_with_bad_images() {
+    events.clear();
+    errors.clear();
+    for (const Sequence& sequence : sequences.all()) {
+      const std::string* fault = Images::fault_of(sequence);
+      if (fault == nullptr) continue;
+      events.push_back({.id = sequence.job->request.id, .finish = Finish::stop, .error = errors.emplace_front(*fault)});
+      sequences.cancel(events.back().id);
+    }
+    return events;
+  }
+
   // Changes no sequence, so a failure to sample leaves all as they were.
   void decide(std::span<const Share> shares) {
     events.clear();
@@ -201,6 +217,7 @@ struct Engine::State {
   Pooler pooler;
   cpu::ThreadPool pool;
   Devices devices;
+  Images images;
   Sequences sequences;
   Speculator speculator;
 
@@ -240,6 +257,7 @@ void Engine::submit(Request request) {
   job.reservation = state_->ledger.reserve(memory::Tag::requests, bytes);
   job.request = std::move(request);
   state_->pooler.prepare(job);
+  state_->images.prepare(job);
   job.request.prompt.reserve(static_cast<std::size_t>(job.end_size));
   state_->sequences.enqueue(std::move(job));
 }
@@ -249,6 +267,7 @@ void Engine::cancel(RequestId id) { state_->sequences.cancel(id); }
 bool Engine::idle() const { return state_->sequences.idle(); }
 
 void Engine::tend() {
+  state_->images.tend();
   if (!state_->devices.tend()) return;
   state_->sequences.drop_old_caches();
   state_->speculator.follow_caches();
@@ -257,6 +276,7 @@ void Engine::tend() {
 std::span<const Event> Engine::step() {
   tend();
   const std::span<const Share> shares = state_->sequences.next_pass();
+  if (!state_->images.work()) return state_->end_jobs_with_bad_images();
   if (shares.empty()) return {};
   state_->speculator.propose(shares);
   state_->run(shares);

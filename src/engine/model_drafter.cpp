@@ -72,7 +72,7 @@ int ModelDrafter::advance(std::span<const Task> tasks, Sampler& sampler) {
       const int ahead = position - job.size();
       const Token token = ahead < 0 ? job.request.prompt[position] : task.draft->tokens[ahead];
       // Any stand-in will do for a token that it does not know: at worst, the drafts are wrong.
-      tokens_.push_back(token < shared_vocabulary_ ? token : 0);
+      tokens_.push_back(token >= 0 && token < shared_vocabulary_ ? token : 0);
     }
     if (count == unread(task)) output_rows_.push_back(static_cast<int>(tokens_.size()) - 1);
   }

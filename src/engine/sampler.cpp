@@ -118,11 +118,12 @@ std::span<Candidate> Sampler::best_candidates(std::span<const float> logits, std
   const auto note = [&](Token token) { adjusted_[token / 64] |= std::uint64_t{1} << (token % 64); };
   for (const TokenValue& biased : steering.bias) note(biased.token);
   for (const Token token : recent) {
+    if (token < 0) continue;  // an image's
     note(token);
     ++counts_[token];
   }
   const auto forget = [&] {
-    for (const Token token : recent) counts_[token] = 0;
+    for (const Token token : recent) counts_[std::max(token, 0)] = 0;
     std::ranges::fill(adjusted_, 0);
   };
   const Finally<decltype(forget)> cleanup{forget};

@@ -316,7 +316,9 @@ std::span<const Share> Sequences::next_pass() {
   if (!running_.empty() && running_.front()->job->whole) {
     grant_whole(wanted_, batch_tokens_);
   } else {
-    grant_tokens(wanted_, batch_tokens_, piece_tokens_);
+    const WholeShare whole = hooks_.limit(running_, wanted_);
+    grant_tokens(wanted_, batch_tokens_ - whole.tokens, piece_tokens_);
+    if (whole.tokens > 0) wanted_[whole.age_rank] = whole.tokens;
   }
   shares_.clear();
   for (std::size_t rank = 0; rank < running_.size(); ++rank) {

@@ -16,6 +16,14 @@
 namespace snug::engine {
 
 struct Constraint;
+struct Picture;
+
+struct PlacedImage {
+  std::shared_ptr<Picture> picture;
+  int first = 0;        // its position in the prompt
+  int coordinate = 0;   // its corner's: an image takes only as many as its longer side has tokens
+  int shift_after = 0;  // from the later tokens' positions to their coordinates
+};
 
 // A request that has not finished.
 struct Job {
@@ -30,6 +38,7 @@ struct Job {
   bool reuses = true;  // otherwise every token is computed, whatever is cached
   bool whole = false;  // all its tokens go in one pass
   std::shared_ptr<const Constraint> constraint;
+  std::vector<PlacedImage> images;
 
   int size() const { return static_cast<int>(request.prompt.size()); }
 
@@ -70,11 +79,18 @@ struct Share {
   int tokens = 0;
 };
 
+// Tokens that one of the running sequences must have in a pass, before the rest is shared out.
+struct WholeShare {
+  std::size_t age_rank = 0;
+  int tokens = 0;
+};
+
 class Sequences {
  public:
   struct Hooks {
     std::function<bool()> free_spare;   // asked before any cache goes for lack of memory: whether it has freed any
     std::function<void()> rolled_back;  // before a cache takes other tokens in place of some that it had
+    std::function<WholeShare(std::span<Sequence* const> running, std::span<int> wanted)> limit;  // as Images::limit
   };
 
   Sequences(Devices& devices, const plan::Plan& plan, Hooks hooks);
@@ -86,8 +102,8 @@ class Sequences {
   bool has(RequestId id) const;
   bool idle() const { return running_.empty() && waiting_.empty(); }
 
-  // The oldest job always gets a share, or this throws Failure::memory. When pages are short, idle caches go first, and
-  // then the youngest job's, to be computed again later.
+  // The oldest job gets a share unless it waits for an image, or this throws Failure::memory. When pages are short,
+  // idle caches go first, and then the youngest job's, to be computed again later.
   std::span<const Share> next_pass();
 
   // Sizes the pieces in which prompts are fed while others answer.

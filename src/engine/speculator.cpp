@@ -78,6 +78,7 @@ void Speculator::look_up(Slot& slot) const {
   for (int i = 0; match && i < slot.room; ++i) {
     // A match that runs into the draft itself is a text that goes round in a loop.
     const int from = match->next + i;
+    if (from < job.size() && job.request.prompt[from] < 0) break;  // an image
     draft.tokens.push_back(from < job.size() ? job.request.prompt[from] : draft.tokens[from - job.size()]);
     draft.clues.push_back({match->copied ? Clue::Source::copy : Clue::Source::match, match->length + i});
   }

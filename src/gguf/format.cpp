@@ -7,6 +7,10 @@
 
 namespace snug::gguf {
 
+bool is_projector(const Metadata& metadata) {
+  return metadata.text("general.architecture") == "clip" || metadata.text("general.type") == "projector";
+}
+
 Bytes alignment(const Metadata& metadata) {
   const std::int64_t stated = metadata.integer("general.alignment").value_or(32);
   const auto bytes = static_cast<Bytes>(stated);

@@ -20,6 +20,10 @@ inline constexpr Bytes max_name_size = 1024;  // of a key or a tensor
 inline constexpr Bytes max_alignment = 16 * MiB;
 inline constexpr std::uint32_t max_parts = 512;
 
+// A vision projector's file, and the tensors that such a file adds to a model. Ollama's models have them in their own.
+bool is_projector(const Metadata& metadata);
+inline bool is_projectors(std::string_view tensor) { return tensor.starts_with("v.") || tensor.starts_with("mm."); }
+
 // What the offsets of a file's tensors are multiples of.
 Bytes alignment(const Metadata& metadata);
 

@@ -156,6 +156,20 @@ void add_adapters(ModelFile& model, std::vector<Part> adapters, std::span<const 
   }
 }
 
+void add_projector(ModelFile& model, Part projector) {
+  Header& header = model.header;
+  std::erase_if(header.tensors, [](const Tensor& tensor) { return is_projectors(tensor.name); });
+  for (Tensor& tensor : projector.header.tensors) {
+    tensor.part = static_cast<std::uint32_t>(model.parts.size());
+    if (is_projectors(tensor.name)) header.tensors.push_back(std::move(tensor));
+  }
+  std::ranges::sort(header.tensors, {}, &Tensor::name);
+  for (const auto& [key, value] : projector.header.metadata.entries()) {
+    if (key.starts_with("clip.")) header.metadata.set_value(key, value);
+  }
+  model.parts.push_back(std::move(projector.file));
+}
+
 }  // namespace
 
 std::uint64_t Tensor::weights() const {
@@ -171,9 +185,14 @@ ModelFile open(std::span<const std::filesystem::path> paths, std::span<const flo
   if (paths.empty() || paths.size() > max_parts) fail("a model has 1 to {} files, not {}", max_parts, paths.size());
   Parts parts;
   std::vector<Part> adapters;
+  std::optional<Part> projector;
   for (const std::filesystem::path& path : paths) {
     parts.add(os::InputFile(path));
-    if (std::optional<Part> last = parts.take_last_if(is_adapter)) adapters.push_back(*std::move(last));
+    if (std::optional<Part> adapter = parts.take_last_if(is_adapter)) {
+      adapters.push_back(*std::move(adapter));
+    } else if (std::optional<Part> last = parts.take_last_if(is_projector)) {
+      projector = std::move(last);
+    }
   }
   if (const Part* part = parts.only(); part != nullptr && part->count > 1) {
     add_siblings(parts, paths.front(), part->index, part->count);
@@ -183,6 +202,7 @@ ModelFile open(std::span<const std::filesystem::path> paths, std::span<const flo
     fail("{} is a LoRA adapter, and no model: give it to one with --lora, or with ADAPTER in a Modelfile",
          paths[0].string());
   }
+  if (projector) add_projector(model, *std::move(projector));
   check_names(model.header.tensors, paths[0].string());
   add_adapters(model, std::move(adapters), adapter_scales);
   return model;

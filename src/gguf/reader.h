@@ -59,7 +59,8 @@ struct ModelFile {
 };
 
 // `paths` is one file, which may be any part of a model split as NAME-00001-of-0000N.gguf, or else all the parts.
-// LoRA adapters may follow, and become further parts. The last ones are weighed by `adapter_scales`, and the rest by 1.
+// Vision projectors may follow: the last becomes a further part, and its keys and tensors join the header.
+// So may LoRA adapters, which become the last parts. The last ones are weighed by `adapter_scales`, and the rest by 1.
 ModelFile open(std::span<const std::filesystem::path> paths, std::span<const float> adapter_scales = {});
 
 }  // namespace snug::gguf

@@ -7,6 +7,7 @@
 #include "gguf/quote.h"
 #include "models/adapters.h"
 #include "models/families/families.h"
+#include "models/projector.h"
 
 namespace snug::models {
 namespace {
@@ -34,6 +35,8 @@ constexpr std::array families = {
     Family{"phi3", qwen2},
     Family{"qwen2", qwen2},
     Family{"qwen2moe", qwen2moe},
+    Family{"qwen2vl", qwen2vl},
+    Family{"qwen25vl", qwen2vl},
     Family{"qwen3", qwen3},
     Family{"qwen3moe", qwen3},
     Family{"qwen3next", qwen3next},
@@ -59,10 +62,11 @@ graph::Graph build_graph(const gguf::Header& header) {
   const Family& family = family_of(header.metadata);
   if (header.tensors.empty()) fail("the file holds no weights: a vocabulary alone serves only `snug tokenize`");
   Network net(header, family.name, family.kind);
-  const ValueId last = family.forward(net);
-  graph::Graph graph = net.finish(last);
-  apply_adapters(graph, header);
-  return graph;
+  for (const std::string_view prefix : {"v.", "mm."}) net.tensors().pass_over(prefix);
+  graph::Graph model = net.finish(family.forward(net));
+  apply_adapters(model, header);
+  add_vision(header, model);
+  return model;
 }
 
 }  // namespace snug::models

@@ -45,6 +45,10 @@ std::vector<bool> Settings::flags(std::string_view key) const {
   return {numbers.begin(), numbers.end()};
 }
 
+std::vector<std::int32_t> Settings::integers(std::string_view key) const {
+  return metadata_->integers(full_key(key)).value_or(std::vector<std::int32_t>());
+}
+
 std::string_view Settings::text(std::string_view key, std::string_view fallback) const {
   return metadata_->text(full_key(key)).value_or(fallback);
 }

@@ -34,7 +34,8 @@ class Settings {
 
   std::int64_t code(std::string_view key) const { return metadata_->integer(full_key(key)).value_or(0); }
   bool flag(std::string_view key, bool fallback) const { return metadata_->boolean(full_key(key)).value_or(fallback); }
-  std::vector<bool> flags(std::string_view key) const;  // none unless the setting is an array
+  std::vector<bool> flags(std::string_view key) const;             // none unless the setting is an array
+  std::vector<std::int32_t> integers(std::string_view key) const;  // none if it is absent
   std::string_view text(std::string_view key, std::string_view fallback) const;
 
   std::string full_key(std::string_view key) const { return family_ + "." + std::string(key); }

@@ -32,6 +32,14 @@ int Tensors::rows_of(const std::string& name, int most) const {
   return static_cast<int>(rows);
 }
 
+int Tensors::columns_of(const std::string& name, int most) const {
+  const std::uint64_t columns = find(name).shape[0];
+  if (columns > static_cast<std::uint64_t>(most)) {
+    fail("the tensor {} has {} columns, and the limit is {}", name, columns, most);
+  }
+  return static_cast<int>(columns);
+}
+
 graph::Weight Tensors::take(const std::string& name, graph::Use use, int columns, int rows, int experts) {
   const gguf::Tensor& tensor = find(name);
   const Shape expected = {static_cast<std::uint64_t>(columns), static_cast<std::uint64_t>(rows),

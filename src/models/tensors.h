@@ -17,6 +17,7 @@ class Tensors {
 
   // Of a tensor that must be there.
   int rows_of(const std::string& name, int most) const;
+  int columns_of(const std::string& name, int most) const;
 
   graph::Weight take(const std::string& name, graph::Use use, int columns, int rows, int experts = 1);
 

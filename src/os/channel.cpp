@@ -25,6 +25,12 @@ void check_length(Bytes length) {
        format_bytes(Channel::max_message));
 }
 
+// The room of a large message is not kept for good.
+void empty(std::string& buffer) {
+  buffer.clear();
+  if (buffer.capacity() > MiB) buffer.shrink_to_fit();
+}
+
 // For events on the socket. False when the time is up, a signal has arrived or the bell has rung. -1 is no descriptor.
 bool wait_on(int socket, short events, int bell, std::chrono::milliseconds timeout) {
   std::array<pollfd, 2> watched = {{{.fd = socket, .events = events}, {.fd = bell, .events = POLLIN}}};
@@ -68,7 +74,7 @@ struct Channel::State {
       fail("cannot write to snug's other process: {}", error_text());
     }
     if (sent < outgoing.size()) return;
-    outgoing.clear();
+    empty(outgoing);
     sent = 0;
   }
 
@@ -86,6 +92,10 @@ struct Channel::State {
   }
 
   std::optional<std::string_view> take_message() {
+    if (taken == incoming.size()) {
+      empty(incoming);
+      taken = 0;
+    }
     const std::string_view rest = std::string_view(incoming).substr(taken);
     Length length = 0;
     if (rest.size() < sizeof length) return std::nullopt;

@@ -47,7 +47,8 @@ class Fit {
              .kv_type = problem_.wishes.kv_type,
              .stages = std::vector<StagePlace>(problem_.model.stages.size()),
              .tokens_per_second = 1 / full_.seconds,
-             .pages = full_.share.pages};
+             .pages = full_.share.pages,
+             .images = problem_.for_images > 0};
     fill_start();
     add_host();
     for (const int card : full_.cards) add_card(card);

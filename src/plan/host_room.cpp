@@ -32,7 +32,7 @@ HostRoom::HostRoom(const Problem& problem, Bytes budget, bool feeds_cards, Exten
 
   fixed_weights_ = sizes.on_host(0, feeds_cards_).fixed_weight_bytes() + sizes.draft().weights;
   fixed_scratch_ = sampler_bytes(problem.model) + constraint_bytes(problem.model, sizes.parallel()) +
-                   pooling_bytes(problem.model, sizes.parallel()) + sizes.draft().scratch +
+                   pooling_bytes(problem.model, sizes.parallel()) + sizes.draft().scratch + problem.for_images +
                    request_bytes({.context = extent.context, .parallel = sizes.parallel()});
   least_scratch_ = scratch(problem.least_level(extent), least_ring_slots);
   resident_comfort_ = comfort(resident_level_, resident_ring_slots);

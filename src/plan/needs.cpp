@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "backends/cpu/footprint.h"
 #include "backends/page_table.h"
 #include "base/token.h"
 #include "grammar/automaton.h"
 #include "graph/attention.h"
+#include "graph/vision.h"
 
 namespace snug::plan {
 
@@ -63,6 +65,14 @@ Bytes constraint_bytes(const graph::Graph& model, int parallel) {
 
 Bytes pooling_bytes(const graph::Graph& model, int parallel) {
   return model.pooling == graph::Pooling::last ? 0 : sizeof(float) * model[model.pooled].width * parallel;
+}
+
+Bytes image_bytes(const graph::Vision& vision) {
+  const cpu::Footprint encoder(vision.encoder, {.limits = vision.limits()});
+  const Bytes pixels = static_cast<Bytes>(vision.limits().tokens) * vision.encoder[vision.patches].width;
+  const Bytes rows = sizeof(float) * vision.most_tokens * vision.width();
+  return image_file_bytes + encoder.fixed_weight_bytes() + encoder.ring_bytes(encoder_ring_slots) +
+         encoder.scratch_bytes() + std::max(pixels, rows);
 }
 
 Bytes request_bytes(const Plan& plan) { return 2 * sizeof(Token) * plan.parallel * plan.context + 1 * MiB; }

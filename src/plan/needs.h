@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "graph/batch.h"
 #include "graph/graph.h"
+#include "image/decode.h"
 #include "plan/plan.h"
 
 namespace snug::plan {
@@ -34,6 +35,14 @@ Bytes constraint_bytes(const graph::Graph& model, int parallel);
 
 // An embedding for each sequence, where it is gathered over several passes or rows.
 Bytes pooling_bytes(const graph::Graph& model, int parallel);
+
+// The files of the images that requests hold. Each counts for the copies that the command keeps of it too.
+inline constexpr Bytes image_file_copies = 3;
+inline constexpr Bytes image_file_bytes = image_file_copies * image::max_file_bytes;
+inline constexpr int encoder_ring_slots = 8;
+
+// Those files, the encoder at work on the largest image, and that image's pixels and rows.
+Bytes image_bytes(const graph::Vision& vision);
 
 // The tokens of each sequence's request and cache, and of requests that wait.
 Bytes request_bytes(const Plan& plan);

@@ -116,6 +116,8 @@ std::vector<std::string> warnings_about(const Plan& plan, const Problem& problem
   if (wishes.draft != nullptr && wishes.draft_tokens == 0) {
     warnings.emplace_back("the draft model is not used, because --draft-tokens is 0");
   }
+  if (!problem.model.vision_fault.empty())
+    warnings.push_back("the model reads only text, since " + problem.model.vision_fault);
   for (const Bytes cap : wishes.gpu_memory) {
     if (cap > 0 && cap < MiB) warnings.push_back(fmt::format("--gpu-memory is {} bytes: is a unit missing?", cap));
   }
@@ -153,13 +155,17 @@ std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& 
     }
     return *std::move(plan);
   }
-  if (problem.sizes.draft().batch_tokens == 0) return refuse(problem, budget, context);
+  const bool drafts = problem.sizes.draft().batch_tokens > 0;
+  if (!drafts && problem.for_images == 0) return refuse(problem, budget, context);
 
   Wishes alone = wishes;
   alone.draft = nullptr;
+  alone.images = drafts && wishes.images;
   std::variant<Plan, Refusal> outcome = make_plan(model, machine, alone);
   if (auto* without = std::get_if<Plan>(&outcome)) {
-    without->warnings.emplace_back("the draft model is left out, for lack of memory");
+    without->warnings.push_back(drafts ? "the draft model is left out, for lack of memory"
+                                       : fmt::format("images are left out, for lack of the {} that they need",
+                                                     format_bytes(problem.for_images)));
   }
   return outcome;
 }

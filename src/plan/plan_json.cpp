@@ -62,6 +62,7 @@ json::Object to_json(const Plan& plan, std::span<const Alternative> alternatives
           {"threads", plan.threads},
           {"batch_tokens", plan.batch_tokens},
           {"draft_tokens", plan.draft_tokens},
+          {"images", plan.images},
           {"start_tokens_per_second", plan.start_tokens_per_second},
           {"tokens_per_second", plan.tokens_per_second},
           {"devices", describe_each(plan.devices)},

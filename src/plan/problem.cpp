@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/vision.h"
+#include "plan/needs.h"
+
 namespace snug::plan {
 
 Problem::Problem(const graph::Graph& graph, const Machine& given_machine, const Wishes& given_wishes)
@@ -12,6 +15,10 @@ Problem::Problem(const graph::Graph& graph, const Machine& given_machine, const 
       sizes(model, wishes),
       speed(sizes, machine, threads),
       cards(choose_cards(machine, wishes)) {
+  if (model.vision && wishes.images) {
+    for_images = image_bytes(*model.vision);
+    if (model.vision->seen_whole) image_level = sizes.level_for(model.vision->most_tokens);
+  }
   for (int card = 0; card < std::ssize(cards); ++card) {
     const std::optional<int> tokens = speed.borrowing_tokens(cards[card].gpu);
     if (!tokens || *tokens > wide_batch || (lender >= 0 && *tokens >= borrowing_tokens)) continue;

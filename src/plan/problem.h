@@ -32,8 +32,8 @@ struct Problem {
   // No batch is longer than the sequences in it.
   int level_for(int batch_tokens, Extent extent) const;
 
-  // An encoder's batch holds a whole input.
-  int least_level(Extent extent) const { return model.causal ? 0 : sizes.level_for(extent.context); }
+  // An encoder's batch holds a whole input, and some models' a whole image.
+  int least_level(Extent extent) const { return model.causal ? image_level : sizes.level_for(extent.context); }
 
   const graph::Graph& model;
   const Machine& machine;
@@ -44,6 +44,8 @@ struct Problem {
   std::vector<Card> cards;
   int lender = -1;           // the card that multiplies the host's matrices soonest, if any does
   int borrowing_tokens = 0;  // from how many tokens
+  Bytes for_images = 0;      // on the host
+  int image_level = 0;
 };
 
 }  // namespace snug::plan

@@ -52,7 +52,10 @@ struct Worker::State {
   Bytes peak = 0;
   std::string buffer;
 
-  void send(const Command& command) { process->channel().send(encode(command, buffer)); }
+  void send(const Command& command) {
+    process->channel().send(encode(command, buffer));
+    if (buffer.capacity() > MiB) std::string().swap(buffer);
+  }
 
   // Deals with what any report can be. `loss` is set when the process is gone for a cause that a new one may escape.
   std::optional<Report> receive(milliseconds timeout, std::optional<Loss>& loss) {

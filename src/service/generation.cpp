@@ -6,6 +6,7 @@
 
 #include "grammar/builder.h"
 #include "service/answer.h"
+#include "service/images.h"
 #include "service/state.h"
 
 namespace snug::service {
@@ -54,6 +55,7 @@ class Layout {
     return template_ ? template_->parser(rendered_, options_) : chat::OutputParser();
   }
 
+  const PromptImages& images() const { return images_; }
   bool starts_turn() const { return templated_ && !rendered_.continued; }
 
  private:
@@ -63,9 +65,6 @@ class Layout {
 
   void take_chat(const Chat& chat, std::vector<std::string>& warnings) {
     if (chat.messages.empty()) fail(Failure::usage, "there are no messages");
-    if (std::ranges::any_of(chat.messages, [](const chat::Message& message) { return !message.images.empty(); })) {
-      lacks("images: it reads only text");
-    }
     template_ = model_->chat_template(chat.go_template);
     templated_ = chat.go_template || !model_->template_source.empty();
     if (!chat.tools.empty() && !template_->abilities().tools) lacks("tools");
@@ -74,6 +73,7 @@ class Layout {
     // Earlier tokens hold the model's own messages already.
     const store::Definition only_system{.system = model_->definition.system};
     messages_ = with_opening(chat.earlier.empty() ? model_->definition : only_system, chat.messages);
+    images_ = PromptImages(messages_, *model_->weights.graph, model_->name);
     if (!templated_ && std::ranges::count(messages_, "system", &chat::Message::role) > 0) {
       warnings.emplace_back("the system message is ignored, because the model has no chat template");
     }
@@ -86,7 +86,7 @@ class Layout {
     } catch (const Error& error) {
       fail(Failure::usage, "{}", error.what());
     }
-    return std::exchange(rendered_.segments, {});
+    return images_.with_tokens(std::exchange(rendered_.segments, {}));
   }
 
   std::vector<Token> fill_in(const Infill& infill, int context) const {
@@ -105,6 +105,7 @@ class Layout {
   std::shared_ptr<const chat::ChatTemplate> template_;  // this and the rest are a chat's
   bool templated_ = false;
   std::vector<chat::Message> messages_;
+  PromptImages images_;
   chat::Options options_;
   chat::Prompt rendered_;  // without its segments
 };
@@ -206,6 +207,7 @@ class Generator {
       errand_.usage().warnings.push_back(context_full_warning(errand_.context()));
     }
     result_.prompt = std::move(prompts_.front().fitted.tokens);
+    std::erase_if(result_.prompt, [](Token token) { return token < 0; });
     result_.usage = errand_.finish();
     return std::move(result_);
   }
@@ -258,6 +260,7 @@ class Generator {
       engine::Request request = common_;
       request.id = answers_.size();
       request.prompt = prompt.fitted.tokens;
+      prompt.layout.images().attach(request);
       request.grammar = prompt.grammar;
       request.sampling.seed += static_cast<std::uint64_t>(choice);
       request.max_tokens = std::min(reading_.max_tokens.value_or(errand_.context()), errand_.context() - size);

@@ -82,7 +82,8 @@ Abilities abilities_of(const OpenModel& model) {
   return {.completion = true,
           .tools = chat.tools,
           .thinking = chat.thinking,
-          .insert = chat.insert || model.infill.usable()};
+          .insert = chat.insert || model.infill.usable(),
+          .vision = model.weights.graph->vision != nullptr};
 }
 
 // One that cannot be read does not stand in the way of raw prompts and embeddings.

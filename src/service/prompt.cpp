@@ -45,6 +45,7 @@ void count_pieces(std::span<const Segment> segments, const Tokenizer& tokenizer,
 std::int64_t count_tokens(std::span<const Segment> segments, const Tokenizer& tokenizer) {
   if (size_of(segments) <= piece_bytes) return std::ssize(encode_in_turn(segments, tokenizer, true));
   std::int64_t total = std::ssize(tokenizer.encode_prompt({}));
+  for (const Segment& segment : segments) total += segment.repeats;
   count_pieces(segments, tokenizer, [&](std::int64_t tokens) {
     total += tokens;
     return true;

@@ -153,7 +153,7 @@ struct Usage {
 
 struct Answers {
   std::vector<Delta> answers;  // whole, by index
-  std::vector<Token> prompt;   // the first, as it ran
+  std::vector<Token> prompt;   // the first, as it ran, but for its images
   Usage usage;
 };
 

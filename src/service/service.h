@@ -35,6 +35,7 @@ struct Abilities {
   bool insert = false;
   bool embedding = false;  // is made for it; a chat model embeds too
   bool rerank = false;
+  bool vision = false;
 };
 
 // A model's header and definition, ready to turn text into tokens. Immutable. Its weights need not be loaded.

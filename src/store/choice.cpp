@@ -210,4 +210,20 @@ std::vector<Offer> offers_like(const std::vector<HubFile>& files, const HubName&
   return offers;
 }
 
+std::optional<HubFile> choose_projector(const std::vector<HubFile>& files, const HubFile& model) {
+  constexpr auto quants = std::to_array<std::string_view>({"f16", "bf16", "q8_0", "f32"});
+  const auto folder_of = [](std::string_view path) { return path.substr(0, path.rfind('/') + 1); };
+  const auto distance = [&](const HubFile& file) {
+    const std::string_view stem = std::string_view(file.path).substr(0, file.path.size() - extension.size());
+    return std::pair(folder_of(file.path) != folder_of(model.path), std::ranges::find(quants, quant_in(stem)));
+  };
+  std::optional<HubFile> best;
+  for (const HubFile& file : files) {
+    const std::string name = lower_case(file_name(file.path));
+    if (!name.ends_with(extension) || name.find("mmproj") == npos) continue;
+    if (model.path.starts_with(folder_of(file.path)) && (!best || distance(file) < distance(*best))) best = file;
+  }
+  return best;
+}
+
 }  // namespace snug::store

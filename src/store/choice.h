@@ -1,6 +1,7 @@
 // Which of a repository's files a tag means.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,5 +21,8 @@ struct Offer {
 
 // The model that the name means, in each quantisation that the repository has whole.
 std::vector<Offer> offers_like(const std::vector<HubFile>& files, const HubName& name);
+
+// The vision projector that goes with a model's file, if the repository has any.
+std::optional<HubFile> choose_projector(const std::vector<HubFile>& files, const HubFile& model);
 
 }  // namespace snug::store

@@ -49,9 +49,7 @@ Reference resolve_source(const Layout& layout, const std::string& from, const fs
 std::string_view media_type_of(const fs::path& path) {
   const gguf::Header header = gguf::parse_header(os::InputFile(path), gguf::max_header_size);
   if (gguf::is_adapter(header.metadata)) return adapter_media_type;
-  const bool is_projector =
-      header.metadata.text("general.architecture") == "clip" || header.metadata.text("general.type") == "projector";
-  return is_projector ? projector_media_type : model_media_type;
+  return gguf::is_projector(header.metadata) ? projector_media_type : model_media_type;
 }
 
 std::vector<StagedFile> stage_files(const Staging& staging, const std::vector<Reference>& sources,

@@ -64,15 +64,17 @@ void check_definition(const Staging& staging, const Name& name, const std::vecto
 
 }  // namespace
 
-Paths download(const Hub& hub, const std::vector<HubFile>& files, const Layout& layout, const Name& name,
-               const Progress& progress, const BlobStarted& started) {
+Paths download(const Hub& hub, std::vector<HubFile> files, const std::optional<HubFile>& projector,
+               const Layout& layout, const Name& name, const Progress& progress, const BlobStarted& started) {
   std::string version;
   std::vector<Layer> layers;
   std::vector<RemoteFile> sources;
   Paths blobs;
+  if (projector) files.push_back(*projector);
   for (const HubFile& file : files) {
     version += file.version + "\n";
-    layers.push_back({std::string(model_media_type), file.sha256, file.size});
+    const bool is_projector = projector && &file == &files.back();
+    layers.push_back({std::string(is_projector ? projector_media_type : model_media_type), file.sha256, file.size});
     sources.push_back({printable(file.path.substr(file.path.rfind('/') + 1)), file.size, file.sha256, true,
                        [&hub, &file](std::function<void()> waiting) { return hub.connect(file, std::move(waiting)); }});
     blobs.push_back(layout.blob(layers.back()));

@@ -74,7 +74,7 @@ std::optional<Paths> Layout::model_files(const Name& name) const {
   const std::optional<Manifest> found = manifest(name);
   if (!found) return std::nullopt;
   Paths files;
-  for (const std::string_view media_type : {model_media_type, adapter_media_type}) {
+  for (const std::string_view media_type : {model_media_type, projector_media_type, adapter_media_type}) {
     for (const Layer& layer : found->layers) {
       if (layer.media_type != media_type) continue;
       if (!has_blob(layer)) {

@@ -107,7 +107,9 @@ Paths Staging::commit(const std::vector<StagedFile>& files, std::string_view sou
 
   // A template or parameters that came through Ollama stay with the name.
   std::ranges::copy_if(change.current(name_).layers, std::back_inserter(manifest.layers), [&](const Layer& layer) {
-    return layer.media_type != model_media_type && layer.media_type != adapter_media_type && layout_.has_blob(layer);
+    const bool replaced =
+        std::ranges::any_of(files, [&](const auto& file) { return file.layer.media_type == layer.media_type; });
+    return !replaced && layer.media_type != adapter_media_type && layout_.has_blob(layer);
   });
   change.set(name_, to_json(manifest));
   discard();

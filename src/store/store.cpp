@@ -86,7 +86,10 @@ Paths pull_from_hub(const Layout& layout, const HubName& name, const Progress& p
   Hub hub(name.id(), [&] { progress(last_step, last_done, last_total); });
 
   const std::vector<HubFile> files = choose_gguf(hub.files(), name);
-  if (!files.empty()) return download(hub, files, layout, stored_name(name), report, started);
+  if (!files.empty()) {
+    return download(hub, files, choose_projector(hub.files(), files.front()), layout, stored_name(name), report,
+                    started);
+  }
   HubSource source(hub);
   return import_safetensors(source, convert::parse_quantization(name.tag).value_or(convert::Quantization::none), layout,
                             stored_name(name), report);

@@ -26,6 +26,7 @@ void read_plain_block(const Field& block, chat::Message& message) {
     if (source["type"].string() != "base64") source["type"].refuse("must be base64, since snug fetches no images");
     pass_over(source["media_type"]);
     message.images.push_back(decode_image(source["data"]));
+    message.image_places.push_back(message.content.size());
   } else if (type == "document") {
     if (source["type"].string() != "text") source["type"].refuse("must be text: snug reads no other documents");
     pass_over(source["media_type"]);
@@ -39,7 +40,9 @@ void read_plain_block(const Field& block, chat::Message& message) {
 chat::Message read_tool_result(const Field& block) {
   chat::Message result{.role = "tool", .tool_call_id = required_string(block["tool_use_id"])};
   for (const Field& part : block["content"].one_or_many()) read_plain_block(part, result);
-  if (block["is_error"].boolean() == true) result.content.insert(0, "Error: ");
+  if (block["is_error"].boolean() != true) return result;
+  result.content.insert(0, "Error: ");
+  result.image_places.clear();
   return result;
 }
 
@@ -73,6 +76,7 @@ void read_system(const Field& system, std::vector<chat::Message>& messages) {
   if (message.content.starts_with("x-anthropic-billing-header:")) {
     const std::size_t end = message.content.find('\n');
     message.content.erase(0, end == std::string::npos ? end : end + 1);
+    message.image_places.clear();
   }
   if (!message.content.empty() || !message.images.empty()) messages.push_back(std::move(message));
 }

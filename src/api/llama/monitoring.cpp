@@ -65,7 +65,7 @@ void props(Call& call) {
                           {"total_slots", loaded ? found->plan.parallel : settings.parallel.value_or(1)},
                           {"model_alias", model->name},
                           {"model_path", std::filesystem::path(model->weights.files.paths.front()).filename().string()},
-                          {"modalities", json::Object{{"vision", false}, {"audio", false}}},
+                          {"modalities", json::Object{{"vision", model->abilities.vision}, {"audio", false}}},
                           {"chat_template", model->template_source},
                           {"chat_template_caps", json::Object{{"supports_tools", model->abilities.tools},
                                                               {"supports_tool_calls", model->abilities.tools}}},

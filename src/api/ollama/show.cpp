@@ -67,6 +67,7 @@ json::Array tensors(const gguf::Header& header) {
 json::Array capabilities(const service::Abilities& abilities) {
   json::Array list;
   if (abilities.completion) list.emplace_back("completion");
+  if (abilities.vision) list.emplace_back("vision");
   if (abilities.tools) list.emplace_back("tools");
   if (abilities.insert) list.emplace_back("insert");
   if (abilities.thinking) list.emplace_back("thinking");

@@ -195,6 +195,7 @@ void read_content(const Field& content, chat::Message& message) {
     } else if (type == "image_url" || type == "input_image") {
       const Field image = part["image_url"];
       message.images.push_back(decode_image(image.is_object() ? image["url"] : image));
+      message.image_places.push_back(message.content.size());
       (image.is_object() ? image : part)["detail"].accept("auto");
     } else {
       part["type"].refuse("must be that of a text or an image");

@@ -104,10 +104,11 @@ void store_and_attend(ThreadPool& pool, const Kernels& kernels, const AttentionS
     for (int i = 0; i < count; ++i) {
       const int token = (first + i) / group;
       const int position = run->first_position + token;
+      const int last_seen = step.sights.empty() ? position : step.sights[run->first_row + token].last_seen;
       const int own_head = kv_head * group + (first + i) % group;
       const auto head = static_cast<std::ptrdiff_t>(run->first_row + token) * shape.heads + own_head;
       queries[i] = {step.queries + head * shape.key_size, step.results + head * shape.value_size,
-                    shape.causal ? position : run->first_position + run->rows - 1,
+                    shape.causal ? last_seen : run->first_position + run->rows - 1,
                     shape.window > 0 ? std::max(position + 1 - shape.window, 0) : 0,
                     step.sinks.empty() ? nullptr : &step.sinks[own_head]};
     }
@@ -140,7 +141,7 @@ void attend_within_runs(ThreadPool& pool, const Kernels& kernels, const Attentio
 }
 
 Bytes attention_work_bytes(const graph::Attention& shape, graph::BatchLimits limits) {
-  return shape.causal ? 0 : PassingPages::bytes(shape, limits.tokens, limits.outputs);
+  return shape.causal ? 0 : PassingPages::bytes(shape, limits.tokens, limits.runs > 0 ? limits.runs : limits.outputs);
 }
 
 }  // namespace snug::cpu

@@ -20,6 +20,7 @@ struct AttentionStep {
   const float* values = nullptr;
   float* results = nullptr;
   std::span<const float> sinks;  // if the layer has any
+  std::span<const graph::Sight> sights;
 };
 
 // Causal. The cache already has pages for the batch's tokens.
@@ -29,7 +30,7 @@ void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step,
 // Not causal. The keys and values are laid out in `work`, which has `attention_work_bytes`.
 void attend_within_runs(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, std::byte* work);
 
-// For batches that have an output for each run.
+// Unless the limits say how many runs there are, for batches that have an output for each.
 Bytes attention_work_bytes(const graph::Attention& shape, graph::BatchLimits limits);
 
 }  // namespace snug::cpu

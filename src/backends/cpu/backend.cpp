@@ -36,7 +36,13 @@ class Backend::Step {
       const auto held = backend_.pager_.hold();
       backend_.pool_->for_each(std::min(rows_at_once, rows_ - first), 4, [&](int offset) {
         const int row = first + offset;
-        backend_.pager_.read_row(embed.table, table_row(embed, row), output(0, row));
+        if (embed.by != graph::Embed::By::token || shown_row(row) == nullptr) {
+          backend_.pager_.read_row(embed.table, table_row(embed, row), output(0, row));
+        } else if (index_ == 0) {
+          std::copy_n(shown_row(row), output(0, row).size(), output(0, row).begin());
+        } else {  // an adapter's table adds nothing to an image
+          std::ranges::fill(output(0, row), 0.0F);
+        }
       });
     }
   }
@@ -52,7 +58,11 @@ class Backend::Step {
   }
 
   void operator()(const graph::Scale& how) const {
-    for_each_row([&](int row) { scale(how, *backend_.kernels_, input(0, row), output(0, row)); });
+    const bool of_lookups = index_ < model_.stages.front().end_node;
+    for_each_row([&](int row) {
+      const bool spared = of_lookups && shown_row(row) != nullptr;
+      scale(spared ? graph::Scale() : how, *backend_.kernels_, input(0, row), output(0, row));
+    });
   }
 
   void operator()(const graph::Gate& how) const {
@@ -74,7 +84,11 @@ class Backend::Step {
   void operator()(const graph::RopeAngles& rope) const {
     const bool long_context = rope.long_divisors && backend_.context_ > rope.short_context;
     const ConstRow divisors = vectors_[long_context ? rope.long_divisors : rope.divisors];
-    for_each_row([&](int row) { rope_angles(rope, divisors, position(row), output(0, row)); });
+    for_each_row([&](int row) {
+      const int at = position(row);
+      const bool seen = !batch_.sights.empty() && !rope.axes.empty();
+      rope_angles(rope, divisors, seen ? batch_.sights[row].coordinates : std::array{at, at, at}, output(0, row));
+    });
   }
 
   void operator()(const graph::Rope& rope) const {
@@ -83,7 +97,8 @@ class Backend::Step {
 
   void operator()(const graph::Attention& attention) const {
     const AttentionStep step{attention,          node_.layer,        batch_.runs,         input(0, 0).data(),
-                             input(1, 0).data(), input(2, 0).data(), output(0, 0).data(), vectors_[attention.sinks]};
+                             input(1, 0).data(), input(2, 0).data(), output(0, 0).data(), vectors_[attention.sinks],
+                             batch_.sights};
     if (attention.causal) {
       attend(*backend_.pool_, *backend_.kernels_, step, backend_.kv_, pages_);
     } else {
@@ -103,7 +118,9 @@ class Backend::Step {
   }
 
   void operator()(const graph::SelectOutputs& /*select*/) const {
-    for_each_row([&](int row) { std::ranges::copy(input(0, batch_.output_rows[row]), output(0, row).begin()); });
+    for_each_row([&](int row) {
+      std::copy_n(input(0, batch_.output_rows[row]).data(), output(0, row).size(), output(0, row).begin());
+    });
   }
 
   void operator()(const graph::Route& how) const {
@@ -152,6 +169,8 @@ class Backend::Step {
     const graph::Run& run = run_of(row);
     return run.first_position + row - run.first_row;
   }
+
+  const float* shown_row(int row) const { return batch_.sights.empty() ? nullptr : batch_.sights[row].row; }
 
   int table_row(const graph::Embed& embed, int row) const {
     if (embed.by == graph::Embed::By::token) return batch_.tokens[row];

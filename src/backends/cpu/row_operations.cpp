@@ -119,10 +119,11 @@ void normalize(const graph::Norm& norm, ConstRow input, ConstRow scale, ConstRow
   }
 }
 
-void rope_angles(const graph::RopeAngles& rope, ConstRow divisors, int position, Row angles) {
+void rope_angles(const graph::RopeAngles& rope, ConstRow divisors, std::array<int, 3> coordinates, Row angles) {
   const std::size_t pairs = rope.frequencies.size();
   for (std::size_t i = 0; i < pairs; ++i) {
-    const double angle = static_cast<double>(position) * rope.frequencies[i] / (divisors.empty() ? 1 : divisors[i]);
+    const double position = coordinates[rope.axes.empty() ? 0 : rope.axes[i]];
+    const double angle = position * rope.frequencies[i] / (divisors.empty() ? 1 : divisors[i]);
     angles[i] = static_cast<float>(std::cos(angle) * rope.magnitude);
     angles[pairs + i] = static_cast<float>(std::sin(angle) * rope.magnitude);
   }

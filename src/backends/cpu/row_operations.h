@@ -21,7 +21,7 @@ void gate(Kernels::Activate activate, ConstRow input, ConstRow gates, Row output
 void normalize(const graph::Norm& norm, ConstRow input, ConstRow scale, ConstRow bias, Row output);
 
 // All cosines, then all sines. `divisors` may be empty.
-void rope_angles(const graph::RopeAngles& rope, ConstRow divisors, int position, Row angles);
+void rope_angles(const graph::RopeAngles& rope, ConstRow divisors, std::array<int, 3> coordinates, Row angles);
 
 void rotate(const graph::Rope& rope, ConstRow input, ConstRow angles, Row output);
 

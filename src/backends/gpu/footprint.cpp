@@ -38,7 +38,8 @@ Buffers pack(std::span<const Bytes> sizes, Bytes limit) {
 InputLayout lay_out_inputs(const graph::Graph& model, graph::BatchLimits limits, Bytes alignment) {
   InputLayout at;
   at.positions = round_up(sizeof(float) * divisors_per_rope * ropes_of(model).size(), alignment);
-  at.cells = at.positions + round_up(sizeof(std::int32_t) * limits.tokens, alignment);
+  at.coordinates = at.positions + round_up(sizeof(std::int32_t) * limits.tokens, alignment);
+  at.cells = at.coordinates + round_up(4 * sizeof(std::int32_t) * limits.tokens, alignment);
   at.window_cells = at.cells + round_up(sizeof(std::int64_t) * limits.tokens, alignment);
   at.output_rows = at.window_cells + round_up(sizeof(std::int64_t) * limits.tokens, alignment);
   at.mask = at.output_rows + round_up(sizeof(std::int32_t) * limits.outputs, alignment);

@@ -66,6 +66,7 @@ std::size_t count_fitting(std::span<const Bytes> sizes, Bytes limit);
 struct InputLayout {
   Bytes rope_divisors = 0;
   Bytes positions = 0;
+  Bytes coordinates = 0;  // four for each token, one axis after the other
   Bytes cells = 0;
   Bytes window_cells = 0;
   Bytes output_rows = 0;

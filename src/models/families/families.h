@@ -1,6 +1,7 @@
 // Each returns the last layer's output, ready for the output head.
 #pragma once
 
+#include "graph/vision.h"
 #include "models/network.h"
 
 namespace snug::models {
@@ -18,8 +19,12 @@ ValueId nomic_bert(Network& net);
 ValueId olmo2(Network& net);
 ValueId qwen2(Network& net);
 ValueId qwen2moe(Network& net);
+ValueId qwen2vl(Network& net);
 ValueId qwen3(Network& net);
 ValueId qwen3next(Network& net);
 ValueId qwen35(Network& net);
+
+ValueId gemma3_vision(Network& net, graph::Vision& vision);
+ValueId qwen25_vision(Network& net, graph::Vision& vision);
 
 }  // namespace snug::models

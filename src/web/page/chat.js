@@ -1,5 +1,6 @@
 // The conversation.
 import { frames } from "./api.js";
+import { attachedImages, setAttached } from "./attachments.js";
 import { button, byId, count, element, errorNote, update } from "./dom.js";
 import { renderMarkdown } from "./markdown.js";
 
@@ -69,11 +70,13 @@ function setRunning(controller) {
   byId("stop").hidden = controller === null;
 }
 
-async function ask(model, text) {
+async function ask(model, text, images) {
   const conversation = messages; // "New chat" starts another
   const question = { role: "user", content: text };
+  if (images.length) question.images = images.map(({ data }) => data);
+  const previews = images.length ? [element("div.images", ...images.map(({ preview }) => preview))] : [];
   const answer = new Answer();
-  byId("turns").append(Object.assign(element("article.question", text), { dir: "auto" }), answer.view);
+  byId("turns").append(Object.assign(element("article.question", ...previews, text), { dir: "auto" }), answer.view);
   byId("scroller").scrollTop = byId("scroller").scrollHeight;
   setRunning(new AbortController());
   try {
@@ -85,7 +88,10 @@ async function ask(model, text) {
   } catch (error) {
     answer.end([error.name === "AbortError" ? footer(answer, model, "stopped") : errorNote(error)]);
     // A question that got no answer is not part of the conversation, and comes back to be sent again.
-    if (!answer.content && conversation === messages && !byId("prompt").value) setPrompt(text);
+    if (!answer.content && conversation === messages && !byId("prompt").value) {
+      setPrompt(text);
+      setAttached([...images, ...attachedImages()]);
+    }
   }
   if (answer.content) conversation.push(question, { role: "assistant", content: answer.content });
   setRunning(null);
@@ -107,13 +113,15 @@ export function startChat() {
   byId("composer").addEventListener("submit", (event) => {
     event.preventDefault();
     const text = prompt.value.trim();
-    if (running || !text) return;
+    const images = attachedImages();
+    if (running || (!text && !images.length)) return;
     if (!byId("model").value) {
       if (!byId("server").offsetParent) byId("show-server").click();
       return byId("pull-name").focus();
     }
     setPrompt("");
-    ask(byId("model").value, text);
+    setAttached([]);
+    ask(byId("model").value, text, images);
   });
   prompt.addEventListener("input", fitPrompt);
   prompt.addEventListener("keydown", (event) => {

@@ -1,3 +1,4 @@
+import { startAttachments } from "./attachments.js";
 import { startChat } from "./chat.js";
 import { byId } from "./dom.js";
 import { startModels } from "./models.js";
@@ -13,5 +14,6 @@ byId("show-server").addEventListener("click", () => showServer(!document.body.cl
 byId("new-chat").addEventListener("click", () => showServer(false));
 
 startChat();
+startAttachments();
 startModels();
 startStatus();

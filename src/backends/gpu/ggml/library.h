@@ -15,7 +15,7 @@ namespace snug::gpu {
   X(add) X(mul) X(div) X(clamp) X(sum_rows) X(norm) X(rms_norm) X(soft_max) X(argsort) X(silu) X(gelu) \
   X(add_id) X(swiglu_oai) X(fill) X(repeat) \
   X(swiglu_split) X(geglu_split) X(mul_mat) X(mul_mat_id) X(rope_ext) X(get_rows) X(set_rows) X(cpy) X(cont) \
-  X(scale) X(tanh) X(sigmoid) \
+  X(rope_multi) X(scale) X(tanh) X(sigmoid) \
   X(flash_attn_ext) X(flash_attn_ext_set_prec) X(flash_attn_ext_add_sinks) \
   X(concat) X(fill) X(repeat_4d) X(softplus) X(ssm_conv) X(gated_delta_net) \
   X(backend_reg_name) X(backend_reg_dev_count) X(backend_reg_dev_get) X(backend_dev_backend_reg) \

@@ -29,6 +29,7 @@ class Lowering::Builder {
                                   program.make(GGML_TYPE_F32, {divisors_per_rope, 1, 1}, place)};
     }
     positions_ = program.make(GGML_TYPE_I32, {shape_.tokens, 1, 1}, inputs + at.positions);
+    coordinates_ = program.make(GGML_TYPE_I32, {std::int64_t{4} * shape_.tokens, 1, 1}, inputs + at.coordinates);
     output_rows_ = program.make(GGML_TYPE_I32, {std::max(shape_.outputs, 1), 1, 1}, inputs + at.output_rows);
     const auto pool_inputs = [&](int cells, Bytes cells_offset, Bytes mask_offset) {
       return PoolInputs{program.make(GGML_TYPE_I64, {shape_.tokens, 1, 1}, inputs + cells_offset),
@@ -119,6 +120,14 @@ class Lowering::Builder {
     const int mode = rope.pairs == graph::RopePairs::halves ? GGML_ROPE_TYPE_NEOX : 0;
     ggml_tensor* heads = input(0, {rope.head_size, width(0) / rope.head_size, rows_});
     // A base of 1 leaves each pair's frequency, however it is scaled, to its divisor.
+    if (!angles->axes.empty()) {
+      std::array<int, GGML_MROPE_SECTIONS> sections{};
+      for (const std::uint8_t axis : angles->axes) ++sections.at(axis);
+      return define_in_place(
+          put(g_.rope_multi(context_, heads, coordinates_, divisors, width(1), sections.data(), GGML_ROPE_TYPE_MROPE,
+                            angles->short_context, 1, 1, 0, angles->magnitude, 32, 1),
+              output()));
+    }
     define_in_place(put(g_.rope_ext(context_, heads, positions_, divisors, width(1), mode, angles->short_context,
                                     /*freq_base=*/1, /*freq_scale=*/1, /*ext_factor=*/0, angles->magnitude,
                                     /*beta_fast=*/32, /*beta_slow=*/1),
@@ -294,6 +303,7 @@ class Lowering::Builder {
   Place values_;
   std::map<graph::ValueId, std::pair<const graph::RopeAngles*, ggml_tensor*>> ropes_;  // with their divisors
   ggml_tensor* positions_;
+  ggml_tensor* coordinates_;
   ggml_tensor* output_rows_;
   PoolInputs full_;
   PoolInputs window_;

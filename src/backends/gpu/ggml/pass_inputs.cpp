@@ -4,6 +4,7 @@
 #include <cstring>
 #include <iterator>
 #include <limits>
+#include <utility>
 
 namespace snug::gpu {
 namespace {
@@ -32,6 +33,23 @@ int cells_seen(const graph::Batch& batch, const backends::Pages& pages, int wind
 template <class Number>
 void store(std::byte* array, std::size_t index, Number number) {
   std::memcpy(array + sizeof(Number) * index, &number, sizeof(Number));
+}
+
+graph::Sight sight_of(const graph::Batch& batch, const graph::Run& run, int position) {
+  if (batch.sights.empty()) return {.coordinates = {position, position, position}, .last_seen = position};
+  return batch.sights[run.first_row + position - run.first_position];
+}
+
+void store_coordinates(const graph::Batch& batch, std::byte* array) {
+  const std::size_t tokens = batch.tokens.size();
+  for (const graph::Run& run : batch.runs) {
+    for (int i = 0; i < run.rows; ++i) {
+      const auto [time, row, column] = sight_of(batch, run, run.first_position + i).coordinates;
+      std::size_t at = run.first_row + i;
+      for (const std::int32_t coordinate : {time, row, column, 0})
+        store(array, std::exchange(at, at + tokens), coordinate);
+    }
+  }
 }
 
 // One page's part of a mask's row: zeros for the cells [first, end), and F16's minus infinity for the others.
@@ -73,12 +91,16 @@ void PassInputs::send(const graph::Batch& batch, const backends::PageTable& page
     std::ranges::copy(seen_by(run, pages, 0).pages, std::back_inserter(next_));
     if (window > 0) std::ranges::copy(seen_by(run, pages.window, window).pages, std::back_inserter(next_));
   }
+  for (const graph::Sight& sight : batch.sights) {
+    next_.insert(next_.end(), {-2, sight.coordinates[0], sight.coordinates[1], sight.coordinates[2], sight.last_seen});
+  }
   if (next_ == sent_) return;
   std::swap(next_, sent_);
 
   std::byte* room = transfers.room_for(start(), layout_.mask);
   std::ranges::copy(std::as_bytes(rope_divisors), room + layout_.rope_divisors);
   std::ranges::copy(std::as_bytes(batch.output_rows), room + layout_.output_rows);
+  store_coordinates(batch, room + layout_.coordinates);
   for (const graph::Run& run : batch.runs) {
     for (int i = 0; i < run.rows; ++i) {
       store<std::int32_t>(room + layout_.positions, run.first_row + i, run.first_position + i);
@@ -104,8 +126,9 @@ void PassInputs::send_mask(const graph::Batch& batch, const backends::Pages& pag
     for (int i = 0; i < std::ssize(seen.pages); ++i) first_positions_[seen.pages[i]] = seen.start + i * page_tokens;
     for (int position = run.first_position; position < run.first_position + run.rows; ++position) {
       const int first_seen = window > 0 ? std::max(position + 1 - window, 0) : 0;
+      const int last_seen = sight_of(batch, run, position).last_seen;
       for (const int first : first_positions_) {
-        mask_page(first_seen - first, position + 1 - first, transfers.room_for(start() + offset, page_bytes));
+        mask_page(first_seen - first, last_seen + 1 - first, transfers.room_for(start() + offset, page_bytes));
         offset += page_bytes;
       }
     }
