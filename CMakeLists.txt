@@ -13,6 +13,14 @@ option(SNUG_GPU "Use GPUs, if ggml is found" ON)
 option(SNUG_TESTS "Build the tests" OFF)
 option(SNUG_WERROR "Treat warnings as errors" OFF)
 
+# Most of a file's time goes to the libraries' templates, which its neighbours use too. The price is that the private
+# names of a namespace must differ from file to file.
+option(CMAKE_UNITY_BUILD "Compile a part's files several at a time" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+if(CMAKE_UNITY_BUILD)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # it takes those files for headers
+endif()
+
 # Contraction into fused multiply-adds would let the compiler choose the rounding, and logits must be reproducible.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
                     $<$<BOOL:${SNUG_WERROR}>:-Werror>)

@@ -3,12 +3,10 @@
 import argparse
 import hashlib
 import json
-import re
 import shlex
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # Not parsing the templates that nothing uses saves a fifth of the time.
-TIDY = ["clang-tidy-16", "--quiet", "--extra-arg=-Wno-error", "--extra-arg=-fdelayed-template-parsing"]
+TIDY = ["clang-tidy-16", "--quiet", "--extra-arg=-w", "--extra-arg=-fdelayed-template-parsing"]
 TIDY += [f"--config-file={ROOT / '.clang-tidy'}"]
 MINGW = "x86_64-w64-mingw32-g++-posix"
 PORTABLE_PARTS = ["base", "json", "gguf", "text", "grammar", "memory", "graph", "backends", "models", "plan", "engine"]
@@ -65,46 +63,21 @@ def fingerprint(unit: Unit, build: Path) -> str:
     return digest.hexdigest()
 
 
-def tidy_together(units: list[Unit], build: Path) -> list[Unit]:
-    """Returns those that pass. Nearly all of clang-tidy's time goes to the libraries' headers, which files share.
-
-    Only a file that fails alone has failed, since two may have a private name in common.
-    """
-    if len(units) == 1:
-        return units if succeeds([*TIDY, str(units[0].source), "--", *units[0].flags]) else []
-    with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=build) as batch:
-        batch.writelines(f'#include "{unit.source}"  // NOLINT(bugprone-suspicious-include)\n' for unit in units)
-        batch.flush()
-        done = subprocess.run([*TIDY, batch.name, "--", *units[0].flags], capture_output=True, errors="replace")
-    if done.returncode == 0:
-        return units
-    blamed = set(map(Path, re.findall(r"^(.+):\d+:\d+: error:", done.stdout, re.MULTILINE)))
-    apart = [unit for unit in units if unit.source in blamed]
-    if len(apart) in (0, len(units)):
-        apart = units[::2]
-    return tidy_together(apart, build) + tidy_together([unit for unit in units if unit not in apart], build)
-
-
 def tidy(build: Path, jobs: int) -> bool:
     passes = build / "tidy-passes"
     passes.mkdir(exist_ok=True)
-    records = {
-        unit: passes / fingerprint(unit, build) for unit in read_units(build) if build not in unit.source.parents
-    }
-    batches: dict[object, list[Unit]] = defaultdict(list)
-    for unit, record in records.items():
-        if not record.exists():
-            batches[unit.source.parent, unit.flags].append(unit)
-    with ThreadPoolExecutor(jobs) as pool:
-        for passed in pool.map(lambda units: tidy_together(units, build), batches.values()):
-            for unit in passed:
-                records[unit].touch()
-    return check_all(lambda unit: records[unit].exists(), list(records), jobs)
+
+    def check(unit: Unit) -> bool:
+        record = passes / fingerprint(unit, build)
+        if not record.exists() and succeeds([*TIDY, str(unit.source), "--", *unit.flags]):
+            record.touch()
+        return record.exists()
+
+    return check_all(check, read_units(build), jobs)
 
 
 def is_portable(unit: Unit) -> bool:
-    in_part = any(ROOT / "src" / part in unit.source.parents for part in PORTABLE_PARTS)
-    return in_part and "_test.dir/" not in unit.target
+    return unit.target.startswith(tuple(f"src/{part}/" for part in PORTABLE_PARTS)) and "_test.dir/" not in unit.target
 
 
 def mingw(build: Path, jobs: int) -> bool:

@@ -30,4 +30,5 @@ std::string_view @short_name@(std::string_view file_name) {
 }
 ]])
   target_sources(${target} PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()

@@ -1,15 +1,19 @@
+set(left_out "^gpu/ggml/")
 if(ggml_FOUND)
-  set(left_out "^gpu/without_ggml")
-else()
-  set(left_out "^gpu/ggml/")
+  string(APPEND left_out "|^gpu/without_ggml")
 endif()
 snug_part(backends USES snug_graph snug_memory Threads::Threads
           EXCLUDE "${left_out}|^gpu/.*_test|/(avx2|delta_rule_avx2|avx512|avx512_emulated|neon)\\.cpp$")
 
 if(ggml_FOUND)
   file(GLOB ggml_sources CONFIGURE_DEPENDS gpu/ggml/*.cpp)
+  list(FILTER ggml_sources EXCLUDE REGEX "_test\\.cpp$")
   # Only these files see ggml, so that a change of it rebuilds no others. The card does the work, not they.
-  set_source_files_properties(${ggml_sources} PROPERTIES COMPILE_OPTIONS "-isystem;${ggml_headers};$<$<CONFIG:Release>:-O1>")
+  add_library(snug_ggml OBJECT ${ggml_sources})
+  target_include_directories(snug_ggml SYSTEM PRIVATE ${ggml_headers})
+  target_compile_options(snug_ggml PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_link_libraries(snug_ggml PRIVATE snug_graph snug_memory)
+  target_sources(snug_backends PRIVATE $<TARGET_OBJECTS:snug_ggml>)
   set_source_files_properties(gpu/ggml/library.cpp PROPERTIES COMPILE_DEFINITIONS "${ggml_definitions}")
 endif()
 

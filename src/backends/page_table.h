@@ -8,10 +8,13 @@
 #include <vector>
 
 #include "backends/state_table.h"
+#include "base/bytes.h"
 
 namespace snug::backends {
 
 inline constexpr int page_tokens = 64;
+
+constexpr int pages_for(int tokens) { return divide_up(tokens, page_tokens); }
 
 // The layers that see all tokens have one pool of pages, and those with a sliding window another.
 enum class Pool { full, window };

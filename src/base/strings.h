@@ -6,10 +6,12 @@
 
 namespace snug {
 
+inline constexpr std::size_t npos = std::string_view::npos;
+
 inline std::string_view trimmed(std::string_view text) {
   constexpr std::string_view blanks = " \t\r\n";
   const std::size_t first = text.find_first_not_of(blanks);
-  if (first == std::string_view::npos) return text.substr(0, 0);
+  if (first == npos) return text.substr(0, 0);
   return text.substr(first, text.find_last_not_of(blanks) + 1 - first);
 }
 

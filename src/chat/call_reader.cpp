@@ -10,8 +10,6 @@
 namespace snug::chat {
 namespace {
 
-constexpr auto npos = std::string_view::npos;
-
 [[noreturn]] void malformed() { fail("the call is malformed"); }
 
 void require(bool condition) {

@@ -11,7 +11,6 @@
 namespace snug::chat {
 namespace {
 
-constexpr auto npos = std::string_view::npos;
 constexpr std::size_t max_marker_bytes = 64;
 
 // No template holds these by chance.

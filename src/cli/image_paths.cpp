@@ -17,7 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t npos = std::string_view::npos;
 constexpr std::size_t longest_path = 1024;
 constexpr int most_words = 8;  // of a path
 constexpr std::string_view blanks = " \t\r\n";

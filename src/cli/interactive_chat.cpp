@@ -11,9 +11,9 @@
 namespace snug::cli {
 namespace {
 
-constexpr std::string_view quotes = R"(""")";
+constexpr std::string_view triple_quotes = R"(""")";
 
-constexpr std::string_view help = R"(  /clear     Forget the conversation
+constexpr std::string_view chat_help = R"(  /clear     Forget the conversation
   /set       Change a setting: system TEXT, parameter NAME VALUE, format json, noformat, verbose or quiet
   /show      Show the model's info, license, modelfile, parameters, system or template
   /save NAME Keep the model, its settings and the conversation under this name
@@ -26,16 +26,17 @@ constexpr std::string_view help = R"(  /clear     Forget the conversation
   Ctrl-C     Stop the answer, or drop what you have typed
 )";
 
-bool is_quoted(std::string_view text) { return trimmed(text).starts_with(quotes); }
+bool is_quoted(std::string_view text) { return trimmed(text).starts_with(triple_quotes); }
 
 bool is_unfinished(std::string_view text) {
-  return is_quoted(text) && trimmed(text).find(quotes, quotes.size()) == std::string_view::npos;
+  return is_quoted(text) && trimmed(text).find(triple_quotes, triple_quotes.size()) == std::string_view::npos;
 }
 
 std::string message_in(std::string_view typed) {
   std::string_view text = trimmed(typed);
-  if (!is_quoted(text) || text.size() < 2 * quotes.size() || !text.ends_with(quotes)) return std::string(typed);
-  text = text.substr(quotes.size(), text.size() - 2 * quotes.size());
+  if (!is_quoted(text) || text.size() < 2 * triple_quotes.size() || !text.ends_with(triple_quotes))
+    return std::string(typed);
+  text = text.substr(triple_quotes.size(), text.size() - 2 * triple_quotes.size());
   if (text.starts_with('\n')) text.remove_prefix(1);
   if (text.ends_with('\n')) text.remove_suffix(1);
   return std::string(text);
@@ -114,7 +115,7 @@ void chat_interactively(const Options& options, Console& console) {
       conversation.clear();
       console.note("The conversation is forgotten.\n");
     } else if (command == "/?" || command == "/help") {
-      console.note(help);
+      console.note(chat_help);
     } else {
       console.note(fmt::format("Unknown command {}. Type /? for help.\n", command));
     }

@@ -12,7 +12,7 @@ namespace snug::cli {
 namespace {
 
 // Ollama's name for each flag.
-constexpr auto flags = std::to_array<std::pair<std::string_view, std::string_view>>({
+constexpr auto flags_of_parameters = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"num_ctx", "ctx"},
     {"num_gpu", "gpu-layers"},
     {"num_predict", "max-tokens"},
@@ -62,13 +62,13 @@ Options with_model_settings(const Options& options, Console& console) {
 
 Options with_definition(Options options, store::Definition own_definition, Console& console) {
   store::Definition& definition = options.definition = std::move(own_definition);
-  for (const auto& [name, flag] : flags) {
+  for (const auto& [name, flag] : flags_of_parameters) {
     if (!options.given.contains(flag)) continue;
     std::erase_if(definition.parameters, [name = name](const store::Parameter& own) { return own.name == name; });
   }
   take_parameters(definition.parameters, options, console);
   // From here on the definition tells what is in effect.
-  for (const auto& [name, flag] : flags) {
+  for (const auto& [name, flag] : flags_of_parameters) {
     const auto given = options.given.find(flag);
     if (given == options.given.end()) continue;
     const std::vector<std::string>& values = given->second;

@@ -73,9 +73,10 @@ Perplexity measure_perplexity(const Options& options, Console& console) {
 
   std::string text = read_text(options.text_file);
   std::vector<Token> tokens;
-  LoadedModel model(sized, console, [&](const gguf::Header& header, const plan::Plan& /*plan*/) {
-    tokens = chunks_of(std::move(text), header, sized);
-  });
+  LoadedModel model(sized, console,
+                    [&](const gguf::Header& header, const graph::Graph& /*graph*/, const plan::Plan& /*plan*/) {
+                      tokens = chunks_of(std::move(text), header, sized);
+                    });
   if (model.graph().purpose != graph::Purpose::answers) {
     fail(Failure::usage, "this model gives embeddings or scores, and predicts no text");
   }

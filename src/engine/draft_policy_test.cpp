@@ -136,14 +136,14 @@ double mean(const Scene& scene, double (Simulation::*run)() &&) {
 
 double seconds(const Scene& scene) { return mean(scene, &Simulation::seconds); }
 double at_best_length(const Scene& scene) { return mean(scene, &Simulation::seconds_at_best_length); }
-double plain(const Scene& scene) { return scene.tokens * scene.cost(1); }
+double plain_seconds(const Scene& scene) { return scene.tokens * scene.cost(1); }
 
 TEST(DraftPolicy, HardlySlowsATextThatNeverRepeats) {
   for (const Cost cost : machines) {
     for (const int tokens : {100, 1500}) {
       for (const double rate : {0.0, 0.05}) {
         const Scene scene{.cost = cost, .rate = rate, .tokens = tokens};
-        EXPECT_LT(seconds(scene) / plain(scene), 1.03) << cost(1) << " s, " << tokens << " tokens, " << rate;
+        EXPECT_LT(seconds(scene) / plain_seconds(scene), 1.03) << cost(1) << " s, " << tokens << " tokens, " << rate;
       }
     }
   }

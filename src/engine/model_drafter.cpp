@@ -11,8 +11,6 @@
 namespace snug::engine {
 namespace {
 
-int pages_for(int tokens) { return divide_up(tokens, backends::page_tokens); }
-
 float probability(std::span<const float> logits, float best, Token token) {
   constexpr float negligible = -12;
   float total = 0;
@@ -30,7 +28,7 @@ ModelDrafter::ModelDrafter(DraftModel model, int vocabulary, const plan::Plan& p
       shared_vocabulary_(std::min(vocabulary, model_.graph->vocabulary)),
       context_(model_.graph->learned_positions ? model_.graph->trained_context : plan.context),
       batch_tokens_(plan.draft_batch_tokens),
-      pool_pages_(pages_for(plan.kv_tokens)),
+      pool_pages_(backends::pages_for(plan.kv_tokens)),
       devices_(*model_.graph, model_.files, plan::draft_plan(plan, *model_.graph), pool, ledger),
       read_(static_cast<std::size_t>(plan.parallel)) {
   tokens_.reserve(static_cast<std::size_t>(batch_tokens_));
@@ -45,7 +43,7 @@ bool ModelDrafter::prepare(Task task) {
   const int tokens = read_[index] + std::min(unread(task), batch_tokens_);
   const int settled = std::min(read_[index], task.sequence->job->size());
   devices_.mark(index, {settled, task.sequence->prompt_end, task.sequence->fork});
-  int pages = pages_for(tokens) - devices_.cache_pages(index);
+  int pages = backends::pages_for(tokens) - devices_.cache_pages(index);
   if (pages <= 0) return true;
   for (int sequence = 0; sequence < std::ssize(read_); ++sequence) pages += devices_.cache_pages(sequence);
   if (pages > pool_pages_) return false;
@@ -103,7 +101,7 @@ void ModelDrafter::draw(Task task, std::span<const float> logits, Sampler& sampl
 
 bool ModelDrafter::keep(int sequence, int tokens) {
   if (tokens < read_[sequence]) read_[sequence] = devices_.resumable(sequence, tokens);
-  if (devices_.cache_pages(sequence) == pages_for(read_[sequence])) return false;
+  if (devices_.cache_pages(sequence) == backends::pages_for(read_[sequence])) return false;
   devices_.resize_cache(sequence, read_[sequence]);
   return true;
 }

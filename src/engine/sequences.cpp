@@ -10,8 +10,6 @@
 namespace snug::engine {
 namespace {
 
-int pages_for(int tokens) { return divide_up(tokens, cpu::page_tokens); }
-
 // A prompt's last token is always computed, for its logits.
 int reusable(std::span<const Token> tokens, const Job& job) {
   if (!job.reuses) return 0;
@@ -30,8 +28,8 @@ int full_pages(const Sequence& sequence) { return static_cast<int>(sequence.cach
 Sequences::Sequences(Devices& devices, const plan::Plan& plan, Hooks hooks)
     : devices_(&devices),
       hooks_(std::move(hooks)),
-      pool_pages_(pages_for(plan.kv_tokens)),
-      window_pages_(pages_for(plan.window_tokens)),
+      pool_pages_(backends::pages_for(plan.kv_tokens)),
+      window_pages_(backends::pages_for(plan.window_tokens)),
       batch_tokens_(plan.batch_tokens),
       patience_(patience(plan.start_tokens_per_second)),
       piece_tokens_(first_piece_tokens),
@@ -112,13 +110,14 @@ Sequence& Sequences::best_idle_for(const Job& job) {
     const int kept = devices_->resumable(sequence.index, reusable(sequence.cached, job));
     const bool alike = 2 * kept >= std::min(cached, job.size());
     const bool goes_on = alike && cached - kept < cpu::page_tokens;
-    return std::tuple(!sequence.job, goes_on ? kept : 0, cached == 0, alike ? pages_for(kept) : 0, ~sequence.last_use);
+    return std::tuple(!sequence.job, goes_on ? kept : 0, cached == 0, alike ? backends::pages_for(kept) : 0,
+                      ~sequence.last_use);
   };
   return *std::ranges::max_element(sequences_, {}, merit);
 }
 
 int Sequences::pages_needed_with(const Job& newcomer) const {
-  int pages = pages_for(newcomer.size());
+  int pages = backends::pages_for(newcomer.size());
   int borrowed = 0;
   for (std::size_t rank = 0; rank < running_.size(); ++rank) {
     const Sequence& sequence = *running_[rank];
@@ -126,7 +125,7 @@ int Sequences::pages_needed_with(const Job& newcomer) const {
     for (const Sequence* older : std::span(running_).first(rank)) {
       counted = std::max(counted, devices_->pages().pages_shared(sequence.index, older->index));
     }
-    pages += pages_for(sequence.job->size()) - counted;
+    pages += backends::pages_for(sequence.job->size()) - counted;
     borrowed = std::max(borrowed, borrowable(sequence, newcomer));
   }
   return pages - borrowed;
@@ -137,9 +136,9 @@ bool Sequences::windows_fit_with(const Job& newcomer) const {
   const int window = devices_->pages().window.window();
   if (window == 0 || window_pages_ >= pool_pages_ || running_.empty()) return true;
   const auto needed = [&](const Job& job) {
-    return std::min(pages_for(job.size()), backends::WindowPages::pages_for_mark(window) + 1);
+    return std::min(backends::pages_for(job.size()), backends::WindowPages::pages_for_mark(window) + 1);
   };
-  int pages = needed(newcomer) + pages_for(batch_tokens_);
+  int pages = needed(newcomer) + backends::pages_for(batch_tokens_);
   for (const Sequence* sequence : running_) pages += needed(*sequence->job);
   return pages <= window_pages_;
 }
@@ -234,8 +233,8 @@ bool Sequences::make_window_room(std::size_t age_rank) {
 
 bool Sequences::grow(std::size_t age_rank, int tokens) {
   const int index = running_[age_rank]->index;
-  while (devices_->cache_pages(index) < pages_for(tokens)) {
-    const int more = pages_for(tokens) - devices_->cache_pages(index);
+  while (devices_->cache_pages(index) < backends::pages_for(tokens)) {
+    const int more = backends::pages_for(tokens) - devices_->cache_pages(index);
     if (pages_in_use() + more > pool_pages_) {
       if (!make_room(age_rank)) return false;
       continue;
@@ -291,7 +290,8 @@ void Sequences::undo_overshoot(Sequence& sequence) {
 void Sequences::trim(Sequence& sequence) {
   undo_overshoot(sequence);
   const int tokens = static_cast<int>(sequence.cached.size());
-  if (devices_->cache_pages(sequence.index) > pages_for(tokens)) devices_->resize_cache(sequence.index, tokens);
+  if (devices_->cache_pages(sequence.index) > backends::pages_for(tokens))
+    devices_->resize_cache(sequence.index, tokens);
 }
 
 void Sequences::note_pass(int tokens, double seconds) {

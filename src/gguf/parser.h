@@ -13,6 +13,6 @@ Header parse_header(const os::InputFile& file, Bytes size_limit, std::optional<B
 Header parse_header(const Source& file, Bytes size_limit, std::optional<Bytes> final_size = {});
 
 // As `open` gives it, from all the parts of a model.
-Header read_header(std::vector<Source> sources);
+Header read_header(const std::vector<Source>& sources);
 
 }  // namespace snug::gguf

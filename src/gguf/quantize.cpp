@@ -12,27 +12,27 @@
 namespace snug::gguf {
 namespace {
 
-using Block = std::uint8_t*;
+using BlankBlock = std::uint8_t*;
 
 template <typename T>
-void store(Block at, T value) {
+void store(BlankBlock at, T value) {
   std::memcpy(at, &value, sizeof value);
 }
 
 // Stores the lowest `Bits` bits of `value`, in runs of `Run` bytes.
 template <std::size_t Bits, std::size_t Run>
-void put_code(Block codes, std::size_t index, int value) {
+void put_code(BlankBlock codes, std::size_t index, int value) {
   constexpr std::size_t per_run = Run * 8 / Bits;
   codes[index / per_run * Run + index % Run] |= (value & ((1 << Bits) - 1)) << (index % per_run / Run * Bits);
 }
 
-void put_five_bits(Block b, std::size_t index, int value) {
+void put_five_bits(BlankBlock b, std::size_t index, int value) {
   put_code<1, 1>(b, index, value >> 4);
   put_code<4, 16>(b + 4, index, value);
 }
 
 // Stores the scale and returns what turns a weight into its code.
-float put_scale(Block b, float scale) {
+float put_scale(BlankBlock b, float scale) {
   store(b, to_f16(scale));
   return std::abs(scale) > 1e-30F ? 1 / scale : 0;
 }
@@ -44,40 +44,40 @@ float extreme(const float* x) {
   return *std::max_element(x, x + 32, [](float a, float b) { return std::abs(a) < std::abs(b); });
 }
 
-void f32(const float* x, Block b) { store(b, *x); }
-void f16(const float* x, Block b) { store(b, to_f16(*x)); }
-void bf16(const float* x, Block b) { store(b, to_bf16(*x)); }
+void f32(const float* x, BlankBlock b) { store(b, *x); }
+void f16(const float* x, BlankBlock b) { store(b, to_f16(*x)); }
+void bf16(const float* x, BlankBlock b) { store(b, to_bf16(*x)); }
 
-void q4_0(const float* x, Block b) {
+void q4_0(const float* x, BlankBlock b) {
   const float to_code = put_scale(b, extreme(x) / -8);
   for (std::size_t i = 0; i < 32; ++i) put_code<4, 16>(b + 2, i, std::min(15, static_cast<int>(x[i] * to_code + 8.5F)));
 }
 
-void q4_1(const float* x, Block b) {
+void q4_1(const float* x, BlankBlock b) {
   const auto [low, high] = std::ranges::minmax(std::span(x, 32));
   const float to_code = put_scale(b, (high - low) / 15);
   store(b + 2, to_f16(low));
   for (std::size_t i = 0; i < 32; ++i) put_code<4, 16>(b + 4, i, nearest((x[i] - low) * to_code));
 }
 
-void q5_0(const float* x, Block b) {
+void q5_0(const float* x, BlankBlock b) {
   const float to_code = put_scale(b, extreme(x) / -16);
   for (std::size_t i = 0; i < 32; ++i) put_five_bits(b + 2, i, std::min(31, static_cast<int>(x[i] * to_code + 16.5F)));
 }
 
-void q5_1(const float* x, Block b) {
+void q5_1(const float* x, BlankBlock b) {
   const auto [low, high] = std::ranges::minmax(std::span(x, 32));
   const float to_code = put_scale(b, (high - low) / 31);
   store(b + 2, to_f16(low));
   for (std::size_t i = 0; i < 32; ++i) put_five_bits(b + 4, i, nearest((x[i] - low) * to_code));
 }
 
-void q8_0(const float* x, Block b) {
+void q8_0(const float* x, BlankBlock b) {
   const float to_code = put_scale(b, std::abs(extreme(x)) / 127);
   for (std::size_t i = 0; i < 32; ++i) b[2 + i] = static_cast<std::uint8_t>(nearest(x[i] * to_code));
 }
 
-void q2_k(const float* x, Block b) {
+void q2_k(const float* x, BlankBlock b) {
   const Fit fit = fit_in_two_bits(x);
   for (std::size_t group = 0; group < 16; ++group) {
     b[group] = static_cast<std::uint8_t>(fit.scales[group] | fit.minimums[group] << 4);
@@ -87,7 +87,7 @@ void q2_k(const float* x, Block b) {
   store(b + 82, to_f16(fit.minimum_unit));
 }
 
-void q3_k(const float* x, Block b) {
+void q3_k(const float* x, BlankBlock b) {
   const Fit fit = fit_around_zero(x, 3, 6);
   for (std::size_t i = 0; i < 256; ++i) {
     put_code<1, 32>(b, i, (fit.codes[i] + 4) >> 2);
@@ -100,7 +100,7 @@ void q3_k(const float* x, Block b) {
   store(b + 108, to_f16(fit.scale_unit));
 }
 
-void put_groups(const Fit& fit, Block b) {
+void put_groups(const Fit& fit, BlankBlock b) {
   store(b, to_f16(fit.scale_unit));
   store(b + 2, to_f16(fit.minimum_unit));
   for (std::size_t i = 0; i < 8; ++i) {
@@ -111,13 +111,13 @@ void put_groups(const Fit& fit, Block b) {
   }
 }
 
-void q4_k(const float* x, Block b) {
+void q4_k(const float* x, BlankBlock b) {
   const Fit fit = fit_with_minimums(x, 15);
   put_groups(fit, b);
   for (std::size_t i = 0; i < 256; ++i) put_code<4, 32>(b + 16, i, fit.codes[i]);
 }
 
-void q5_k(const float* x, Block b) {
+void q5_k(const float* x, BlankBlock b) {
   const Fit fit = fit_with_minimums(x, 31);
   put_groups(fit, b);
   for (std::size_t i = 0; i < 256; ++i) {
@@ -126,7 +126,7 @@ void q5_k(const float* x, Block b) {
   }
 }
 
-void q6_k(const float* x, Block b) {
+void q6_k(const float* x, BlankBlock b) {
   const Fit fit = fit_around_zero(x, 6, 8);
   for (std::size_t i = 0; i < 256; ++i) {
     put_code<4, 64>(b, i, fit.codes[i] + 32);
@@ -136,13 +136,13 @@ void q6_k(const float* x, Block b) {
   store(b + 208, to_f16(fit.scale_unit));
 }
 
-void iq4_nl(const float* x, Block b) {
+void iq4_nl(const float* x, BlankBlock b) {
   const Fit fit = fit_iq4_group(x);
   store(b, to_f16(fit.scale_unit));
   for (std::size_t i = 0; i < 32; ++i) put_code<4, 16>(b + 2, i, fit.codes[i]);
 }
 
-void iq4_xs(const float* x, Block b) {
+void iq4_xs(const float* x, BlankBlock b) {
   const Fit fit = fit_iq4_groups(x);
   store(b, to_f16(fit.scale_unit));
   for (std::size_t group = 0; group < 8; ++group) {
@@ -152,10 +152,10 @@ void iq4_xs(const float* x, Block b) {
   for (std::size_t i = 0; i < 256; ++i) put_code<4, 16>(b + 8, i, fit.codes[i]);
 }
 
-template <void (*FillBlock)(const float*, Block)>
+template <void (*FillBlock)(const float*, BlankBlock)>
 void fill_blocks(const TypeInfo type, std::span<const float> weights, std::byte* blocks) {
   std::fill_n(blocks, byte_size(type.type, weights.size()), std::byte{0});
-  auto* block = reinterpret_cast<Block>(blocks);
+  auto* block = reinterpret_cast<BlankBlock>(blocks);
   for (std::size_t i = 0; i < weights.size(); i += type.block_weights, block += type.block_bytes) {
     FillBlock(&weights[i], block);
   }

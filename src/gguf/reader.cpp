@@ -17,7 +17,8 @@ namespace {
 constexpr std::size_t max_adapters = 16;
 
 struct Part {
-  os::InputFile file;
+  std::string name;
+  std::optional<os::InputFile> file;  // unless only its header is to be had
   Header header;
   std::uint32_t index = 0;
   std::uint32_t count = 1;
@@ -38,19 +39,11 @@ void read_place(Part& part) {
 class Parts {
  public:
   void add(os::InputFile file) {
-    Part& part = parts_.emplace_back(Part{std::move(file)});
-    try {
-      part.header = parse_header(part.file, max_header_size - header_size_);
-      read_place(part);
-      header_size_ += part.header.size;
-      tensors_ += part.header.tensors.size();
-      if (tensors_ > max_tensors) fail("the model has more than {} tensors", max_tensors);
-    } catch (const Error& error) {
-      fail(error.failure(), "{}: {}", part.file.path().string(), error.what());
-    }
-    // Only the first part's keys describe the model.
-    if (part.index != 0) part.header.metadata = {};
+    read(file.path().string(), file);
+    parts_.back().file = std::move(file);
   }
+
+  void add(const Source& source) { read(source.name, source); }
 
   std::optional<Part> take_last_if(bool (*is_of_kind)(const Metadata&)) {
     if (parts_.size() == 1 || !is_of_kind(parts_.back().header.metadata)) return std::nullopt;
@@ -72,20 +65,34 @@ class Parts {
         tensor.part = part.index;
         model.header.tensors.push_back(std::move(tensor));
       }
-      model.parts.push_back(std::move(part.file));
+      if (part.file) model.parts.push_back(*std::move(part.file));
     }
     std::ranges::sort(model.header.tensors, {}, &Tensor::name);
     return model;
   }
 
  private:
+  void read(const std::string& name, const auto& file) {
+    Part& part = parts_.emplace_back(Part{name});
+    try {
+      part.header = parse_header(file, max_header_size - header_size_);
+      read_place(part);
+      header_size_ += part.header.size;
+      tensors_ += part.header.tensors.size();
+      if (tensors_ > max_tensors) fail("the model has more than {} tensors", max_tensors);
+    } catch (const Error& error) {
+      fail(error.failure(), "{}: {}", part.name, error.what());
+    }
+    // Only the first part's keys describe the model.
+    if (part.index != 0) part.header.metadata = {};
+  }
+
   void check_complete() const {
-    const std::string first = parts_[0].file.path().string();
+    const std::string first = parts_[0].name;
     const std::uint32_t count = parts_[0].count;
     for (std::size_t i = 1; i < parts_.size(); ++i) {
       if (parts_[i].count != count || parts_[i].index == parts_[i - 1].index) {
-        fail("{} and {} are not two parts of one model", parts_[i - 1].file.path().string(),
-             parts_[i].file.path().string());
+        fail("{} and {} are not two parts of one model", parts_[i - 1].name, parts_[i].name);
       }
     }
     for (std::uint32_t i = 0; i < count; ++i) {
@@ -141,7 +148,7 @@ void add_adapters(ModelFile& model, std::vector<Part> adapters, std::span<const 
   std::vector<float> all_scales(adapters.size() - scales.size(), 1);
   all_scales.insert(all_scales.end(), scales.begin(), scales.end());
   for (Part& part : adapters) {
-    const std::string path = part.file.path().string();
+    const std::string path = part.name;
     for (Tensor& tensor : part.header.tensors) tensor.part = static_cast<std::uint32_t>(model.parts.size());
     std::ranges::sort(part.header.tensors, {}, &Tensor::name);
     check_names(part.header.tensors, path);
@@ -152,7 +159,7 @@ void add_adapters(ModelFile& model, std::vector<Part> adapters, std::span<const 
       fail("{}: {}", path, error.what());
     }
     model.header.adapters.back().path = path;
-    model.parts.push_back(std::move(part.file));
+    model.parts.push_back(*std::move(part.file));
   }
 }
 
@@ -167,7 +174,7 @@ void add_projector(ModelFile& model, Part projector) {
   for (const auto& [key, value] : projector.header.metadata.entries()) {
     if (key.starts_with("clip.")) header.metadata.set_value(key, value);
   }
-  model.parts.push_back(std::move(projector.file));
+  model.parts.push_back(*std::move(projector.file));
 }
 
 }  // namespace
@@ -206,6 +213,17 @@ ModelFile open(std::span<const std::filesystem::path> paths, std::span<const flo
   check_names(model.header.tensors, paths[0].string());
   add_adapters(model, std::move(adapters), adapter_scales);
   return model;
+}
+
+Header read_header(const std::vector<Source>& sources) {
+  if (sources.empty() || sources.size() > max_parts) {
+    fail("a model has 1 to {} files, not {}", max_parts, sources.size());
+  }
+  Parts parts;
+  for (const Source& source : sources) parts.add(source);
+  Header header = std::move(parts).join().header;
+  check_names(header.tensors, sources.front().name);
+  return header;
 }
 
 }  // namespace snug::gguf

@@ -10,7 +10,8 @@ namespace snug::grammar {
 namespace {
 
 constexpr std::int64_t largest = 999'999'999'999'999'999;
-constexpr std::int64_t one = 1'000'000'000'000'000;  // in the fraction's units; a double tells all these digits apart
+constexpr std::int64_t one_whole =
+    1'000'000'000'000'000;  // in the fraction's units; a double tells all these digits apart
 
 // Both parts have the number's sign.
 struct Decimal {
@@ -26,11 +27,11 @@ Decimal least_from(Bound bound, bool integers) {
   const double size = std::abs(bound.value);
   if (size >= 1e18) return {bound.value < 0 ? -largest : largest + 1};
   std::int64_t scale = 1;
-  while (!integers && scale < one && size * static_cast<double>(scale) < 1e14) scale *= 10;
+  while (!integers && scale < one_whole && size * static_cast<double>(scale) < 1e14) scale *= 10;
   std::int64_t scaled = std::llround(bound.value * static_cast<double>(scale));
   const double read = static_cast<double>(scaled) / static_cast<double>(scale);
   if (read < bound.value || (read == bound.value && bound.exclusive)) ++scaled;
-  return {scaled / scale, scaled % scale * (one / scale)};
+  return {scaled / scale, scaled % scale * (one_whole / scale)};
 }
 
 void add(std::string& ways, const std::string& way) { ways += ways.empty() ? way : " | " + way; }
@@ -81,8 +82,8 @@ std::string magnitudes_between(Decimal low, Decimal high, bool integers) {
                        from == 0 ? "?" : "");
   };
   if (low.whole == high.whole) return way(low.whole, low.whole, low.fraction, high.fraction);
-  std::string ways = way(low.whole, low.whole, low.fraction, one - 1);
-  if (high.whole > low.whole + 1) add(ways, way(low.whole + 1, high.whole - 1, 0, one - 1));
+  std::string ways = way(low.whole, low.whole, low.fraction, one_whole - 1);
+  if (high.whole > low.whole + 1) add(ways, way(low.whole + 1, high.whole - 1, 0, one_whole - 1));
   add(ways, way(high.whole, high.whole, 0, high.fraction));
   return ways;
 }

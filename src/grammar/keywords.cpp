@@ -22,7 +22,7 @@ struct Keyword {
 };
 
 // All others are annotations, as JSON Schema has it.
-constexpr auto keywords = std::to_array<Keyword>({
+constexpr auto known_keywords = std::to_array<Keyword>({
     {"type", type::any},
     {"enum", type::any},
     {"const", type::any},
@@ -161,7 +161,7 @@ Schemas Document::expanded(Schemas schemas) {
     }
     spend(schema->object() != nullptr ? schema->object()->size() : 0);
     const auto has = [&](const Keyword& keyword) { return schema->find(keyword.name) != nullptr; };
-    if (*schema == false || std::ranges::any_of(keywords, has)) result.push_back(schema);
+    if (*schema == false || std::ranges::any_of(known_keywords, has)) result.push_back(schema);
     const Keywords own({schema});
     for (const json::Value* list : own.all("allOf", type::array)) {
       for (const json::Value& part : std::views::reverse(*list->array())) schemas.push_back(&part);
@@ -188,7 +188,7 @@ unsigned Keywords::types() const {
   const Schemas stated = all("type", type::string | type::array);
   if (stated.empty()) {
     unsigned implied = 0;
-    for (const Keyword& keyword : keywords) {
+    for (const Keyword& keyword : known_keywords) {
       if (keyword.types != type::any && !all(keyword.name).empty()) implied |= keyword.types;
     }
     return implied != 0 && all("enum").empty() && all("const").empty() ? implied : type::any;
@@ -238,7 +238,7 @@ Counts Keywords::counts(std::string_view least, std::string_view most) const {
 
 std::vector<std::string_view> Keywords::unenforced(unsigned types) const {
   std::vector<std::string_view> names;
-  for (const Keyword& keyword : keywords) {
+  for (const Keyword& keyword : known_keywords) {
     if (keyword.enforced || (keyword.types & types) == 0) continue;
     const auto says_something = [&](const json::Value* value) {
       return keyword.name != "uniqueItems" || *value != false;
@@ -250,7 +250,7 @@ std::vector<std::string_view> Keywords::unenforced(unsigned types) const {
 
 std::vector<std::string_view> Keywords::about(unsigned types) const {
   std::vector<std::string_view> names;
-  for (const Keyword& keyword : keywords) {
+  for (const Keyword& keyword : known_keywords) {
     if ((keyword.types & ~types) == 0 && !all(keyword.name).empty()) names.push_back(keyword.name);
   }
   return names;

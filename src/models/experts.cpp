@@ -110,7 +110,8 @@ ValueId Network::mixture_of_experts(ValueId x, const graph::Route& route, graph:
   check_groups(route, experts, used);
 
   // Every token needs the shared expert, so it belongs to the stage that a card takes first.
-  const std::optional<ValueId> shared = has("ffn_up_shexp") ? std::optional(shared_expert(*this, x)) : std::nullopt;
+  const bool has_shared = has("ffn_up_shexp");
+  const ValueId shared = has_shared ? shared_expert(*this, x) : ValueId{};
   const std::vector<ValueId> routed = add_node(route, {project(x, "ffn_gate_inp", experts)}, {used, used});
 
   start_stage(graph::StageKind::experts);
@@ -120,7 +121,7 @@ ValueId Network::mixture_of_experts(ValueId x, const graph::Route& route, graph:
   Bank down = take_bank(*this, "ffn_down", hidden, width_, experts);
   x = apply(graph::ExpertMatmul{add_weight(std::move(down.matrix)), down.bias}, {x, routed[0]}, used * width_);
   x = apply(graph::MixExperts{}, {x, routed[1]}, width_);
-  return shared ? add(*shared, x) : x;
+  return has_shared ? add(shared, x) : x;
 }
 
 }  // namespace snug::models

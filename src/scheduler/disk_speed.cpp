@@ -24,7 +24,7 @@ constexpr Bytes most_pieces = 512;
 constexpr Bytes pieces_in_a_run = 16;  // the pager, too, reads in order
 constexpr std::chrono::milliseconds time_to_start_reads(200);
 
-struct Reading {
+struct DiskReading {
   Bytes bytes = 0;
   double seconds = 0;
 };
@@ -35,7 +35,7 @@ Bytes offset_of(Bytes piece, Bytes pieces, Bytes file_size) {
   return (piece + (piece / pieces_in_a_run + 1) * stride) * piece_bytes;
 }
 
-Reading read_for_a_moment(const os::InputFile& file, int slots) {
+DiskReading read_for_a_moment(const os::InputFile& file, int slots) {
   memory::Ledger ledger(slots * slot_bytes);
   memory::Ring ring(ledger, slots, slot_bytes);
   const Bytes pieces = std::min(file.size() / piece_bytes, most_pieces);
@@ -87,7 +87,7 @@ double measure_disk_speed(const std::filesystem::path& file, Bytes room) {
   const int slots = static_cast<int>(std::min<Bytes>(room / 4 / slot_bytes, most_slots));
   if (slots == 0 || input.size() < most_slots * slot_bytes) return 0;
   const Bytes fetched_before = os::bytes_from_storage();
-  Reading reading;
+  DiskReading reading;
   try {
     reading = read_for_a_moment(input, slots);
   } catch (const Error& error) {

@@ -1,5 +1,7 @@
 #include "service/model_cache.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "gguf/reader.h"

@@ -2,12 +2,9 @@
 
 #include <openssl/evp.h>
 
+#include "store/text.h"
+
 namespace snug::store {
-namespace {
-
-unsigned char* bytes_of(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
-
-}  // namespace
 
 std::string base64(std::string_view bytes) {
   std::string text(bytes.size() / 3 * 4 + 5, '\0');

@@ -13,7 +13,6 @@
 namespace snug::store {
 namespace {
 
-constexpr auto npos = std::string_view::npos;
 constexpr std::string_view extension = ".gguf";
 constexpr std::string_view split_pattern = "-00000-of-00000";  // a zero stands for a digit
 constexpr auto preferred_quants = std::to_array<std::string_view>(

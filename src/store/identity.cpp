@@ -21,7 +21,6 @@ constexpr std::size_t key_size = 32;
 constexpr std::string_view public_key_start = "\0\0\0\x0bssh-ed25519\0\0\0\x20"sv;
 constexpr std::string_view private_key_start = "\0\0\0\x40"sv;
 
-unsigned char* bytes_of(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
 const unsigned char* view_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
 
 // Empty if the text is not a key in OpenSSH's armour.

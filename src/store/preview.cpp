@@ -57,7 +57,7 @@ gguf::Header preview_header(const HubName& name, const Progress& progress) {
   std::vector<gguf::Source> parts;
   parts.reserve(files.size());
   for (const HubFile& file : files) parts.push_back(start_of(hub, file, progress));
-  return gguf::read_header(std::move(parts));
+  return gguf::read_header(parts);
 }
 
 std::vector<Offer> preview_offers(const HubName& name) {

@@ -1,7 +1,5 @@
 #include "store/sha256.h"
 
-// Only the interface of OpenSSL 1.1 lets a hash's state be saved.
-#define OPENSSL_API_COMPAT 10101
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 

@@ -17,6 +17,9 @@ std::string listed(const std::vector<std::string>& items);
 // An environment variable without the blanks and quotes that an env file leaves around it. Empty if it is not set.
 std::string setting(const char* variable);
 
+// As OpenSSL takes it.
+inline unsigned char* bytes_of(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
+
 // For what has arrived, and was deleted again.
 [[noreturn]] void fail_as_not_kept(std::string_view what, const std::exception& cause);
 

@@ -10,8 +10,8 @@ namespace snug::store {
 namespace {
 
 constexpr Bytes chunk_size = 32 * MiB;
-constexpr int max_uploads = 3;                 // of one blob
-constexpr std::chrono::seconds patience(300);  // a registry may read the whole blob before it accepts it
+constexpr int max_uploads = 3;                        // of one blob
+constexpr std::chrono::seconds upload_patience(300);  // a registry may read the whole blob before it accepts it
 
 bool registry_has(Registry& registry, const Layer& layer) {
   try {
@@ -76,7 +76,7 @@ void upload(const Remote& remote, const Layout& layout, const std::string& manif
   Bytes total = 0;
   const auto report = [&](Bytes bytes) { progress(step, done = bytes, total); };
   Registry registry(
-      remote, [&] { report(done); }, patience);
+      remote, [&] { report(done); }, upload_patience);
   try {
     for (const Layer& layer : parse_manifest(manifest_json).blobs()) {
       step = "uploading " + layer.sha256.substr(0, 12);

@@ -7,19 +7,18 @@
 #include <random>
 #include <vector>
 
-#include "backends/page_table.h"
+#include "backends/cpu/kernels/kernels.h"
 
 namespace snug::cpu {
 namespace {
 
 using Floats = std::vector<float>;
 constexpr int size = 64;
-constexpr int tokens = backends::page_tokens;
 
 Floats through(const KvFormat& format, Floats page) {
   std::vector<std::byte> head(format.bytes(), std::byte{0xa5});
-  for (int token = 0; token < tokens; ++token) format.store(head.data(), token, &page[token * size]);
-  for (int token = 0; token < tokens; ++token) format.load(head.data(), token, &page[token * size]);
+  for (int token = 0; token < page_tokens; ++token) format.store(head.data(), token, &page[token * size]);
+  for (int token = 0; token < page_tokens; ++token) format.load(head.data(), token, &page[token * size]);
   return page;
 }
 
@@ -34,14 +33,14 @@ std::vector<KvFormat> all_formats() {
 TEST(KvFormat, TakesTheTypesBits) {
   for (const auto& [type, bits] :
        {std::pair(gguf::Type::f16, 16.0), {gguf::Type::q8_0, 8.5}, {gguf::Type::q4_0, 4.5}}) {
-    EXPECT_EQ((KvFormat{type, KvPart::keys, size}.bytes()) * 8, bits * size * tokens);
+    EXPECT_EQ((KvFormat{type, KvPart::keys, size}.bytes()) * 8, bits * size * page_tokens);
   }
 }
 
 TEST(KvFormat, RoundsOnlyOnceAtAnyMagnitude) {
   std::mt19937 random(1);
   std::normal_distribution<float> normal;
-  Floats page(size * tokens);
+  Floats page(size * page_tokens);
   for (int i = 0; i < std::ssize(page); ++i) page[i] = std::ldexp(normal(random), i / size - 44);
   page[size] = INFINITY;
   std::fill_n(page.begin(), size, 0);
@@ -54,7 +53,7 @@ TEST(KvFormat, RoundsOnlyOnceAtAnyMagnitude) {
 }
 
 TEST(KvFormat, HidesNoNaN) {
-  Floats page(size * tokens, 1);
+  Floats page(size * page_tokens, 1);
   page[3 * size + 40] = NAN;
   for (const KvFormat& format : all_formats()) {
     const Floats loaded = through(format, page);

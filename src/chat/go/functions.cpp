@@ -215,25 +215,25 @@ struct Function {
   Value (*call)(const List& a, Time now);
 };
 
-constexpr std::size_t any = SIZE_MAX;
+constexpr std::size_t any_number = SIZE_MAX;
 
 constexpr auto functions = std::to_array<Function>({
     {"not", 1, 1, [](const List& a, Time) { return Value::boolean(!is_true(a[0])); }},
-    {"eq", 2, any, [](const List& a, Time) { return Value::boolean(equals_any(a)); }},
+    {"eq", 2, any_number, [](const List& a, Time) { return Value::boolean(equals_any(a)); }},
     {"ne", 2, 2, [](const List& a, Time) { return Value::boolean(!equals_any(a)); }},
     {"lt", 2, 2, [](const List& a, Time) { return Value::boolean(compare(a[0], a[1]) < 0); }},
     {"le", 2, 2, [](const List& a, Time) { return Value::boolean(compare(a[0], a[1]) <= 0); }},
     {"gt", 2, 2, [](const List& a, Time) { return Value::boolean(compare(a[0], a[1]) > 0); }},
     {"ge", 2, 2, [](const List& a, Time) { return Value::boolean(compare(a[0], a[1]) >= 0); }},
     {"len", 1, 1, [](const List& a, Time) { return Value::count(size_of(a[0]), !a[0].is_string() || a[0].trusted()); }},
-    {"index", 1, any, [](const List& a, Time) { return index(a); }},
+    {"index", 1, any_number, [](const List& a, Time) { return index(a); }},
     {"slice", 1, 3, [](const List& a, Time) { return slice(a); }},
-    {"print", 0, any, [](const List& a, Time) { return print_all(a, false); }},
-    {"println", 0, any, [](const List& a, Time) { return print_all(a, true); }},
-    {"printf", 1, any, [](const List& a, Time) { return print_formatted(a); }},
+    {"print", 0, any_number, [](const List& a, Time) { return print_all(a, false); }},
+    {"println", 0, any_number, [](const List& a, Time) { return print_all(a, true); }},
+    {"printf", 1, any_number, [](const List& a, Time) { return print_formatted(a); }},
     {"json", 1, 1, [](const List& a, Time) { return json(a[0]); }},
-    {"currentDate", 0, any, [](const List&, Time now) { return date(now); }},
-    {"yesterdayDate", 0, any, [](const List&, Time now) { return date(now - std::chrono::hours(24)); }},
+    {"currentDate", 0, any_number, [](const List&, Time now) { return date(now); }},
+    {"yesterdayDate", 0, any_number, [](const List&, Time now) { return date(now - std::chrono::hours(24)); }},
     {"toTypeScriptType", 1, 1, [](const List& a, Time) { return Value::string(typescript_type(a[0])); }},
 });
 

@@ -6,14 +6,13 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "chat/jinja/operators.h"
 #include "chat/jinja/printing.h"
 #include "chat/jinja/strings.h"
 
 namespace snug::chat::jinja {
 namespace {
-
-constexpr std::size_t npos = std::string_view::npos;
 
 struct Conversion {
   std::string flags;

@@ -54,7 +54,7 @@ Value strftime_now(const Value& now, const Call& call) {
   return Value::string({buffer.data() + 1, size - 1}, call[0].trusted());
 }
 
-constexpr Builtin table[] = {
+constexpr Builtin table_of_functions[] = {
     {"range", {"start", "stop", "step"}, range},
     {"dict", {"*"}, dict},
     {"namespace", {"*"}, dict},  // the interpreter makes it one
@@ -64,6 +64,6 @@ constexpr Builtin table[] = {
 
 }  // namespace
 
-std::span<const Builtin> functions() { return table; }
+std::span<const Builtin> functions() { return table_of_functions; }
 
 }  // namespace snug::chat::jinja

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "chat/jinja/budget.h"
 #include "chat/jinja/unicode.h"
 
@@ -12,7 +13,6 @@ namespace snug::chat::jinja {
 namespace {
 
 using Kind = Lexeme::Kind;
-constexpr std::size_t npos = std::string_view::npos;
 
 bool is_ascii_digit(char c) { return c >= '0' && c <= '9'; }
 

@@ -146,7 +146,7 @@ Value items(Self self, With /*call*/) {
   return {self.is(Type::undefined) ? List() : pairs_of(self.dict()), Type::generator};
 }
 
-constexpr Builtin table[] = {
+constexpr Builtin table_of_list_filters[] = {
     {"length", {}, length},
     {"count", {}, length},
     {"list", {}, [](Self self, With) { return self.is(Type::list) ? self : Value(items_of(self)); }},
@@ -172,6 +172,6 @@ constexpr Builtin table[] = {
 
 }  // namespace
 
-std::span<const Builtin> list_filters() { return table; }
+std::span<const Builtin> list_filters() { return table_of_list_filters; }
 
 }  // namespace snug::chat::jinja

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/formatting.h"
 #include "chat/jinja/operators.h"
@@ -13,7 +14,6 @@ namespace {
 
 using Self = const Value&;
 using With = const Call&;
-constexpr std::size_t npos = std::string_view::npos;
 
 template <Ends ends>
 Value strip_method(Self self, With call) {

@@ -20,26 +20,27 @@ Value leaves(const Value& number, const Value& divisor, std::int64_t remainder) 
   return Value::boolean(equal(apply_operator("%", number, divisor), Value::integer(remainder)));
 }
 
-using enum Type;
 using Self = const Value&;
 using With = const Call&;
 
-constexpr Builtin table[] = {
-    {"defined", {}, [](Self self, With) { return Value::boolean(!self.is(undefined)); }},
-    {"undefined", {}, has_type<undefined>},
-    {"none", {}, has_type<none>},
-    {"string", {}, has_type<string, markup>},
-    {"mapping", {}, has_type<dict>},
-    {"boolean", {}, has_type<boolean>},
-    {"integer", {}, has_type<integer>},
-    {"float", {}, has_type<real>},
-    {"number", {}, has_type<boolean, integer, real>},
-    {"escaped", {}, has_type<markup>},
-    {"sequence", {}, has_type<undefined, string, markup, list, tuple, range, dict>},
-    {"callable", {}, has_type<undefined, loop, function, method, macro>},
+constexpr Builtin table_of_predicates[] = {
+    {"defined", {}, [](Self self, With) { return Value::boolean(!self.is(Type::undefined)); }},
+    {"undefined", {}, has_type<Type::undefined>},
+    {"none", {}, has_type<Type::none>},
+    {"string", {}, has_type<Type::string, Type::markup>},
+    {"mapping", {}, has_type<Type::dict>},
+    {"boolean", {}, has_type<Type::boolean>},
+    {"integer", {}, has_type<Type::integer>},
+    {"float", {}, has_type<Type::real>},
+    {"number", {}, has_type<Type::boolean, Type::integer, Type::real>},
+    {"escaped", {}, has_type<Type::markup>},
+    {"sequence",
+     {},
+     has_type<Type::undefined, Type::string, Type::markup, Type::list, Type::tuple, Type::range, Type::dict>},
+    {"callable", {}, has_type<Type::undefined, Type::loop, Type::function, Type::method, Type::macro>},
     {"iterable", {}, [](Self self, With) { return Value::boolean(self.is_iterable()); }},
-    {"true", {}, [](Self self, With) { return Value::boolean(self.is(boolean) && self.truthy()); }},
-    {"false", {}, [](Self self, With) { return Value::boolean(self.is(boolean) && !self.truthy()); }},
+    {"true", {}, [](Self self, With) { return Value::boolean(self.is(Type::boolean) && self.truthy()); }},
+    {"false", {}, [](Self self, With) { return Value::boolean(self.is(Type::boolean) && !self.truthy()); }},
     {"sameas", {"other"}, [](Self self, With call) { return Value::boolean(self.is_same(call[0])); }},
     {"even", {}, [](Self self, With) { return leaves(self, Value::integer(2), 0); }},
     {"odd", {}, [](Self self, With) { return leaves(self, Value::integer(2), 1); }},
@@ -66,6 +67,6 @@ constexpr Builtin table[] = {
 
 }  // namespace
 
-std::span<const Builtin> predicates() { return table; }
+std::span<const Builtin> predicates() { return table_of_predicates; }
 
 }  // namespace snug::chat::jinja

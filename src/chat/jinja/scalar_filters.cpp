@@ -117,7 +117,7 @@ Value round(Self self, With call) {
   return Value::real((method.view() == "ceil" ? std::ceil(scaled) : std::floor(scaled)) / scale + 0.0, self.trusted());
 }
 
-constexpr Builtin table[] = {
+constexpr Builtin table_of_scalar_filters[] = {
     {"trim", {"chars"}, trim},
     {"tojson", {"ensure_ascii", "indent", "separators", "sort_keys"}, tojson},
     {"default", {"default_value", "boolean"}, fallback},
@@ -141,6 +141,6 @@ constexpr Builtin table[] = {
 
 }  // namespace
 
-std::span<const Builtin> scalar_filters() { return table; }
+std::span<const Builtin> scalar_filters() { return table_of_scalar_filters; }
 
 }  // namespace snug::chat::jinja

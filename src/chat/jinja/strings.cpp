@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "chat/jinja/unicode.h"
 
 namespace snug::chat::jinja {
 namespace {
-
-constexpr std::size_t npos = std::string_view::npos;
 
 // Pays for each attempt, since a search can take the product of the two lengths.
 bool matches_at(std::string_view text, std::size_t offset, std::string_view part) {

@@ -15,7 +15,7 @@ namespace {
 using Renaming = std::pair<std::string_view, std::string_view>;
 
 // Other families' converters may reorder a matrix, and its adapter would have to follow.
-constexpr auto families = std::to_array<std::string_view>(
+constexpr auto adaptable_families = std::to_array<std::string_view>(
     {"gemma2", "gemma3", "gpt2", "granite", "llama", "olmo2", "phi3", "qwen2", "qwen2moe", "qwen3", "qwen3moe"});
 
 constexpr auto modules = std::to_array<Renaming>({
@@ -37,10 +37,10 @@ constexpr auto modules = std::to_array<Renaming>({
     {"mlp.c_proj", "ffn_down"},
 });
 
-constexpr auto halves = std::to_array<Renaming>({{".lora_A.weight", ".weight.lora_a"},
-                                                 {".lora_B.weight", ".weight.lora_b"},
-                                                 {".lora_embedding_A", ".weight.lora_a"},
-                                                 {".lora_embedding_B", ".weight.lora_b"}});
+constexpr auto low_rank_halves = std::to_array<Renaming>({{".lora_A.weight", ".weight.lora_a"},
+                                                          {".lora_B.weight", ".weight.lora_b"},
+                                                          {".lora_embedding_A", ".weight.lora_a"},
+                                                          {".lora_embedding_B", ".weight.lora_b"}});
 
 bool skip(std::string_view& text, std::string_view prefix) {
   const bool found = text.starts_with(prefix);
@@ -59,7 +59,7 @@ std::string gguf_name(std::string_view name) {
     layer = fmt::format("blk.{}", number);
     name.remove_prefix(number.size());
   }
-  for (const auto& [ending, suffix] : halves) {
+  for (const auto& [ending, suffix] : low_rank_halves) {
     if (!name.ends_with(ending)) continue;
     const auto* module = std::ranges::find(modules, name.substr(0, name.size() - ending.size()), &Renaming::first);
     if (module != modules.end()) return fmt::format("{}{}{}", layer, module->second, suffix);
@@ -103,7 +103,7 @@ std::uint64_t head_rows(const std::string& name, std::uint64_t rows, const gguf:
 
 Recipe make_adapter_recipe(Repository& repository, const Checkpoint& checkpoint, const gguf::Header& model) {
   Recipe recipe{std::string(model.metadata.text("general.architecture").value_or(""))};
-  if (std::ranges::count(families, recipe.architecture) == 0) {
+  if (std::ranges::count(adaptable_families, recipe.architecture) == 0) {
     fail("snug converts no adapter for the family {}: make a GGUF file of it with llama.cpp's convert_lora_to_gguf.py",
          gguf::quote(recipe.architecture));
   }
