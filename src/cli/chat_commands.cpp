@@ -14,8 +14,6 @@
 namespace snug::cli {
 namespace {
 
-constexpr std::string_view triple_quotes = R"(""")";
-
 // Removes the first word, and returns it in lower case.
 std::string take_word(std::string_view& text) {
   text = trimmed(text);

@@ -8,6 +8,8 @@
 
 namespace snug::cli {
 
+inline constexpr std::string_view triple_quotes = R"(""")";
+
 // Returns false if `typed` is none of them. Throws if it is one and fails, and the conversation is then as it was.
 bool run_chat_command(std::string_view typed, Conversation& conversation, Console& console);
 

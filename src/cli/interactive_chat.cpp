@@ -11,8 +11,6 @@
 namespace snug::cli {
 namespace {
 
-constexpr std::string_view triple_quotes = R"(""")";
-
 constexpr std::string_view chat_help = R"(  /clear     Forget the conversation
   /set       Change a setting: system TEXT, parameter NAME VALUE, format json, noformat, verbose or quiet
   /show      Show the model's info, license, modelfile, parameters, system or template
