@@ -91,6 +91,9 @@ struct Kernels {
   Activate sigmoid = nullptr;
   Activate clamped = nullptr;  // the gate's side of it
   void (*attend)(const AttentionJob&) = nullptr;
+
+  // Multiplies and adds bytes as fast as the processor can, and returns how many. A round takes some nanoseconds.
+  std::uint64_t (*peak)(int rounds) = nullptr;
 };
 
 // Those that this processor can run, the fastest first. The last is the portable one.

@@ -31,6 +31,23 @@ struct Activations {
   }
 };
 
+template <class S>
+std::uint64_t peak(int rounds) {
+  constexpr int chains = 12;
+  Words<S> sums[chains] = {};
+  Words<S> bytes = Words<S>{} + 1;
+  for (int round = 0; round < rounds; ++round) {
+    SNUG_UNROLL
+    for (Words<S>& sum : sums) {
+      bytes = S::pin(bytes);
+      sum = S::pin(S::dot(sum, bytes, bytes));
+    }
+  }
+  for (const Words<S>& sum : sums) bytes += sum;
+  [[maybe_unused]] const volatile std::uint32_t kept = bytes[0];
+  return std::uint64_t{4} * S::lanes * chains * rounds;
+}
+
 template <class S, class Type, class... Others>
 Kernels::Multiply find_multiply(gguf::Type type, TypeList<Type, Others...> /*types*/) {
   if constexpr (sizeof...(Others) > 0) {
@@ -57,6 +74,7 @@ consteval Kernels make_kernels(std::string_view name) {
       .sigmoid = A::template apply<A::sigmoid>,
       .clamped = A::template apply<A::clamped>,
       .attend = attend<S>,
+      .peak = peak<S>,
   };
 }
 
