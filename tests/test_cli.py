@@ -367,6 +367,47 @@ def test_bench_for_people(snug, tiny_model):
     shown = snug("bench", tiny_model, "--prompt", 0, "--gen", 4).stdout
     assert re.search(r"Generation .* tokens/s, over 4 tokens", shown) and "Prompt" not in shown
     assert "±" in shown and "±" not in snug("bench", tiny_model, "--prompt", 0, "--gen", 4, "--repeat", 1).stdout
+    assert re.search(r"over 4 tokens: \d+% of the limit\nLimits .* GB/s", shown) and "ms a token" not in shown
+    shown = snug("bench", tiny_model, "--prompt", 8, "--gen", 4, "--check", 1, "--profile").stdout
+    assert re.search(r"Checking +1 drafted token costs \d", shown)
+    assert len(re.findall(r"\nmatmul ffn_down +F32 +[\d.]+ +[\d.]+% +\d+%\n", shown)) == 3
+
+
+@pytest.mark.parametrize(("experts", "parallel"), [(0, 1), (0, 2), (4, 2)])
+def test_bench_counts_the_work_of_a_token(experts, parallel, snug, tmp_path):
+    shape = Model("qwen3moe" if experts else "llama", experts=experts, experts_used=2 if experts else 0)
+    model = write_model(tmp_path / "model.gguf", shape)
+    result = snug.json("bench", model, "--prompt", 9, "--gen", 5, "--depth", 10, "--parallel", parallel, "--repeat", 1)
+    qkv, rest, ffn, head = 256 * (256 + 128 + 128), 256 * (256 + experts), 3 * 256 * 512, 256 * 333
+    # Two tokens that each pick 2 of 4 experts touch 3, on average.
+    used, read = (2, 3) if experts else (1, 1)
+    attention, cache = 2 * 4 * 128 * (10 + 5), 2 * 2 * 128 * 2 * (10 + 3)
+    # After the last layer's attention, only a prompt's last token goes on.
+    after = rest + used * ffn
+    assert result["prompt_multiply_adds_per_token"] == pytest.approx(2 * qkv + attention + after + (after + head) / 9)
+    assert result["gen_bytes_per_token"] == pytest.approx(4 * (2 * (qkv + rest + read * ffn) + head) / parallel + cache)
+    for test, work in (("prompt", "multiply_adds"), ("gen", "bytes")):
+        done = result[f"{test}_{work}_per_token"] * result[f"{test}_tokens_per_second"]
+        assert result[f"{test}_limit_share"] == pytest.approx(done / result[f"limit_{work}_per_second"])
+    assert "profile" not in result and result["check_cost"] == 0
+
+
+def test_a_profile_accounts_for_all_the_time(snug, tiny_model):
+    result = snug.json("bench", tiny_model, "--prompt", 20, "--gen", 9, "--check", 3, "--repeat", 1, "--profile")
+    seconds = {test: sum(row["seconds_per_token"] for row in rows) for test, rows in result["profile"].items()}
+    assert seconds["prompt"] == pytest.approx(1 / result["prompt_tokens_per_second"])
+    assert seconds["gen"] == pytest.approx(1 / result["gen_tokens_per_second"])
+    assert result["check_cost"] == pytest.approx(4 * seconds["check"] / seconds["gen"]), "a pass takes four tokens"
+    for rows in result["profile"].values():
+        assert all(row["seconds_per_token"] > 0 for row in rows)
+        named = {(row["operation"], row["type"]) for row in rows}
+        assert len(named) == len(rows)
+        assert named > {("matmul ffn_gate+ffn_up", "F32"), ("attention", "F16"), ("rope", ""), ("sampling", "")}
+
+
+@pytest.mark.parametrize(("flags", "cause"), [("--gen 4", "more than 4"), ("--parallel 2", "one plain sequence")])
+def test_bench_refuses_a_check_that_it_cannot_compare(flags, cause, snug, tiny_model):
+    assert cause in snug("bench", tiny_model, "--check", 4, *flags.split(), status=2).stderr
 
 
 # tokenize and pull

@@ -150,6 +150,14 @@ def test_the_real_model_gives_the_same_answer_in_less_memory_than_its_file(real_
         assert group.kills() == 0
 
 
+def test_a_profile_tells_waiting_for_the_disk_apart(experts, snug):
+    def operations(*flags):
+        result = snug.json("bench", experts, "--prompt", 0, "--gen", 8, "--repeat", 1, "--profile", *flags)
+        return {row["operation"] for row in result["profile"]["gen"]}
+
+    assert operations("--memory", "96M") ^ operations() == {"waiting for the disk"}
+
+
 def test_a_huge_input_under_a_cap_is_refused_and_not_killed(real_model, snug):
     with memory_group() as group:
         group.limit(80 * MIB)

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cli/bench.h"
+#include "cli/bench_report.h"
 #include "cli/input.h"
 #include "cli/json_output.h"
 #include "cli/model.h"
@@ -52,7 +52,7 @@ void plan_command(const Options& given, Console& console) {
 
 void bench_command(const Options& options, Console& console) {
   const BenchResult result = measure(options, console);
-  console.print(options.json ? to_json(result) : bench_view(options.bench, result));
+  console.print(options.json ? bench_json(options.bench, result) : bench_view(options.bench, result));
 }
 
 void perplexity_command(const Options& options, Console& console) {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "cli/bench.h"
 #include "cli/conversation.h"
 #include "cli/perplexity.h"
 #include "plan/plan_json.h"
@@ -26,15 +25,6 @@ std::string to_json(const Answer& answer) {
                {"tokens", json::array_of(answer.tokens)},
                {"prompt_tokens", answer.prompt_tokens},
                {"done_reason", answer.ending == Ending::stop ? "stop" : "length"}});
-}
-
-std::string to_json(const BenchResult& result) {
-  return line({{"prompt_tokens_per_second", result.prompt.mean},
-               {"gen_tokens_per_second", result.gen.mean},
-               {"peak_bytes", result.peak_bytes},
-               {"planned_bytes", result.plan.devices.front().total()},
-               {"context", result.plan.context},
-               {"threads", result.plan.threads}});
 }
 
 std::string to_json(const Perplexity& result) {

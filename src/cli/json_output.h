@@ -12,13 +12,11 @@
 namespace snug::cli {
 
 struct Answer;
-struct BenchResult;
 struct Perplexity;
 
 std::string to_json(const plan::Plan& plan, std::span<const plan::Alternative> alternatives);
 std::string to_json(const plan::Refusal& refusal);
 std::string to_json(const Answer& answer);
-std::string to_json(const BenchResult& result);
 std::string to_json(const Perplexity& result);
 std::string to_json(const store::Listing& listing);
 std::string to_json(const store::Description& model);

@@ -234,6 +234,8 @@ std::vector<Setting> bench_settings(BenchOptions& bench) {
       {"gen", "Tokens in the generation test; 0 skips it", number(bench.gen, 0, max_count)},
       {"depth", "Tokens already in the context when a test starts", number(bench.depth, 0, max_count)},
       {"repeat", "How many times to run each test", number(bench.repeat, 1, 1000)},
+      {"check", "Also time passes that check this many drafted tokens", number(bench.check, 0, plan::max_draft_tokens)},
+      {"profile", "Show the time by operation", toggle(bench.profile)},
   };
 }
 

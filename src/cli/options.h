@@ -47,6 +47,8 @@ struct BenchOptions {
   int gen = 128;
   int depth = 0;
   int repeat = 3;
+  int check = 0;  // drafted tokens
+  bool profile = false;
 };
 
 struct ServeOptions {

@@ -47,14 +47,6 @@ std::string paint(const Share& share, int cells, Style style) {
   return style.colour ? fmt::format("\x1b[{}m{}\x1b[0m", share.colour, text) : text;
 }
 
-std::string counted(int count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string format_speed(double tokens_per_second) {
-  return fmt::format("{:.{}f}", tokens_per_second, tokens_per_second < 1 ? 3 : 1);
-}
-
 std::string format_bandwidth(double bytes_per_second) {
   return bytes_per_second > 0 ? fmt::format("{:.1f} GB/s", bytes_per_second / 1e9) : "unknown";
 }
@@ -135,13 +127,15 @@ std::string card_view(const plan::Machine& machine, std::size_t index) {
   return text + fmt::format("Link       {}\n", format_bandwidth(gpu.link_bytes_per_second));
 }
 
-std::string test_view(std::string_view name, int tokens, Speed speed, int runs) {
-  if (speed.mean == 0) return "";
-  return fmt::format("{:<12}{}{} tokens/s, over {}\n", name, format_speed(speed.mean),
-                     runs > 1 ? " ± " + format_speed(speed.deviation) : "", counted(tokens, "token"));
+}  // namespace
+
+std::string counted(int count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-}  // namespace
+std::string format_speed(double tokens_per_second) {
+  return fmt::format("{:.{}f}", tokens_per_second, tokens_per_second < 1 ? 3 : 1);
+}
 
 std::string plan_view(const graph::Graph& model, const plan::Plan& plan,
                       std::span<const plan::Alternative> alternatives, Style style) {
@@ -167,15 +161,6 @@ std::string machine_view(const plan::Machine& machine) {
   if (machine.gpus.empty()) text += "GPUs       none\n";
   for (std::size_t index = 0; index < machine.gpus.size(); ++index) text += card_view(machine, index);
   return printable(text);
-}
-
-std::string bench_view(const BenchOptions& tests, const BenchResult& result) {
-  const plan::Plan& plan = result.plan;
-  return fmt::format("Setup       {}, {}, depth {}, {}\n{}{}Memory      {} at the peak, of {} planned\n",
-                     counted(plan.threads, "thread"), counted(plan.parallel, "sequence"), tests.depth,
-                     counted(tests.repeat, "run"), test_view("Prompt", tests.prompt, result.prompt, tests.repeat),
-                     test_view("Generation", tests.gen, result.gen, tests.repeat), format_bytes(result.peak_bytes),
-                     format_bytes(plan.devices.front().total()));
 }
 
 std::string perplexity_view(const Perplexity& result) {

@@ -3,8 +3,8 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 
-#include "cli/bench.h"
 #include "cli/options.h"
 #include "cli/perplexity.h"
 #include "graph/graph.h"
@@ -19,10 +19,12 @@ struct Style {
   bool colour = false;
 };
 
+std::string counted(int count, std::string_view noun);
+std::string format_speed(double tokens_per_second);
+
 std::string plan_view(const graph::Graph& model, const plan::Plan& plan,
                       std::span<const plan::Alternative> alternatives, Style style);
 std::string machine_view(const plan::Machine& machine);
-std::string bench_view(const BenchOptions& tests, const BenchResult& result);
 std::string perplexity_view(const Perplexity& result);
 
 }  // namespace snug::cli

@@ -196,6 +196,7 @@ void Devices::run(const graph::Batch& batch) {
     while (end < stages.size() && device_of(end) == device) ++end;
     if (device != 0) {
       placement_.card(device).run(first, end, batch, pages_, host_);
+      stopwatch_.lap(Lap::cards);
     } else {
       for (std::size_t node = stages[first].first_node; node < stages[end - 1].end_node; ++node)
         run_on_host(node, batch);
@@ -207,6 +208,7 @@ void Devices::run_on_host(std::size_t node, const graph::Batch& batch) {
   const bool borrowed = borrowing_.device != 0 && worth_borrowing(model_->nodes[node], batch) &&
                         placement_.card(borrowing_.device).run_borrowed(node, batch, host_);
   if (!borrowed) host_.run(node, batch, pages_);
+  stopwatch_.lap(Lap::first_node + node, host_.pager().take_time_waited());
 }
 
 bool Devices::worth_borrowing(const graph::Node& node, const graph::Batch& batch) const {

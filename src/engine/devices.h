@@ -7,6 +7,7 @@
 #include "backends/cpu/backend.h"
 #include "engine/grant.h"
 #include "engine/moving.h"
+#include "engine/stopwatch.h"
 #include "memory/watch.h"
 #include "plan/plan.h"
 
@@ -75,6 +76,7 @@ class Devices {
 
   // One pass, on a batch whose tokens the caches have room for. It allocates nothing.
   void run(const graph::Batch& batch);
+  Stopwatch& stopwatch() { return stopwatch_; }
 
   // Of the last pass's `output`th output row. They last until a cache grows or `tend` is called.
   std::span<const float> logits(int output) const { return host_.logits(output); }
@@ -99,6 +101,7 @@ class Devices {
   Bytes withheld_bytes_ = 0;  // of the plan, but not of the grant
   memory::Reservation withheld_;
   std::optional<memory::Watch> watch_;
+  Stopwatch stopwatch_;
 };
 
 }  // namespace snug::engine

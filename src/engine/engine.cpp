@@ -278,9 +278,15 @@ std::span<const Event> Engine::step() {
   const std::span<const Share> shares = state_->sequences.next_pass();
   if (!state_->images.work()) return state_->end_jobs_with_bad_images();
   if (shares.empty()) return {};
+  Stopwatch& stopwatch = state_->devices.stopwatch();
+  stopwatch.stop();
+  if (shares.front().sequence->job->request.profiled) stopwatch.start(state_->model.nodes.size());
   state_->speculator.propose(shares);
+  stopwatch.lap(Lap::drafting);
   state_->run(shares);
   state_->decide(shares);
+  stopwatch.lap(Lap::sampling);
+  state_->events.front().laps = stopwatch.seconds();
   state_->pooler.gather(state_->devices, state_->events);
   state_->commit(shares);
   return state_->events;

@@ -48,7 +48,9 @@ struct Request {
   Output output = Output::answer;
   int second_text = 0;  // where it starts, if the prompt is a pair of texts to score
   std::vector<Image> images;
-  std::vector<Token> dictated;  // the whole answer, if it is not to be drawn: for its log probabilities
+  std::vector<Token> dictated;      // the whole answer, if it is not to be drawn: for its log probabilities
+  std::optional<int> most_drafted;  // in a pass, if fewer than the plan allows
+  bool profiled = false;            // asks for the laps of its passes
 };
 
 enum class Finish { stop, length };
@@ -68,6 +70,7 @@ struct Event {
   std::span<const float>
       pooled;              // with `finish`: the embedding, not normalised, or a score for each of the model's classes
   std::string_view error;  // with `finish`: why this one request has failed, such as a dead end in its grammar
+  std::span<const float> laps;  // in a profiled pass's first event: its seconds, as stopwatch.h orders them
 };
 
 // A small model with the same tokenizer, which proposes tokens.

@@ -175,11 +175,12 @@ Token Sampler::sample(std::span<const float> logits, std::span<const Token> hist
 
 std::optional<Token> Sampler::sample(std::span<const float> logits, std::span<const Token> history,
                                      const Sampling& sampling, Steering steering) {
-  if (sampling.uniform)
-    return static_cast<Token>(draw(sampling.seed, history.size()) * static_cast<double>(logits.size()));
   const std::size_t window = sampling.repeat_last_n < 0 ? history.size() : sampling.repeat_last_n;
   std::span<Candidate> candidates =
       best_candidates(logits, history.last(std::min(window, history.size())), sampling, steering);
+  if (sampling.uniform) {  // only now, so that a benchmark pays for the search as an answer does
+    return static_cast<Token>(draw(sampling.seed, history.size()) * static_cast<double>(logits.size()));
+  }
   if (candidates.empty()) {
     const bool steered = steering.filter != nullptr || !steering.bias.empty();
     if (steered && std::ranges::any_of(logits, [](float logit) { return std::isfinite(logit); })) return std::nullopt;

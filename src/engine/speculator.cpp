@@ -45,7 +45,8 @@ void Speculator::propose(std::span<const Share> shares) {
     const Job& job = *shares[i].sequence->job;
     slot.sequence = shares[i].sequence;
     slot.job_size = job.size();
-    slot.room = std::min({most, job.end_size - job.size() - 1, forced_length_.value_or(most)});
+    slot.room = std::min(
+        {most, job.end_size - job.size() - 1, forced_length_.value_or(most), job.request.most_drafted.value_or(most)});
     slot.checked = {};
     for (Draft* draft : {&slot.from_text, &slot.from_model}) {
       draft->tokens.clear();

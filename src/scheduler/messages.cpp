@@ -44,15 +44,16 @@ auto members(T& value) {
                     expert_layers, start, shared);
   } else if constexpr (std::is_same_v<Type, engine::Request>) {
     auto& [id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second, images,
-           dictated] = value;
+           dictated, most_drafted, profiled] = value;
     return std::tie(id, prompt, sampling, max_tokens, end_tokens, bias, grammar, answered, top_logprobs, output, second,
-                    images, dictated);
+                    images, dictated, most_drafted, profiled);
   } else if constexpr (std::is_same_v<Type, engine::Image>) {
     auto& [file, digest] = value;
     return std::tie(file, digest);
   } else if constexpr (std::is_same_v<Type, Event>) {
-    auto& [id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled] = value;
-    return std::tie(id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled);
+    auto& [id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled, laps] = value;
+    return std::tie(id, done, token, finish, start, end, reused, drafted, accepted, logprob, top_logprobs, pooled,
+                    laps);
   } else if constexpr (std::is_same_v<Type, Held>) {
     auto& [holding, answers_grant] = value;
     return std::tie(holding, answers_grant);

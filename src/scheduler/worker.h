@@ -37,6 +37,7 @@ struct Event {
   float logprob = 0;
   std::vector<engine::TokenValue> top_logprobs;
   std::vector<float> pooled;
+  std::vector<float> laps;
 };
 
 // One request has failed and is over. The others go on.

@@ -99,10 +99,10 @@ void run_pass(engine::Engine& engine, Parent& parent) {
       continue;
     }
     if (event.finish) parent.tell(Peak{os::peak_resident_bytes()});
-    parent.tell(Event{event.id, event.prompt_done, event.token, event.finish, start, end, event.prompt_reused,
-                      event.drafted, event.accepted, event.logprob,
-                      std::vector(event.top_logprobs.begin(), event.top_logprobs.end()),
-                      std::vector(event.pooled.begin(), event.pooled.end())});
+    parent.tell(Event{
+        event.id, event.prompt_done, event.token, event.finish, start, end, event.prompt_reused, event.drafted,
+        event.accepted, event.logprob, std::vector(event.top_logprobs.begin(), event.top_logprobs.end()),
+        std::vector(event.pooled.begin(), event.pooled.end()), std::vector(event.laps.begin(), event.laps.end())});
   }
 }
 

@@ -171,7 +171,9 @@ bool Pager::next_wave() {
     if (pending_.empty()) return false;
     gather_wave();
     if (!wave_.empty()) return true;
+    const auto start = std::chrono::steady_clock::now();
     reader_.wait();
+    if (!sheets_.empty()) waited_ += std::chrono::steady_clock::now() - start;
   }
 }
 

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/thread_pool.h"
@@ -54,6 +56,9 @@ class Pager {
   // Rows of a hosted matrix, as they lie in the file.
   void copy_rows(graph::WeightId matrix, int expert, int first_row, int rows, std::byte* to);
 
+  // For the disk, in visits since the last call.
+  std::chrono::steady_clock::duration take_time_waited() { return std::exchange(waited_, {}); }
+
  private:
   struct Wanted {
     int slice;
@@ -91,6 +96,7 @@ class Pager {
   std::vector<Wanted> pending_;
   std::vector<Operand> wave_;
   std::vector<int> reads_;  // what the ring should hold, the most urgent first
+  std::chrono::steady_clock::duration waited_{};
 
   std::mutex mutex_;
   std::atomic<Bytes> owed_ = 0;

@@ -1,0 +1,36 @@
+#include "scheduler/integer_peak.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/thread_pool.h"
+
+namespace snug::scheduler {
+
+double measure_integer_peak(int cores) {
+  using std::chrono::steady_clock;
+  constexpr int tries = 12;
+  constexpr std::chrono::milliseconds long_enough(4);
+  constexpr int pieces_per_core = 64;  // so that unequal cores end together
+
+  const cpu::Kernels& kernels = *cpu::available_kernels().front();
+  cpu::ThreadPool pool(cores);
+  double best = 0;  // other work only ever slows a try down
+  for (int rounds = 256, tried = 0; tried < tries;) {
+    std::atomic<std::uint64_t> done = 0;
+    const steady_clock::time_point start = steady_clock::now();
+    pool.for_each(cores * pieces_per_core, 1, [&](int /*piece*/) { done += kernels.peak(rounds); });
+    const std::chrono::duration<double> time = steady_clock::now() - start;
+    best = std::max(best, static_cast<double>(done) / time.count());
+    if (time < long_enough) {
+      rounds *= 2;
+    } else {
+      ++tried;
+    }
+  }
+  return best;
+}
+
+}  // namespace snug::scheduler
