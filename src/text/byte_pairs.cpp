@@ -7,6 +7,7 @@
 #include "text/pre_tokenizers.h"
 #include "text/splitter.h"
 #include "text/unicode.h"
+#include "text/word_memo.h"
 
 namespace snug::text {
 namespace {
@@ -25,17 +26,16 @@ class BytePairs final : public Encoder {
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
     Merger merger;
-    const Splitter::Sink sink = [&](std::string_view word) { encode_word(word, merger, tokens); };
     while (!text.empty()) {
       const std::string_view valid = text.substr(0, valid_prefix_size(text));
       if (valid.empty()) {
         // A byte that is not UTF-8 is a word of its own. SmolLM has no token for some, and sees U+FFFD in their place.
         const bool has_token = byte_tokens_[static_cast<unsigned char>(text.front())] != no_token;
-        sink(has_token ? text.substr(0, 1) : replacement_character);
+        encode_word(has_token ? text.substr(0, 1) : replacement_character, merger, tokens);
       } else if (rules_.nfc) {
-        splitter_.split(to_nfc(valid), sink);
+        encode_valid(to_nfc(valid), merger, tokens);
       } else {
-        splitter_.split(valid, sink);
+        encode_valid(valid, merger, tokens);
       }
       text.remove_prefix(std::max<std::size_t>(valid.size(), 1));
     }
@@ -45,6 +45,16 @@ class BytePairs final : public Encoder {
   bool adds_leading_space() const override { return false; }
 
  private:
+  void encode_valid(std::string_view text, Merger& merger, std::vector<Token>& tokens) const {
+    WordMemo memo(text.size(), tokens);
+    splitter_.split(text, [&](std::string_view word) {
+      memo.append(word, [&] {
+        encode_word(word, merger, tokens);
+        return true;
+      });
+    });
+  }
+
   void encode_word(std::string_view word, Merger& merger, std::vector<Token>& tokens) const {
     if (const Token whole = rules_.ignore_merges ? vocabulary_.find(word) : no_token; whole != no_token) {
       tokens.push_back(whole);

@@ -1,6 +1,7 @@
 // SentencePiece's BPE: neighbours merge when together they spell a token, the highest score first.
 #include <array>
 #include <bit>
+#include <bitset>
 #include <cmath>
 
 #include "base/error.h"
@@ -8,6 +9,7 @@
 #include "text/merger.h"
 #include "text/spelling.h"
 #include "text/unicode.h"
+#include "text/word_memo.h"
 
 namespace snug::text {
 namespace {
@@ -19,9 +21,9 @@ std::uint32_t rank_of(float score) {
   return score < 0 ? zero + magnitude : zero - magnitude;
 }
 
-// A word is its leading spaces and all up to the next space.
-std::size_t first_word_size(std::string_view text) {
-  return std::min(text.find(' ', text.find_first_not_of(' ')), text.size());
+// Of the bytes on either side of `at`.
+std::size_t pair_at(std::string_view text, std::size_t at) {
+  return std::size_t{static_cast<unsigned char>(text[at - 1])} << 8 | static_cast<unsigned char>(text[at]);
 }
 
 // Gemma has none, which Ollama's files do not say.
@@ -40,17 +42,20 @@ class SentencePiece final : public Encoder {
     for (Token token = 0; token < vocabulary.size(); ++token) {
       const std::string_view bytes = vocabulary.bytes(token);
       if (vocabulary.kind(token) == Kind::byte) byte_tokens_[static_cast<unsigned char>(bytes.front())] = token;
-      if (vocabulary.kind(token) == Kind::normal && first_word_size(bytes) < bytes.size()) tokens_span_words_ = true;
+      for (std::size_t at = 1; at < bytes.size() && vocabulary.kind(token) == Kind::normal; ++at) {
+        joined_[pair_at(bytes, at)] = true;
+      }
     }
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
     const std::string spaced = std::string(adds_leading_space_ ? 1 : 0, ' ').append(replaced(text, space_mark, " "));
     Merger merger;
+    WordMemo memo(spaced.size(), tokens);
     for (std::string_view rest = spaced; !rest.empty();) {
-      const std::size_t size = tokens_span_words_ ? rest.size() : first_word_size(rest);
-      encode_word(rest.substr(0, size), merger, tokens);
-      rest.remove_prefix(size);
+      const std::string_view word = first_word(rest);
+      memo.append(word, [&] { return encode_word(word, merger, tokens); });
+      rest.remove_prefix(word.size());
     }
   }
 
@@ -58,7 +63,15 @@ class SentencePiece final : public Encoder {
   bool adds_leading_space() const override { return adds_leading_space_; }
 
  private:
-  void encode_word(std::string_view word, Merger& merger, std::vector<Token>& tokens) const {
+  // A word ends between two characters that no token can reach across, so words merge one by one.
+  std::string_view first_word(std::string_view text) const {
+    std::size_t end = 1;
+    while (end < text.size() && (joined_[pair_at(text, end)] || (text[end] & 0xC0) == 0x80)) ++end;
+    return text.substr(0, end);
+  }
+
+  // Returns false if it met an unknown character, whose token depends on the one before.
+  bool encode_word(std::string_view word, Merger& merger, std::vector<Token>& tokens) const {
     merger.start(word.size());
     for (std::string_view rest = word; !rest.empty();) {
       const std::size_t size = first_character(rest).size;
@@ -69,31 +82,34 @@ class SentencePiece final : public Encoder {
       const Token token = vocabulary_.find(word.substr(left.begin, right.end - left.begin));
       return token == no_token ? Merge{} : Merge{rank_of(scores_[token]), token};
     };
+    bool known = true;
     merger.run(find, [&](Symbol symbol) {
       if (symbol.token == no_token) {
-        fall_back(word.substr(symbol.begin, symbol.end - symbol.begin), tokens);
+        known = fall_back(word.substr(symbol.begin, symbol.end - symbol.begin), tokens) && known;
       } else {
         tokens.push_back(symbol.token);
       }
     });
+    return known;
   }
 
   // A character without a token becomes its bytes. Failing that, a run of such characters is one unknown token.
-  void fall_back(std::string_view character, std::vector<Token>& tokens) const {
+  bool fall_back(std::string_view character, std::vector<Token>& tokens) const {
     if (std::ranges::none_of(character, [&](unsigned char byte) { return byte_tokens_[byte] == no_token; })) {
       for (const unsigned char byte : character) tokens.push_back(byte_tokens_[byte]);
-      return;
+      return true;
     }
     const std::optional<Token> unknown = vocabulary_.unknown();
     if (!unknown) fail("the vocabulary has no token for {:?}, none for its bytes, and no unknown token", character);
     if (tokens.empty() || tokens.back() != *unknown) tokens.push_back(*unknown);
+    return false;
   }
 
   const Vocabulary& vocabulary_;
   std::vector<float> scores_;
   std::array<Token, 256> byte_tokens_{};
   bool adds_leading_space_;
-  bool tokens_span_words_ = false;  // if none does, words can be merged one by one, within the cache
+  std::bitset<1U << 16> joined_;  // the pairs of bytes that some token has
 };
 
 }  // namespace

@@ -272,9 +272,15 @@ TEST(Tokenizer, HarmlessDamageIsTolerated) {
   EXPECT_EQ(decode(tokenizer, {-1, 0, 1, 258}), "中 文");
 }
 
+TEST(Tokenizer, WordsEndOnlyWhereNoTokenReachesAcross) {
+  const Metadata llama = sentence_piece({{"▁"}, {"a"}, {"b"}, {">"}, {"<"}, {">▁"}, {">▁<"}, {"ab"}, {"é"}, {"éa"}});
+  EXPECT_EQ(cuts(llama, "ab> <ab <éa> <ba>"), " /ab/> </ab/ /</éa/> </b/a/>/");
+}
+
 TEST(Tokenizer, MissingByteTokens) {
   const Metadata llama = with_tokens("llama", {{"<unk>", unknown}, {"▁"}, {"a"}});
   EXPECT_EQ(cuts(llama, "aé中a"), " /a/<unk>/a/");
+  EXPECT_EQ(cuts(llama, "aééaéa"), " /a/<unk>/a/<unk>/a/");
   EXPECT_THAT([&] { cuts(with(llama, "tokenizer.ggml.unknown_token_id", -1), "b"); },
               ThrowsMessage<Error>(HasSubstr("no token for \"b\"")));
   const Metadata gpt = with(with_tokens("gpt2", {{"a"}, {"ï"}, {"¿"}, {"½"}}), "tokenizer.ggml.merges", Strings{});
