@@ -2,11 +2,13 @@
 """Times the work around a model, tokenizing and sampling, and prints two Markdown tables.
 
 Tokenizing: snug and llama-tokenize take turns on 1 MB of this repository's text, and must give the same tokens.
-Sampling: the largest vocabulary gets a model so small that sampling shows in the time of its tokens.
+Sampling: the largest vocabulary gets a model so small that sampling shows in the time of its tokens. For
+plain sampling by itself, see `snug bench --profile`.
 """
 
 import argparse
 import json
+import operator
 import os
 import statistics
 import subprocess
@@ -128,10 +130,13 @@ def print_sampling(args: argparse.Namespace, folder: Path) -> None:
             for name, schema in SCHEMAS.items():
                 for setting, options in SETTINGS.items():
                     times[name, setting].append(token_milliseconds(server, schema, {**options, "seed": seed}))
-    print(f"\nMilliseconds for a whole token of a small model with {size:,} tokens, sampling included\n")
+    base = times["none", "Greedy"]
+    print(f"\nMilliseconds a token with a vocabulary of {size:,}, beyond the {statistics.median(base):.2f} of a small")
+    print("model that samples greedily\n")
     print(f"| Schema | {' | '.join(SETTINGS)} |\n|---|--:|--:|")
     for name in SCHEMAS:
-        print(f"| {name} |", *(f"{statistics.median(times[name, setting]):.2f} |" for setting in SETTINGS))
+        added = (statistics.median(map(operator.sub, times[name, setting], base)) for setting in SETTINGS)
+        print(f"| {name} |", *(f"{milliseconds:.2f} |" for milliseconds in added))
 
 
 def main() -> None:
@@ -139,7 +144,7 @@ def main() -> None:
     parser.add_argument("peer", help="llama.cpp's llama-tokenize program")
     parser.add_argument("vocabularies", nargs="+", metavar="vocabulary", type=Path, help="a vocabulary-only GGUF file")
     parser.add_argument("--snug", default=str(ROOT / "build/snug"))
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     if args.repeats < 1:
         parser.error("--repeats must be at least 1")
