@@ -33,6 +33,7 @@ void load_base() {
 #define SNUG_GGML_FIND(name) find(library, "ggml_" #name, functions.name);
   SNUG_GGML_FUNCTIONS(SNUG_GGML_FIND)
 #undef SNUG_GGML_FIND
+  functions.gated_delta_net = library.find("ggml_gated_delta_net");
   catch_messages();
 }
 

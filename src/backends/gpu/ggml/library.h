@@ -17,7 +17,7 @@ namespace snug::gpu {
   X(swiglu_split) X(geglu_split) X(mul_mat) X(mul_mat_id) X(rope_ext) X(get_rows) X(set_rows) X(cpy) X(cont) \
   X(rope_multi) X(scale) X(tanh) X(sigmoid) \
   X(flash_attn_ext) X(flash_attn_ext_set_prec) X(flash_attn_ext_add_sinks) \
-  X(concat) X(repeat_4d) X(softplus) X(ssm_conv) X(gated_delta_net) \
+  X(concat) X(repeat_4d) X(softplus) X(ssm_conv) \
   X(backend_reg_name) X(backend_reg_dev_count) X(backend_reg_dev_get) X(backend_dev_backend_reg) \
   X(backend_dev_name) X(backend_dev_description) X(backend_dev_get_props) X(backend_dev_memory) X(backend_dev_init) \
   X(backend_dev_buffer_type) X(backend_dev_host_buffer_type) X(backend_dev_supports_op) X(backend_cpu_buffer_type) \
@@ -34,6 +34,7 @@ struct Ggml {
 #define SNUG_GGML_MEMBER(name) decltype(&ggml_##name) name = nullptr;
   SNUG_GGML_FUNCTIONS(SNUG_GGML_MEMBER)
 #undef SNUG_GGML_MEMBER
+  void* gated_delta_net = nullptr;  // early releases lack it, and the later ones differ in its arguments
 };
 
 // The devices of every backend that has its driver, the fastest backend's first. The first call loads the libraries.

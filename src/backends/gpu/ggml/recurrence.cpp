@@ -6,6 +6,22 @@
 #include "backends/gpu/scratch_layout.h"
 
 namespace snug::gpu {
+namespace {
+
+// Up to ggml 0.12 it takes a state as one row. Later it takes a matrix for each head, and how many states to return.
+template <class... Tensor>
+ggml_tensor* gated_delta_net(ggml_context* context, ggml_tensor* state, Tensor*... inputs) {
+  if constexpr (requires { ggml_gated_delta_net(context, inputs..., state, 1); }) {
+    using Function = ggml_tensor*(ggml_context*, Tensor * ..., ggml_tensor*, std::int64_t);
+    return reinterpret_cast<Function*>(ggml().gated_delta_net)(context, inputs..., state, 1);
+  } else {
+    using Function = ggml_tensor*(ggml_context*, Tensor * ..., ggml_tensor*);
+    state = ggml().reshape_3d(context, state, state->ne[0] * state->ne[1] * state->ne[2], 1, 1);
+    return reinterpret_cast<Function*>(ggml().gated_delta_net)(context, inputs..., state);
+  }
+}
+
+}  // namespace
 
 LayerStates::LayerStates(Device& device, const Footprint& footprint, std::size_t stage, memory::Ledger& ledger)
     : reservation_(ledger.reserve(memory::Tag::kv, footprint.state_bytes(stage))) {
@@ -25,7 +41,7 @@ void LayerStates::write(int slot, std::span<const float> from) {
 // With these sizes each row and each part of a state is also aligned, as Vulkan's kernels need.
 bool has_kernels(const graph::StateShape& shape) {
   if (shape.numbers() == 0) return true;
-  return shape.past_inputs == 3 && shape.key_size == shape.value_size &&
+  return ggml().gated_delta_net != nullptr && shape.past_inputs == 3 && shape.key_size == shape.value_size &&
          (shape.key_size == 64 || shape.key_size == 128);
 }
 
@@ -80,7 +96,6 @@ ggml_tensor* Recurrence::delta_rule(const graph::DeltaRule& rule, ggml_tensor* h
   fadings = program.append(put(g.mul(context, fadings, decay), work + at.fadings));
 
   const Bytes matrices = sizeof(float) * shape.input_numbers();
-  const Dimensions state_size = {static_cast<std::int64_t>(shape.head_numbers()) * shape.heads, 1, 1};
   const int width = rule.value_heads * size;
   for (const backends::StateStep& step : steps) {
     const auto heads_in = [&](ggml_tensor* all, Bytes row_bytes, int first, int count) {
@@ -97,8 +112,8 @@ ggml_tensor* Recurrence::delta_rule(const graph::DeltaRule& rule, ggml_tensor* h
     ggml_tensor* queries = heads_in(unit, unit_row_bytes, 0, key_heads);
     ggml_tensor* keys = heads_in(unit, unit_row_bytes, key_heads, key_heads);
     ggml_tensor* values = heads_in(heads, heads->nb[1], 2 * rule.key_heads, rule.value_heads);
-    ggml_tensor* both = g.gated_delta_net(context, queries, keys, values, by_head(fadings, at.step_fadings),
-                                          by_head(rates, at.step_rates), state_before(step, state_size, matrices));
+    ggml_tensor* both = gated_delta_net(context, state_before(step, {size, size, shape.heads}, matrices), queries, keys,
+                                        values, by_head(fadings, at.step_fadings), by_head(rates, at.step_rates));
     program.append(put(both, work + at.result));
 
     // The result is the step's rows, and then the state after them.
@@ -107,7 +122,7 @@ ggml_tensor* Recurrence::delta_rule(const graph::DeltaRule& rule, ggml_tensor* h
       program.append(g.cpy(context, part, program.make(GGML_TYPE_F32, {count, 1, 1}, to)));
     };
     copy(std::int64_t{width} * step.rows, 0, output + both->nb[1] * step.first_row);
-    copy(state_size[0], both->nb[1] * step.rows, state(step.to) + matrices);
+    copy(std::int64_t{width} * size, both->nb[1] * step.rows, state(step.to) + matrices);
   }
   return program.make(GGML_TYPE_F32, {width, rows, 1}, output);
 }

@@ -32,7 +32,7 @@ bool has_kernels(const graph::StateShape& shape);
 
 // Each operation is appended at once, and a step's come after the last one's: they share the node's work.
 struct Recurrence {
-  static constexpr std::size_t tensors_per_step = 32;  // of both operations
+  static constexpr std::size_t tensors_per_step = 33;  // of both operations
 
   Program& program;
   graph::StateShape shape;
