@@ -263,11 +263,22 @@ def test_byte_level_families(snug, tmp_path, pre):
     assert_same(snug, write_vocabulary(tmp_path / "vocab.gguf", spec, pre=pre), hugging_face(spec), texts)
 
 
-@pytest.mark.parametrize(("architecture", "pre"), [("gptoss", "gpt-4o"), ("olmo3", "dbrx"), ("qwen3next", "qwen2")])
+@pytest.mark.parametrize(
+    ("architecture", "pre"), [("gptoss", "gpt-4o"), ("olmo3", "dbrx"), ("qwen3next", "qwen2"), ("glm4moelite", "glm4")]
+)
 def test_ollamas_files_leave_the_pattern_to_the_family(snug, tmp_path, architecture, pre):
     spec = byte_level_specification(pre)
     path = write_vocabulary(tmp_path / "vocab.gguf", spec, architecture, "default")
     assert_same(snug, path, hugging_face(spec), ["".join(AWKWARD)])
+
+
+def test_llama_3_is_known_by_its_tokens_where_the_file_names_no_pattern(snug, tmp_path):
+    spec = byte_level_specification("llama-bpe")
+    last = spec["added_tokens"][-1]
+    spec = spec | {
+        "added_tokens": [*spec["added_tokens"], last | {"id": last["id"] + 1, "content": "<|start_header_id|>"}]
+    }
+    assert_same(snug, write_vocabulary(tmp_path / "vocab.gguf", spec), hugging_face(spec), ["".join(AWKWARD)])
 
 
 def test_phi4_strips_around_its_tokens(snug, tmp_path):

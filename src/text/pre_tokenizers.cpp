@@ -85,7 +85,11 @@ std::string_view name_in(const gguf::Metadata& metadata) {
   const std::string_view family = metadata.text("general.architecture").value_or("");
   if (family == "gptoss" || family == "gpt-oss") return "gpt-4o";
   if (family == "olmo2" || family == "olmo3") return "dbrx";
-  return family == "qwen3next" ? "qwen2" : "default";
+  if (family == "glm4moelite") return "glm4";
+  if (family == "qwen3next" || family == "qwen25vl") return "qwen2";
+  // Some of its Llama 3 files are older than the key.
+  const auto tokens = metadata.texts("tokenizer.ggml.tokens").value_or(std::vector<std::string_view>());
+  return family == "llama" && std::ranges::count(tokens, "<|start_header_id|>") > 0 ? "llama-bpe" : "default";
 }
 
 }  // namespace
