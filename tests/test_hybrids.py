@@ -9,7 +9,7 @@ import pytest
 
 from accuracy_cases import relative_errors
 from conftest import BUILD, HANG_SECONDS
-from hybrid_cases import QWEN35, Layers, hybrid
+from hybrid_cases import QWEN3_NEXT, QWEN35, Layers, hybrid
 from model_writer import Model, Tensor, write_model
 from test_accuracy import llama_cpp, snug_logits, tolerance
 from test_memory import MIB, fill, planned_total
@@ -39,6 +39,12 @@ def test_ollamas_layout_gives_the_same_logits(tmp_path):
     ours = write_model(tmp_path / "model.gguf", QWEN35)
     copy_tensors(ours, path, lambda name: name.replace("ssm_dt.bias", "ssm_dt"))
     np.testing.assert_array_equal(snug_logits(path), snug_logits(ours))
+
+
+def test_qwen3_next_keeps_the_order_of_its_heads_under_the_family_that_ollama_gives_it(tmp_path):
+    theirs = replace(QWEN3_NEXT, family="qwen35moe", layer=lambda _, index: QWEN3_NEXT.layer(QWEN3_NEXT, index))
+    error = relative_errors(snug_logits(write_model(tmp_path / "m.gguf", theirs)), llama_cpp("qwen3next")["logits"])
+    assert error.max() < tolerance(theirs)
 
 
 def copy_tensors(source, target, rename):

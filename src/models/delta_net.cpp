@@ -8,10 +8,11 @@
 namespace snug::models {
 namespace {
 
-graph::DeltaRule read_rule(Network& net, ValueHeads order) {
+graph::DeltaRule read_rule(Network& net) {
   constexpr int size_step = 32;
   const Settings& settings = net.settings();
-  graph::DeltaRule rule{.epsilon = 1e-6F, .tiled = order == ValueHeads::in_turn};
+  // The converters reorder Qwen 3.5's value heads, and not Qwen3-Next's, which Ollama's may give Qwen 3.5's family.
+  graph::DeltaRule rule{.epsilon = 1e-6F, .tiled = settings.flag("ssm.v_head_reordered", !net.has("ssm_ba"))};
   rule.key_heads = settings.count("ssm.group_count", Settings::most_heads);
   rule.value_heads = settings.count("ssm.time_step_rank", Settings::most_heads);
   rule.key_size = rule.value_size = settings.count("ssm.state_size", graph::max_state_head_size);
@@ -91,9 +92,9 @@ ValueId convolve(Network& net, ValueId x) {
 
 bool has_delta_net(const Network& net) { return net.has("ssm_conv1d"); }
 
-ValueId delta_net(Network& net, ValueId x, ValueHeads order) {
+ValueId delta_net(Network& net, ValueId x) {
   if (!net.graph().causal) fail("the model's file says that it is not causal, which a recurrent model must be");
-  const graph::DeltaRule rule = read_rule(net, order);
+  const graph::DeltaRule rule = read_rule(net);
   const auto [heads, gates, rates, fadings] = project_all(net, x, rule);
   x = net.apply(rule, {convolve(net, heads), rates, fadings}, net.width_of(gates));
   x = net.gate(net.norm(x, "ssm_norm", rule.value_size, false), gates, graph::Activation::silu);

@@ -40,8 +40,8 @@ constexpr std::array families = {
     Family{"qwen3", qwen3},
     Family{"qwen3moe", qwen3},
     Family{"qwen3next", qwen3next},
-    Family{"qwen35", qwen35},
-    Family{"qwen35moe", qwen35},
+    Family{"qwen35", qwen3next},
+    Family{"qwen35moe", qwen3next},
     Family{"bert", bert, Kind::encoder},
     Family{"nomic-bert", nomic_bert, Kind::encoder},
 };

@@ -21,7 +21,8 @@ Rotation read_rotation(const Settings& settings, int head_size, int trained_cont
   if (rope.rotated % 2 != 0) fail("the model rotates {} numbers of a head, which do not make pairs", rope.rotated);
   rope.base = read_rope_base(settings, "rope.freq_base", base);
 
-  const std::string_view scaling = settings.text("rope.scaling.type", "linear");
+  std::string_view scaling = settings.text("rope.scaling.type", "linear");
+  if (scaling.empty() || scaling == "default") scaling = "none";  // Ollama copies these from a configuration
   if (scaling != "none" && scaling != "linear" && scaling != "yarn" && scaling != "longrope") {
     fail("the model's RoPE scaling is {}, and snug knows none, linear, yarn and longrope", gguf::quote(scaling));
   }

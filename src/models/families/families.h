@@ -22,7 +22,6 @@ ValueId qwen2moe(Network& net);
 ValueId qwen2vl(Network& net);
 ValueId qwen3(Network& net);
 ValueId qwen3next(Network& net);
-ValueId qwen35(Network& net);
 
 ValueId gemma3_vision(Network& net, graph::Vision& vision);
 ValueId qwen25_vision(Network& net, graph::Vision& vision);

@@ -1,6 +1,7 @@
 // Gemma 2 and 3. Their files' norms have the 1 added already.
 #include <cmath>
 
+#include "base/error.h"
 #include "models/families/families.h"
 #include "models/windows.h"
 
@@ -39,6 +40,7 @@ ValueId gemma2(Network& net) {
 }
 
 ValueId gemma3(Network& net) {
+  if (net.tensors().has("dense.0.weight")) fail("the model is EmbeddingGemma, which snug cannot run");
   const Settings& settings = net.settings();
   const int layers = net.graph().layers;
   const std::vector<int> windows = read_windows(settings, layers, 6);

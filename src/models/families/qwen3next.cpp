@@ -19,23 +19,19 @@ ValueId gated_attention(Network& net, ValueId x, ValueId angles) {
   return net.project(net.gate(x, gates, graph::Activation::sigmoid), "attn_output", net.width());
 }
 
-ValueId hybrid(Network& net, ValueHeads order) {
+}  // namespace
+
+ValueId qwen3next(Network& net) {
   net.tensors().pass_over("mtp.");  // Ollama's name for the layers that guess further tokens
   ValueId x = net.embed_tokens();
   const ValueId angles = net.rope_angles();
   while (net.next_layer()) {
     ValueId normed = net.rms_norm(x, "attn_norm");
-    x = net.add(x, has_delta_net(net) ? delta_net(net, normed, order) : gated_attention(net, normed, angles));
+    x = net.add(x, has_delta_net(net) ? delta_net(net, normed) : gated_attention(net, normed, angles));
     normed = net.rms_norm(x, "post_attention_norm");
     x = net.add(x, net.has_experts() ? net.mixture_of_experts(normed) : net.gated_feed_forward(normed));
   }
   return net.rms_norm(x, "output_norm");
 }
-
-}  // namespace
-
-ValueId qwen3next(Network& net) { return hybrid(net, ValueHeads::in_runs); }
-
-ValueId qwen35(Network& net) { return hybrid(net, ValueHeads::in_turn); }
 
 }  // namespace snug::models
