@@ -169,7 +169,23 @@ def test_a_context_that_nobody_asked_for_is_shortened_to_finish_the_answer(snug,
         os.kill(run.worker(), signal.SIGKILL)
         status, answer, messages = run.finish()
     assert (status, answer) == (0, expected), messages
-    assert messages.count("restarting") == 1
+    assert messages.count("restarting") == messages.count("the context is shortened from 4096 to") == 1
+
+
+@pytest.mark.measures_memory
+def test_a_restart_says_that_it_has_no_room_for_the_draft_model(model, snug, tmp_path):
+    large = Model(weight_type="Q8_0", vocabulary=20000, layers=1, ffn=1 << 17)  # 102 MiB
+    flags = "--ctx", 1024, "--draft", write_model(tmp_path / "draft.gguf", large, sparse=True)
+    with memory_group() as group, Answering(snug, *question(model), *flags, under=group.launcher) as run:
+        worker = run.worker()
+        run.process.send_signal(signal.SIGSTOP)  # so that no new worker comes before the limit
+        os.kill(worker, signal.SIGKILL)
+        wait_for(lambda: group.usage() < 32 * MIB)
+        group.limit(96 * MIB)
+        run.process.send_signal(signal.SIGCONT)
+        status, _, messages = run.finish()
+    assert status == 0, messages
+    assert messages.partition("restarting")[2].count("the draft model is left out") == 1
 
 
 @pytest.mark.parametrize("argument", ["--internal-worker", "--internal-probe"])

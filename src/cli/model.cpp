@@ -102,7 +102,7 @@ LoadedModel::LoadedModel(
   scheduler::Planned planned = model_.plan_for_this_machine();
   apply_context_ceiling(planned.outcome, options.context_ceiling, graph(), planned.machine, model_.wishes(), console);
   const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
-  replanner_.emplace(graph(), model_.files(), model_.wishes(), std::move(planned.machine.gpus), plan.context);
+  replanner_.emplace(graph(), model_.files(), model_.wishes(), std::move(planned.machine.gpus), plan);
 
   while_loading_ = [&] {
     if (const gguf::Header header = model_.take_header(); use_header) use_header(header, graph(), plan);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "plan/search.h"
 
@@ -49,6 +50,16 @@ bool costs_little(const plan::Plan& plan, const plan::Plan& alone, const std::ve
          plan.batch_tokens >= alone.batch_tokens / 2;
 }
 
+void tell_of_losses(const plan::Plan& before, const plan::Plan& after, const Warn& warn) {
+  if (after.context < before.context) {
+    warn(fmt::format("the context is shortened from {} to {} tokens, for lack of memory", before.context,
+                     after.context));
+  }
+  if (before.draft_batch_tokens > 0 && after.draft_batch_tokens == 0)
+    warn("the draft model is left out, for lack of memory");
+  if (before.images && !after.images) warn("images are left out, for lack of memory");
+}
+
 }  // namespace
 
 Refused::Refused(const plan::Refusal& refusal)
@@ -94,10 +105,9 @@ plan::Plan Replanner::plan(const Ceilings& ceilings, const Sharing& sharing, con
     wishes.gpu_memory.clear();
     return plan_for_this_machine(*model_, files_, wishes, ceilings, {}, sharing);
   };
-  Planned planned = attempt(context_);
-  const bool shortens = std::holds_alternative<plan::Refusal>(planned.outcome) && !wishes_.context;
-  if (shortens) {
-    const auto fitting = plan::largest_passing(least_context, context_, [&](int context) {
+  Planned planned = attempt(latest_.context);
+  if (std::holds_alternative<plan::Refusal>(planned.outcome) && !wishes_.context) {
+    const auto fitting = plan::largest_passing(least_context, latest_.context, [&](int context) {
       wishes.context = context;
       return try_plan(*model_, planned.machine, wishes).has_value();
     });
@@ -105,10 +115,9 @@ plan::Plan Replanner::plan(const Ceilings& ceilings, const Sharing& sharing, con
     if (fitting) planned = attempt(*fitting - *fitting / 32);
   }
   if (const auto* refusal = std::get_if<plan::Refusal>(&planned.outcome)) throw Refused(*refusal);
-  auto& plan = std::get<plan::Plan>(planned.outcome);
-  if (shortens) std::ranges::for_each(plan.warnings, warn);
-  context_ = plan.context;
-  return std::move(plan);
+  const plan::Plan before = std::exchange(latest_, std::get<plan::Plan>(std::move(planned.outcome)));
+  tell_of_losses(before, latest_, warn);
+  return latest_;
 }
 
 }  // namespace snug::scheduler

@@ -31,17 +31,18 @@ plan::Wishes wishes_for_serving(const graph::Graph& model, const plan::Machine& 
 // For WorkerHooks::replan. The model must outlive it.
 class Replanner {
  public:
-  // `cards` are those that the first plan was made for, and `context` is its context.
-  Replanner(const graph::Graph& model, ModelFiles files, plan::Wishes wishes, std::vector<plan::Gpu> cards, int context)
+  // `cards` are those that the first plan was made for.
+  Replanner(const graph::Graph& model, ModelFiles files, plan::Wishes wishes, std::vector<plan::Gpu> cards,
+            plan::Plan first)
       : model_(&model),
         files_(std::move(files)),
         wishes_(std::move(wishes)),
         cards_(std::move(cards)),
-        context_(context) {}
+        latest_(std::move(first)) {}
 
   // Keeps the context if it still fits, so that the answer goes on as it would have, however slowly. If not, one that
   // the wishes name is refused. Remembers the ceilings for later runs. Throws Refused.
-  // `warn` gets the warnings of a plan with a shorter context.
+  // `warn` is told what the plan has lost: part of the context, the draft model, or images.
   plan::Plan plan(const Ceilings& ceilings, const Sharing& sharing, const Warn& warn);
 
  private:
@@ -51,7 +52,7 @@ class Replanner {
   ModelFiles files_;
   plan::Wishes wishes_;
   std::vector<plan::Gpu> cards_;
-  int context_;
+  plan::Plan latest_;
   Ceilings remembered_;
 };
 

@@ -338,7 +338,7 @@ void Runner::make_setup() {
   plan.rope_context = settings.context_for(graph).value_or(graph.trained_context);
   for (const std::string& warning : plan.warnings) warn(warning);
   wishes.context.reset();  // so that a restart may shorten it, and fail only the requests that no longer fit
-  replanner_.emplace(graph, model_.files, wishes, planned.machine.gpus, plan.context);
+  replanner_.emplace(graph, model_.files, wishes, planned.machine.gpus, plan);
   Appetite appetite(graph, wishes, plan);
   os::trim_heap();
 
