@@ -66,7 +66,6 @@ service::Settings service_settings(const Options& options, Console& console, Log
   if (scheduler.load_timeout.count() <= 0) scheduler.load_timeout = std::chrono::years(1);
   scheduler.log = std::ref(log);
   if (options.draft) scheduler.draft = open_draft(options, console);
-  if (options.model.empty() && !options.adapters.empty()) fail(Failure::usage, "--lora needs a MODEL to adapt");
   if (!options.model.empty()) settings.served = open_served(options, console);
   return settings;
 }
@@ -96,6 +95,7 @@ Bytes body_budget(const Options& options) {
 }  // namespace
 
 void serve_command(const Options& options, Console& console) {
+  if (options.model.empty() && !options.adapters.empty()) fail(Failure::usage, "--lora needs a MODEL to adapt");
   os::prepare_for_many_clients();
   os::exit_on_stop_signals();
   const ServeOptions& serve = options.serve;
