@@ -242,6 +242,20 @@ def test_a_streamed_completion_with_logprobs(server):
     assert logprobs[0].top_logprobs[0]["It"] == logprobs[0].token_logprobs[0]
 
 
+def test_a_completion_takes_a_chats_switch_for_logprobs(server):
+    def logprobs(switch):
+        body = {"model": "caller", "prompt": "<|script2|>", "logprobs": switch}
+        return server.post("/v1/completions", body)["choices"][0]["logprobs"]
+
+    assert logprobs(False) is None
+    assert logprobs(True)["tokens"] == logprobs(0)["tokens"] != []
+
+
+def test_an_empty_tool_choice_is_none_given(server):
+    body = {"model": "caller", "messages": user("Weather?"), "tools": [WEATHER], "tool_choice": ""}
+    assert server.post("/v1/chat/completions", body)["choices"][0]["finish_reason"] == "tool_calls"
+
+
 def test_a_suffix_asks_for_filling_in_and_a_prompt_is_not_scored(client):
     assert client.completions.create(model="filler", prompt="a", suffix="b").choices[0].text == "Hello there, how are"
     with pytest.raises(openai.BadRequestError, match="does not score"):

@@ -268,11 +268,19 @@ def test_a_client_cannot_write_lines_or_escapes_into_the_log(server):
         (b'{"model": "tiny", "messages": [{"role": "user"}, {"role": 5}]}', "messages[1].role must be a string"),
         (b'{"model": "tiny", "options": {"top_k": 1e10}}', "options.top_k is out of range"),
         (b'{"model": "tiny", "options": {"top_p": 1e39}}', "options.top_p is out of range"),
+        (SHOW.decode().encode("utf-16"), "the body is UTF-16"),
+        (b"'{model:tiny}'", "a single quote"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_faulty_body_is_named(server, body, cause):
     assert cause in server.post("/api/chat", None, 400, content=body)["error"]
+
+
+def test_a_body_may_have_a_byte_order_mark_and_any_type_but_cannot_be_a_form(server):
+    as_curl_sends_it = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert "model_info" in server.post("/api/show", None, content=b"\xef\xbb\xbf" + SHOW, headers=as_curl_sends_it)
+    assert "multipart form" in server.post("/api/show", None, 400, files={"model": b"tiny"})["error"]
 
 
 def test_half_of_a_surrogate_pair_is_the_replacement_character(server):

@@ -49,6 +49,19 @@ void replace_lone_surrogates(std::string& text) {
   }
 }
 
+// What Windows' shells and curl's -F make of a sound command. The parser would blame only the first character.
+void name_common_mistakes(std::string_view text, std::string_view content_type) {
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    fail(Failure::usage, "the body is UTF-16, and must be UTF-8");
+  }
+  if (text.starts_with('\'')) {
+    fail(Failure::usage, "the body starts with a single quote, which cmd.exe passes on: use double quotes or a file");
+  }
+  if (text.starts_with("--") && lower_case(content_type).starts_with("multipart/")) {
+    fail(Failure::usage, "the body is a multipart form, and must be JSON");
+  }
+}
+
 void read_zstd(http::Exchange& exchange, const Take& take) {
   const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
   if (!context) throw std::bad_alloc();
@@ -112,6 +125,7 @@ json::Value read_json(http::Exchange& exchange, BodyBudget::Share& share) {
     throw http::StatusError(415, "the only Content-Encoding is zstd");
   }
   if (trimmed(text).empty()) fail(Failure::usage, "missing request body: it must be JSON");
+  name_common_mistakes(text, exchange.header("Content-Type").value_or(""));
   share.grow(count_values(text) * cost_of_value);
   replace_lone_surrogates(text);
   return json::parse(text);

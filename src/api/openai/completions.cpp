@@ -218,7 +218,7 @@ chat::ToolChoice read_tool_choice(const Field& body) {
     choice.mode = Mode::none;
   } else if (mode == "required") {
     choice.mode = Mode::required;
-  } else if (mode != "auto") {
+  } else if (mode != "auto" && !mode.empty()) {
     field.refuse("must be auto, none, required, or an object that names a function");
   }
   return choice;
@@ -271,7 +271,11 @@ void chat_completions(Call& call) {
 void completions(Call& call) {
   const bool streams = call.body()["stream"].boolean().value_or(false);
   service::Generation job = read_job(call.body());
-  job.top_logprobs = (call.body()["logprobs"] | call.body()["n_probs"]).integer();
+  if (const Field logprobs = call.body()["logprobs"] | call.body()["n_probs"]; !logprobs.is_boolean()) {
+    job.top_logprobs = logprobs.integer();
+  } else if (logprobs.boolean() == true) {  // as for a chat, where clients keep one set of settings for both
+    job.top_logprobs = 0;
+  }
   call.body()["best_of"].accept(job.choices);
   const std::string suffix = call.body()["suffix"].string().value_or("");
   const bool echo = call.body()["echo"].boolean().value_or(false);
