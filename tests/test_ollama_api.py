@@ -8,6 +8,7 @@ from datetime import datetime
 
 import ollama
 import pytest
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_ollama import ChatOllama, OllamaEmbeddings
 
 import real_ollama
@@ -322,6 +323,17 @@ def test_the_ollama_program(server, snug):
     assert re.search(r"smol:latest .*100% CPU .*minutes from now", program("ps"))
     program("stop", "smol")
     wait_until(lambda: "smol" not in program("ps"))
+
+
+def test_a_tool_call_and_its_result_through_langchain(server):
+    chat = ChatOllama(model="caller", base_url=server.url, client_kwargs={"trust_env": False})
+    chat = chat.bind_tools([scripted.WEATHER])
+    messages = [HumanMessage("Weather?")]
+    messages.append(chat.invoke(messages))
+    (call,) = messages[-1].tool_calls
+    assert (call["name"], call["args"]) == ("get_weather", scripted.ARGUMENTS)
+    messages.append(ToolMessage("sun", tool_call_id=call["id"]))
+    assert "".join(chunk.text for chunk in chat.stream(messages)) == scripted.AFTER_RESULT
 
 
 def test_langchain_with_a_prompt_over_the_batch_and_a_conversation_over_the_context(server):

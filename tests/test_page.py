@@ -246,7 +246,7 @@ def test_images_are_attached_pasted_and_dropped(snug, server, blank_page, tmp_pa
         page.evaluate(HAND_OVER, [kind, encoded(file)])
         expect(page.get_by_role("img", name=kind)).to_be_visible()
 
-    say(page, "short", "look")
+    say(page, "endless", "look")
     expect(page.locator(".answer .error")).to_contain_text("does not support images")
     expect(page.locator("#attached canvas")).to_have_count(3)
     assert say(page, "seer", "look") == [{"role": "user", "content": "look", "images": [*map(encoded, files)]}]

@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import shutil
+import socketserver
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -295,6 +296,32 @@ def test_the_hubs_token_goes_only_to_the_hub(server, hub, registry):
     headers = {"Authorization": "Bearer the-clients-own"}
     assert server.stream("/api/pull", {"model": name, "insecure": True}, headers=headers)[-1] == {"status": "success"}
     assert {request.headers["Authorization"] for request in registry.requests} == {None}
+
+
+def test_insecure_never_downgrades_a_public_host(snug, tiny_model):
+    """All goes to a proxy, which notes what is asked of it and plays a host that speaks only plain HTTP."""
+    asked = []
+
+    class Proxy(socketserver.StreamRequestHandler):
+        def handle(self):
+            asked.append(self.rfile.readline().decode().split()[:2])
+            while self.rfile.readline().strip():
+                pass
+            if asked[-1][0] == "CONNECT":
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                self.rfile.read1()
+            self.wfile.write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
+
+    add_model(snug, "registry.invalid/me/mine", tiny_model)
+    with socketserver.TCPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        with serve(snug, env={"all_proxy": f"http://127.0.0.1:{proxy.server_address[1]}"}) as server:
+            for route in ("/api/pull", "/api/push"):
+                asked.clear()
+                last = server.stream(route, {"model": "registry.invalid/me/mine", "insecure": True})[-1]
+                assert "does not speak HTTPS" in last["error"]
+                assert asked and all(request == ["CONNECT", "registry.invalid:443"] for request in asked)
+        proxy.shutdown()
 
 
 def test_a_client_that_leaves_stops_its_pull_and_the_next_goes_on(snug, server, registry, image):
