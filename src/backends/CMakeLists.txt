@@ -3,7 +3,7 @@ if(ggml_FOUND)
   string(APPEND left_out "|^gpu/without_ggml")
 endif()
 snug_part(backends USES snug_graph snug_memory Threads::Threads
-          EXCLUDE "${left_out}|^gpu/.*_test|/(avx2|delta_rule_avx2|avx512|avx512_emulated|neon)\\.cpp$")
+          EXCLUDE "${left_out}|^gpu/.*_test|/(avx[^/]*|delta_rule_avx2|neon[^/]*)\\.cpp$")
 
 if(ggml_FOUND)
   file(GLOB ggml_sources CONFIGURE_DEPENDS gpu/ggml/*.cpp)
@@ -25,13 +25,16 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   snug_kernels(snug_backends avx2 -mavx2 -mfma -mf16c)
+  snug_kernels(snug_backends avx_vnni -mavx2 -mavxvnni -mfma -mf16c)
   snug_kernels(snug_backends delta_rule_avx2 -mavx2 -mfma)
   # GCC 12 warns of its own intrinsics' deliberately undefined vectors.
   snug_kernels(snug_backends avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c
                -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   if(TARGET backends_test)
     snug_kernels(backends_test avx512_emulated -mavx2 -mfma -mf16c -O1 -Wno-psabi)
+    snug_kernels(backends_test avx_vnni_emulated -mavx2 -mfma -mf16c -O1)
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   snug_kernels(snug_backends neon -march=armv8.2-a+dotprod)
+  snug_kernels(snug_backends neon_i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()

@@ -22,9 +22,11 @@ void evict_from_caches(std::span<const std::byte> bytes);
 
 // Instruction sets that both the processor and the system support.
 struct InstructionSets {
-  bool avx2 = false;         // with FMA and F16C
+  bool avx2 = false;  // with FMA and F16C
+  bool avx_vnni = false;
   bool avx512_vnni = false;  // with F, BW, DQ and VL
   bool neon_dot = false;
+  bool neon_i8mm = false;
 };
 
 InstructionSets instruction_sets();

@@ -11,15 +11,15 @@
 namespace snug::cpu {
 namespace {
 
-template <class... Types>
-const Format& find_format(gguf::Type type, TypeList<Types...> /*types*/) {
-  static constexpr std::array formats = {Types::format...};
+template <class... Some, class... Others>
+const Format& find_format(gguf::Type type, TypeList<Some...> /*some*/, TypeList<Others...> /*others*/) {
+  static constexpr std::array formats = {Some::format..., Others::format...};
   const auto* format = std::ranges::find(formats, type, &Format::type);
   SNUG_ASSERT(format != formats.end());
   return *format;
 }
 
-const Format& format_of(gguf::Type type) { return find_format(type, AllTypes{}); }
+const Format& format_of(gguf::Type type) { return find_format(type, FloatTypes{}, QuantizedTypes{}); }
 
 // Calls `visit(Lane{}, count, offset in a row, offset in the panel)` for each run of fields of one width.
 template <class Visit>

@@ -8,9 +8,6 @@
 namespace snug::cpu {
 namespace {
 
-// A panel is unpacked once for this many inputs. More would push them out of the processor's caches.
-constexpr int group_inputs = 128;
-
 // The least that is worth handing to another thread.
 constexpr Bytes grain_bytes = 16 * KiB;
 
@@ -67,9 +64,11 @@ Multiplication::Multiplication(ThreadPool& pool, const Kernels& kernels, Inputs 
   sort_by_expert(routing);
 
   const auto prepare = [&](const Linear& linear) {
-    Prepared prepared{kernels.multiply(linear.type), linear.bias, reinterpret_cast<const std::byte*>(inputs.data),
-                      sizeof(float) * inputs.columns, gguf::byte_size(linear.type, inputs.columns) * panel_rows};
+    Prepared prepared{kernels.multiply_floats(linear.type), linear.bias,
+                      reinterpret_cast<const std::byte*>(inputs.data), sizeof(float) * inputs.columns,
+                      gguf::byte_size(linear.type, inputs.columns) * panel_rows};
     if (const InputForm form = input_form(linear.type); form != InputForm::floats) {
+      prepared.multiply = kernels.multiply_quantized(linear.type);
       prepared.inputs = work + (form == InputForm::scaled_by_32 ? layout.by_32 : layout.by_256).value_or(0);
       prepared.input_stride = chunk_bytes;
     }
@@ -109,7 +108,7 @@ void Multiplication::multiply(const Prepared& linear, const Matrix& matrix, int 
   const int rows = std::min(panel_rows, matrix.rows - panel * panel_rows);
   std::array<float, panel_rows> start{};
   if (linear.bias != nullptr) std::copy_n(linear.bias + first_bias + panel * panel_rows, rows, start.begin());
-  std::array<const std::byte*, group_inputs> inputs;
+  std::array<const std::byte*, max_panel_inputs> inputs;
   for (std::size_t i = 0; i < input_rows.size(); ++i) {
     inputs[i] = linear.inputs + input_rows[i] * linear.input_stride;
     std::ranges::copy(start, sums + i * panel_rows);
@@ -133,16 +132,16 @@ void Multiplication::run_panel(const Operand& operand, int panel, std::span<cons
   const Slice& slice = operand.slice;
   const auto index = slice.sheet - projections_.front().sheet;
   const Projection& projection = projections_[index];
-  std::array<int, group_inputs> all_input_rows;
+  std::array<int, max_panel_inputs> all_input_rows;
   const std::span input_rows(all_input_rows.data(), products.size());
   std::ranges::transform(products, input_rows.begin(), [&](int product) { return product / products_per_input_; });
   const int count = static_cast<int>(products.size()) * panel_rows;
   const int first_bias = slice.expert * slice.sheet->rows + slice.first_row;
 
-  alignas(64) std::array<float, group_inputs * panel_rows> sums;
+  alignas(64) std::array<float, max_panel_inputs * panel_rows> sums;
   multiply(ups_[index], operand.matrix, first_bias, panel, input_rows, sums.data());
   if (projection.gate) {
-    alignas(64) std::array<float, group_inputs * panel_rows> gates;
+    alignas(64) std::array<float, max_panel_inputs * panel_rows> gates;
     multiply(gates_[index], operand.gate, first_bias, panel, input_rows, gates.data());
     projection.activate(gates.data(), count);
     if (projection.clamps_up) {
@@ -170,7 +169,7 @@ void Multiplication::run(std::span<const Operand> wave) const {
   std::array<int, most_wave_operands + 1> first_items{};
   for (std::size_t i = 0; i < wave.size(); ++i) {
     first_items.at(i + 1) =
-        first_items[i] + wave[i].matrix.panels() * divide_up(counts_[wave[i].slice.expert], group_inputs);
+        first_items[i] + wave[i].matrix.panels() * divide_up(counts_[wave[i].slice.expert], max_panel_inputs);
   }
   const bool from_file =
       std::ranges::any_of(wave, [](const Operand& each) { return each.matrix.layout == Layout::file; });
@@ -180,9 +179,9 @@ void Multiplication::run(std::span<const Operand> wave) const {
     const int* first = std::upper_bound(first_items.data(), first_items.data() + wave.size(), item) - 1;
     const Operand& operand = wave[first - first_items.data()];
     const int panels = operand.matrix.panels();
-    const int left = counts_[operand.slice.expert] - (item - *first) / panels * group_inputs;
+    const int left = counts_[operand.slice.expert] - (item - *first) / panels * max_panel_inputs;
     run_panel(operand, (item - *first) % panels,
-              sorted_.subspan(ends_[operand.slice.expert] - left, std::min(left, group_inputs)));
+              sorted_.subspan(ends_[operand.slice.expert] - left, std::min(left, max_panel_inputs)));
   });
 }
 

@@ -14,32 +14,49 @@ struct Avx2 : Vectors<8> {
 
   SNUG_INLINE static __m256i raw(Words words) { return reinterpret_cast<__m256i>(words); }
 
+  // Spelled out, since between sums of one width and `pin` of another the compiler adds a move to each.
   SNUG_INLINE static Words dot(Words sum, Words weights, Words inputs) {
-    using Shorts = VectorOf<32, std::uint16_t>::Type;
-    const auto products = reinterpret_cast<Shorts>(_mm256_maddubs_epi16(raw(weights), raw(inputs)));
-    return reinterpret_cast<Words>(reinterpret_cast<Shorts>(sum) + products);
+    Words products;
+    asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(sum), "=x"(products) : "x"(weights), "x"(inputs));
+    return sum;
   }
 
-  SNUG_INLINE static Words pin(Words words) {
-    asm volatile("" : "+x"(words));
-    return words;
+  SNUG_INLINE static Words dot(Words weights, Words inputs) {
+    Words products;
+    asm volatile("vpmaddubsw %2, %1, %0" : "=x"(products) : "x"(weights), "x"(inputs));
+    return products;
+  }
+
+  // Adds dot_pairs(a + b, c + d).
+  SNUG_INLINE static Words dot_crossed(Words sum, const Words& a, Words b, const Words& c, Words d) {
+    Words left;
+    Words right;
+    asm volatile("vpaddw %3, %4, %1\n\tvpaddw %5, %6, %2\n\tvpmaddwd %1, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+x"(sum), "=&x"(left), "=x"(right)
+                 : "m"(a), "x"(b), "m"(c), "x"(d));
+    return sum;
+  }
+
+  SNUG_INLINE static Words with_signs(Words bytes, Words signs) {
+    return reinterpret_cast<Words>(_mm256_sign_epi8(raw(bytes), raw(signs)));
+  }
+
+  SNUG_INLINE static Words widen(const std::int8_t* from) {
+    return reinterpret_cast<Words>(_mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+  }
+
+  template <class Vector>
+  SNUG_INLINE static Vector pin(Vector vector) {
+    asm volatile("" : "+x"(vector));
+    return vector;
   }
 
   SNUG_INLINE static Words dot_pairs(Words a, Words b) {
     return reinterpret_cast<Words>(_mm256_madd_epi16(raw(a), raw(b)));
   }
 
-  SNUG_INLINE static Words look_up(const std::uint8_t* table, Words indices) {
-    const __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
-    return reinterpret_cast<Words>(_mm256_shuffle_epi8(both, raw(indices)));
-  }
-
-  template <std::size_t size>
-  SNUG_INLINE static Words look_up_pairs(const std::uint16_t* table, Words indices) {
-    const auto* words = reinterpret_cast<const int*>(table);
-    const auto low = reinterpret_cast<Words>(_mm256_i32gather_epi32(words, raw(indices & 0xffffU), 2));
-    const auto high = reinterpret_cast<Words>(_mm256_i32gather_epi32(words, raw(indices >> 16), 2));
-    return (low & 0xffffU) | high << 16;
+  SNUG_INLINE static Words shuffle(Words bytes, Words indices) {
+    return reinterpret_cast<Words>(_mm256_shuffle_epi8(raw(bytes), raw(indices)));
   }
 
   SNUG_INLINE static Words load_bytes(const std::byte* from) {

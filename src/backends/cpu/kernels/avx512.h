@@ -17,20 +17,20 @@ struct Avx512 : Vectors<16> {
     return reinterpret_cast<Words>(_mm512_dpbusd_epi32(raw(sum), raw(weights), raw(inputs)));
   }
 
-  SNUG_INLINE static Words pin(Words words) {
+  template <class Vector>
+  SNUG_INLINE static Vector pin(Vector vector) {
 #if defined(__AVX512F__)
-    asm volatile("" : "+v"(words));
+    asm volatile("" : "+v"(vector));
 #endif
-    return words;
+    return vector;
   }
 
   SNUG_INLINE static Words dot_pairs(Words a, Words b) {
     return reinterpret_cast<Words>(_mm512_madd_epi16(raw(a), raw(b)));
   }
 
-  SNUG_INLINE static Words look_up(const std::uint8_t* table, Words indices) {
-    const __m512i all = _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
-    return reinterpret_cast<Words>(_mm512_shuffle_epi8(all, raw(indices)));
+  SNUG_INLINE static Words shuffle(Words bytes, Words indices) {
+    return reinterpret_cast<Words>(_mm512_shuffle_epi8(raw(bytes), raw(indices)));
   }
 
   // A tree of permutations, each from 64 entries, is faster than a gather.
@@ -41,10 +41,10 @@ struct Avx512 : Vectors<16> {
       const auto second = load<Avx512, __m512i>(table + 32);
       return reinterpret_cast<Words>(_mm512_permutex2var_epi16(first, raw(indices), second));
     } else {
-      using Shorts = VectorOf<64, std::uint16_t>::Type;
-      const auto low = reinterpret_cast<Shorts>(look_up_pairs<size / 2>(table, indices));
-      const auto high = reinterpret_cast<Shorts>(look_up_pairs<size / 2>(table + size / 2, indices));
-      return reinterpret_cast<Words>((reinterpret_cast<Shorts>(indices) & std::uint16_t{size / 2}) == 0 ? low : high);
+      using Unsigned = VectorOf<64, std::uint16_t>::Type;
+      const auto low = reinterpret_cast<Unsigned>(look_up_pairs<size / 2>(table, indices));
+      const auto high = reinterpret_cast<Unsigned>(look_up_pairs<size / 2>(table + size / 2, indices));
+      return reinterpret_cast<Words>((reinterpret_cast<Unsigned>(indices) & std::uint16_t{size / 2}) == 0 ? low : high);
     }
   }
 

@@ -24,6 +24,8 @@ struct Format {
   int top = 0;  // the largest quant
   int zero = 0;
   bool has_min = false;
+  bool signed_scales = false;
+  int period = 32;  // after this many weights, the shifts that decode them repeat
 
   constexpr int bytes() const { return 4 * words + 2 * halves + singles; }
   constexpr InputForm input() const {
@@ -42,8 +44,26 @@ consteval Table table_of(auto value_of) {
 
 template <class S, Table table>
 SNUG_INLINE Words<S> look_up(Words<S> codes) {
-  return S::look_up(table.data(), codes);
+  static constexpr auto repeated = [] {
+    std::array<std::uint8_t, 4 * S::lanes> bytes{};
+    for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = table[i % table.size()];
+    return bytes;
+  }();
+  return S::shuffle(load<S, Words<S>>(&repeated), codes);
 }
+
+// Quants that fill a byte are left signed for the sets that can take them so.
+template <class S>
+constexpr int zero_for(const Format& format) {
+  return format.top == 255 && S::dot_kind != DotKind::wide ? 0 : format.zero;
+}
+
+// A group's scale or min: one byte of each word.
+template <class S>
+struct GroupByte {
+  Words<S> bytes;
+  int index;
+};
 
 // One block of as many rows as a vector has lanes.
 template <class S>
@@ -77,9 +97,8 @@ struct Block {
   }
 
   // The 6-bit scale (which = 0) or min (which = 1) of a Q4_K or Q5_K group.
-  SNUG_INLINE Words<S> six_bits(int group, int which) const {
-    if (group < 4) return field(group + 4 * which, 0, 6);
-    return field(group + 4, 4 * which, 4) | field(group - 4 + 4 * which, 6, 2) << 4;
+  SNUG_INLINE GroupByte<S> six_bits(int group, int which) const {
+    return {group < 4 ? bits(which, 0, 6) : bits(2, 4 * which, 4) | bits(which, 6, 2, 4), group % 4};
   }
 
   // What those nibbles stand for, plus `zero`.

@@ -6,8 +6,8 @@
 
 namespace snug::cpu {
 
-// `quants(block, step)` gives the quants 4 * step to 4 * step + 3 of each row, a byte each. A type whose d is
-// not its first 16-bit field gives `d(block)`.
+// `quants(block, step)` gives the quants 4 * step to 4 * step + 3 of each row, a byte each, about `zero_for` the set.
+// A type whose d is not its first 16-bit field gives `d(block)`.
 
 struct F32 {
   static constexpr Format format{.type = gguf::Type::f32, .weights = 1, .words = 1, .halves = 0};
@@ -66,7 +66,7 @@ struct Q80 {
       .type = gguf::Type::q8_0, .weights = 32, .words = 8, .halves = 1, .top = 255, .zero = 128};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
-    return b.word(step) ^ 0x80808080U;
+    return b.word(step) ^ (0x01010101U * zero_for<S>(format));
   }
 };
 
@@ -75,7 +75,7 @@ struct IQ4NL {
       .type = gguf::Type::iq4_nl, .weights = 32, .words = 4, .halves = 1, .top = 255, .zero = 128};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
-    return b.template coded_nibbles<gguf::iq4_values, format.zero>(0, step);
+    return b.template coded_nibbles<gguf::iq4_values, zero_for<S>(format)>(0, step);
   }
 };
 
@@ -87,18 +87,19 @@ struct Q2K {
                                  .halves_last = true,
                                  .group = 16,
                                  .top = 3,
-                                 .has_min = true};
+                                 .has_min = true,
+                                 .period = 128};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
     return b.bits(4 + step / 32 * 8 + step % 8, step / 8 % 4 * 2, 2);
   }
   template <class S>
-  SNUG_INLINE static Words<S> scale(Block<S> b, int group) {
-    return b.field(group, 0, 4);
+  SNUG_INLINE static GroupByte<S> scale(Block<S> b, int group) {
+    return {b.bits(group / 4, 0, 4), group % 4};
   }
   template <class S>
-  SNUG_INLINE static Words<S> min(Block<S> b, int group) {
-    return b.field(group, 4, 4);
+  SNUG_INLINE static GroupByte<S> min(Block<S> b, int group) {
+    return {b.bits(group / 4, 4, 4), group % 4};
   }
 };
 
@@ -110,37 +111,40 @@ struct Q3K {
                                  .halves_last = true,
                                  .group = 16,
                                  .top = 7,
-                                 .zero = 4};
+                                 .zero = 4,
+                                 .signed_scales = true,
+                                 .period = 256};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
     return b.bits(8 + step / 32 * 8 + step % 8, step / 8 % 4 * 2, 2) | b.bits(step % 8, step / 8, 1, 2);
   }
   template <class S>
-  SNUG_INLINE static Words<S> scale(Block<S> b, int group) {
-    return (b.field(96 + group % 8, group / 8 * 4, 4) | b.field(104 + group % 4, group / 4 * 2, 2) << 4) - 32;
+  SNUG_INLINE static GroupByte<S> scale(Block<S> b, int group) {
+    const Words<S> bytes = b.bits(24 + group % 8 / 4, group / 8 * 4, 4) | b.bits(26, group / 4 * 2, 2, 4);
+    return {subtract_from_bytes<S>(bytes, 32), group % 4};
   }
 };
 
 struct Q4K {
   static constexpr Format format{
-      .type = gguf::Type::q4_k, .weights = 256, .words = 35, .halves = 2, .top = 15, .has_min = true};
+      .type = gguf::Type::q4_k, .weights = 256, .words = 35, .halves = 2, .top = 15, .has_min = true, .period = 64};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
     return b.bits(3 + step / 16 * 8 + step % 8, step / 8 % 2 * 4, 4);
   }
   template <class S>
-  SNUG_INLINE static Words<S> scale(Block<S> b, int group) {
+  SNUG_INLINE static GroupByte<S> scale(Block<S> b, int group) {
     return b.six_bits(group, 0);
   }
   template <class S>
-  SNUG_INLINE static Words<S> min(Block<S> b, int group) {
+  SNUG_INLINE static GroupByte<S> min(Block<S> b, int group) {
     return b.six_bits(group, 1);
   }
 };
 
 struct Q5K : Q4K {
   static constexpr Format format{
-      .type = gguf::Type::q5_k, .weights = 256, .words = 43, .halves = 2, .top = 31, .has_min = true};
+      .type = gguf::Type::q5_k, .weights = 256, .words = 43, .halves = 2, .top = 31, .has_min = true, .period = 256};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
     return b.bits(11 + step / 16 * 8 + step % 8, step / 8 % 2 * 4, 4) | b.bits(3 + step % 8, step / 8, 1, 4);
@@ -155,29 +159,40 @@ struct Q6K {
                                  .halves_last = true,
                                  .group = 16,
                                  .top = 63,
-                                 .zero = 32};
+                                 .zero = 32,
+                                 .signed_scales = true,
+                                 .period = 128};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
     return b.bits(step / 32 * 16 + step % 16, step / 16 % 2 * 4, 4) |
            b.bits(32 + step / 32 * 8 + step % 8, step / 8 % 4 * 2, 2, 4);
   }
   template <class S>
-  SNUG_INLINE static Words<S> scale(Block<S> b, int group) {
-    return reinterpret_cast<Words<S>>(reinterpret_cast<Ints<S>>(b.word(48 + group / 4) << (24 - group % 4 * 8)) >> 24);
+  SNUG_INLINE static GroupByte<S> scale(Block<S> b, int group) {
+    return {b.word(48 + group / 4), group % 4};
   }
 };
 
 // Its groups of 32 count as two, since a block of 256 with a zero needs the inputs' sums by 16.
 struct IQ4XS {
-  static constexpr Format format{
-      .type = gguf::Type::iq4_xs, .weights = 256, .words = 33, .halves = 2, .group = 16, .top = 255, .zero = 128};
+  static constexpr Format format{.type = gguf::Type::iq4_xs,
+                                 .weights = 256,
+                                 .words = 33,
+                                 .halves = 2,
+                                 .group = 16,
+                                 .top = 255,
+                                 .zero = 128,
+                                 .signed_scales = true};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
-    return b.template coded_nibbles<gguf::iq4_values, format.zero>(1 + step / 8 * 4, step % 8);
+    return b.template coded_nibbles<gguf::iq4_values, zero_for<S>(format)>(1 + step / 8 * 4, step % 8);
   }
   template <class S>
-  SNUG_INLINE static Words<S> scale(Block<S> b, int group) {
-    return (b.field(group / 4, group / 2 % 2 * 4, 4) | ((b.half(1) >> (group / 2 * 2)) & 3U) << 4) - 32;
+  SNUG_INLINE static GroupByte<S> scale(Block<S> b, int group) {
+    const Words<S> twice = pick_bytes<S>(b.half(1), 0, 0, 1, 1);
+    const Words<S> high = (twice & 0x000f000fU) | (twice >> 4 & 0x0f000f00U);
+    const int odd = group / 2 % 2;
+    return {subtract_from_bytes<S>(b.bits(0, 4 * odd, 4) | (high << (4 - 2 * odd) & 0x30303030U), 32), group / 4};
   }
 };
 
@@ -204,14 +219,15 @@ struct TQ20 {
                                  .halves_last = true,
                                  .group = 16,
                                  .top = 3,
-                                 .zero = 1};
+                                 .zero = 1,
+                                 .period = 128};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
     return b.bits(step / 32 * 8 + step % 8, step / 8 % 4 * 2, 2);
   }
   template <class S>
-  SNUG_INLINE static Words<S> scale(Block<S> /*b*/, int /*group*/) {
-    return Words<S>{} + 1;
+  SNUG_INLINE static GroupByte<S> scale(Block<S> /*b*/, int /*group*/) {
+    return {Words<S>{} + 1, 0};
   }
 };
 
@@ -224,23 +240,26 @@ struct TQ10 : TQ20 {
                                  .halves_last = true,
                                  .group = 16,
                                  .top = 2,
-                                 .zero = 1};
+                                 .zero = 1,
+                                 .period = 256};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
     const int word = step < 40 ? step % 8 : (step < 60 ? 8 + step % 4 : 12);
     const int digit = step < 40 ? step / 8 : (step < 60 ? (step - 40) / 4 : step - 60);
-    auto rest = reinterpret_cast<Octets<S>>(b.word(word));
+    // Tripling keeps the offset of 128, which lets the comparisons be signed.
+    auto rest = reinterpret_cast<Octets<S>>(b.word(word) ^ 0x80808080U);
     SNUG_UNROLL
     for (int i = 0; i < digit; ++i) rest = rest + rest + rest;
-    const Octets<S> one = Octets<S>{} + 1;
-    return reinterpret_cast<Words<S>>(rest > 170 ? one + one : (rest > 85 ? one : Octets<S>{}));
+    const auto centred = reinterpret_cast<typename VectorOf<4 * S::lanes, std::int8_t>::Type>(rest);
+    return reinterpret_cast<Words<S>>(-(centred > 85 - 128) - (centred > 170 - 128));
   }
 };
 
 template <class... Types>
 struct TypeList {};
 
-using AllTypes = TypeList<F32, F16, BF16, Q40, Q41, Q50, Q51, Q80, IQ4NL, Q2K, Q3K, Q4K, Q5K, Q6K, IQ4XS, MXFP4, TQ10,
-                          TQ20, IQ1S, IQ1M, IQ2XXS, IQ2XS, IQ2S, IQ3XXS, IQ3S>;
+using FloatTypes = TypeList<F32, F16, BF16>;
+using QuantizedTypes = TypeList<Q40, Q41, Q50, Q51, Q80, IQ4NL, Q2K, Q3K, Q4K, Q5K, Q6K, IQ4XS, MXFP4, TQ10, TQ20, IQ1S,
+                                IQ1M, IQ2XXS, IQ2XS, IQ2S, IQ3XXS, IQ3S>;
 
 }  // namespace snug::cpu

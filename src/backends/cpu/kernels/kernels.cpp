@@ -9,8 +9,10 @@ std::vector<const Kernels*> available_kernels() {
   std::vector<const Kernels*> kernels;
 #if defined(__x86_64__)
   if (sets.avx512_vnni) kernels.push_back(&avx512_kernels);
+  if (sets.avx_vnni) kernels.push_back(&avx_vnni_kernels());
   if (sets.avx2) kernels.push_back(&avx2_kernels);
 #elif defined(__aarch64__)
+  if (sets.neon_i8mm) kernels.push_back(&neon_i8mm_kernels());
   if (sets.neon_dot) kernels.push_back(&neon_kernels);
 #endif
   kernels.push_back(&portable_kernels);

@@ -29,6 +29,9 @@ enum class InputForm {
 // Memory is asked for this far ahead of the arithmetic: more than a block, whose fields are not read in order.
 inline constexpr int prefetch_distance = 6144;
 
+// A panel is unpacked once for at most this many inputs. More would push them out of the processor's caches.
+inline constexpr int max_panel_inputs = 128;
+
 // Adds the products of a panel's columns with several inputs to their sums.
 struct PanelJob {
   const std::byte* panel = nullptr;  // starts at `first_column`
@@ -50,7 +53,6 @@ inline constexpr int max_attention_queries = 32;
 // A quantised page holds a slab for each block of a head's numbers: every token's F16 scale, and then signed codes that
 // unpack into those same panels. A 32-bit word holds one row's codes for as many neighbouring columns as fit.
 inline constexpr int slab_numbers = 32;
-inline constexpr int slab_columns = slab_numbers * page_tokens / panel_rows;  // of all its panels
 inline constexpr std::size_t slab_scale_bytes = std::size_t{2} * page_tokens;
 
 struct Query {
@@ -82,7 +84,8 @@ struct Kernels {
   using Activate = void (*)(float* values, int count);  // `count` is a multiple of `panel_rows`
 
   std::string_view name;
-  Multiply (*multiply)(gguf::Type) = nullptr;
+  Multiply (*multiply_floats)(gguf::Type) = nullptr;
+  Multiply (*multiply_quantized)(gguf::Type) = nullptr;
   Quantize quantize_by_32 = nullptr;
   Quantize quantize_by_256 = nullptr;
   Activate silu = nullptr;
@@ -103,5 +106,9 @@ extern const Kernels portable_kernels;
 extern const Kernels avx2_kernels;
 extern const Kernels avx512_kernels;
 extern const Kernels neon_kernels;
+
+// Only where the processor has them.
+const Kernels& avx_vnni_kernels();
+const Kernels& neon_i8mm_kernels();
 
 }  // namespace snug::cpu

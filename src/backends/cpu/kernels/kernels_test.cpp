@@ -17,6 +17,7 @@
 namespace snug::cpu {
 
 extern const Kernels emulated_avx512_kernels;
+const Kernels& emulated_avx_vnni_kernels();
 
 namespace {
 
@@ -27,6 +28,7 @@ std::vector<const Kernels*> testable_kernels() {
 #if defined(__x86_64__)
   const os::InstructionSets sets = os::instruction_sets();
   if (sets.avx2 && !sets.avx512_vnni) kernels.push_back(&emulated_avx512_kernels);
+  if (sets.avx2 && !sets.avx_vnni) kernels.push_back(&emulated_avx_vnni_kernels());
 #endif
   return kernels;
 }
@@ -142,7 +144,7 @@ class KernelsTest : public testing::TestWithParam<const Kernels*> {
 TEST_P(KernelsTest, MultipliesEveryType) {
   for (const gguf::TypeInfo& type : gguf::all_types()) {
     TestMatrix matrix = random_matrix(type, random);
-    for (const int count : {1, 15}) {
+    for (const int count : {1, 7, 15}) {
       expect_products(matrix, whole_steps(count * matrix.columns, random), 1e-6);
       expect_products(matrix, normal(count * matrix.columns, random), 4e-3);
     }
@@ -161,8 +163,11 @@ TEST_P(KernelsTest, NoSumOverflowsAtTheExtremes) {
       }
       Floats inputs(matrix.columns, 127);
       expect_products(matrix, inputs, 1e-6);
-      inputs.resize(2 * matrix.columns, -127);
-      expect_products(matrix, inputs, 1e-6);
+      for (const int count : {2, 16}) {
+        inputs.resize(count / 2 * matrix.columns, 127);
+        inputs.resize(count * matrix.columns, -127);
+        expect_products(matrix, inputs, 1e-6);
+      }
     }
   }
 }
@@ -328,6 +333,7 @@ TEST_P(KernelsTest, AttendsAndIsIdenticalWhateverTheBatchAndThreads) {
     }
     EXPECT_EQ(test.run(*GetParam(), 1, 4), results);
     EXPECT_EQ(test.run(*GetParam(), 37, 2), results);
+    EXPECT_EQ(test.run(*GetParam(), 3, 1), results);
   }
 }
 

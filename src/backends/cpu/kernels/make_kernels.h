@@ -40,42 +40,56 @@ std::uint64_t peak(int rounds) {
     SNUG_UNROLL
     for (Words<S>& sum : sums) {
       bytes = S::pin(bytes);
-      sum = S::pin(S::dot(sum, bytes, bytes));
+      if constexpr (DotsSquares<S>) {
+        sum = S::pin(S::dot_square(sum, bytes, bytes));
+      } else {
+        sum = S::pin(S::dot(sum, bytes, bytes));
+      }
     }
   }
   for (const Words<S>& sum : sums) bytes += sum;
   [[maybe_unused]] const volatile std::uint32_t kept = bytes[0];
-  return std::uint64_t{4} * S::lanes * chains * rounds;
+  return std::uint64_t{DotsSquares<S> ? 8 : 4} * S::lanes * chains * rounds;
 }
 
-template <class S, class Type, class... Others>
-Kernels::Multiply find_multiply(gguf::Type type, TypeList<Type, Others...> /*types*/) {
-  if constexpr (sizeof...(Others) > 0) {
-    if (type != Type::format.type) return find_multiply<S>(type, TypeList<Others...>{});
-  }
-  if constexpr (Type::format.input() == InputForm::floats) {
-    return multiply_floats<S, Type>;
-  } else {
-    return multiply_quantized<S, Type>;
-  }
+template <class S, class... Types>
+Kernels::Multiply find_quantized(gguf::Type type, TypeList<Types...> /*types*/) {
+  Kernels::Multiply found = nullptr;
+  ((found = type == Types::format.type ? multiply_quantized<S, Types> : found), ...);
+  return found;
+}
+
+template <class S, class... Types>
+Kernels::Multiply find_floats(gguf::Type type, TypeList<Types...> /*types*/) {
+  Kernels::Multiply found = nullptr;
+  ((found = type == Types::format.type ? multiply_floats<S, Types> : found), ...);
+  return found;
+}
+
+// For a set that differs from another only in how it multiplies bytes.
+template <class S>
+constexpr Kernels with_integers_of(std::string_view name, Kernels kernels) {
+  kernels.name = name;
+  kernels.multiply_quantized = [](gguf::Type type) { return find_quantized<S>(type, QuantizedTypes{}); };
+  kernels.quantize_by_32 = quantize_by_32<S>;
+  kernels.quantize_by_256 = quantize_by_256<S>;
+  kernels.peak = peak<S>;
+  return kernels;
 }
 
 template <class S>
 consteval Kernels make_kernels(std::string_view name) {
   using A = Activations<S>;
-  return {
-      .name = name,
-      .multiply = [](gguf::Type type) { return find_multiply<S>(type, AllTypes{}); },
-      .quantize_by_32 = quantize_by_32<S>,
-      .quantize_by_256 = quantize_by_256<S>,
+  const Kernels for_floats = {
+      .multiply_floats = [](gguf::Type type) { return find_floats<S>(type, FloatTypes{}); },
       .silu = A::template apply<A::silu>,
       .gelu = A::template apply<A::gelu>,
       .tanh = A::template apply<tanh<S>>,
       .sigmoid = A::template apply<A::sigmoid>,
       .clamped = A::template apply<A::clamped>,
       .attend = attend<S>,
-      .peak = peak<S>,
   };
+  return with_integers_of<S>(name, for_floats);
 }
 
 }  // namespace snug::cpu

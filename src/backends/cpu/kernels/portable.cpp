@@ -11,12 +11,12 @@ struct Portable : Vectors<4>, LaneByLane<Portable> {
   static constexpr int tile = 1;
   static constexpr DotKind dot_kind = DotKind::wide_signed;
 
-  using Shorts = VectorOf<16, std::int16_t>::Type;
+  using SignedShorts = VectorOf<16, std::int16_t>::Type;
   using UnsignedShorts = VectorOf<16, std::uint16_t>::Type;
 
-  static Shorts high_bytes(Words words) { return reinterpret_cast<Shorts>(words) >> 8; }
-  static Shorts low_bytes(Words words) {
-    return reinterpret_cast<Shorts>(reinterpret_cast<UnsignedShorts>(words) << 8) >> 8;
+  static SignedShorts high_bytes(Words words) { return reinterpret_cast<SignedShorts>(words) >> 8; }
+  static SignedShorts low_bytes(Words words) {
+    return reinterpret_cast<SignedShorts>(reinterpret_cast<UnsignedShorts>(words) << 8) >> 8;
   }
   static Words high_halves(Words words) { return reinterpret_cast<Words>(reinterpret_cast<Ints>(words) >> 16); }
   static Words low_halves(Words words) { return high_halves(words << 16); }
@@ -29,14 +29,15 @@ struct Portable : Vectors<4>, LaneByLane<Portable> {
     return sum + low_halves(pairs) + high_halves(pairs);
   }
 
-  static Words pin(Words words) { return words; }
+  static auto pin(auto vector) { return vector; }
 
   static Words dot_pairs(Words a, Words b) { return low_halves(a) * low_halves(b) + high_halves(a) * high_halves(b); }
 
-  static Words look_up(const std::uint8_t* table, Words indices) {
-    auto bytes = reinterpret_cast<VectorOf<16, std::uint8_t>::Type>(indices);
-    for (int i = 0; i < 4 * lanes; ++i) bytes[i] = table[bytes[i]];
-    return reinterpret_cast<Words>(bytes);
+  static Words shuffle(Words bytes, Words indices) {
+    const auto from = reinterpret_cast<VectorOf<16, std::uint8_t>::Type>(bytes);
+    auto picked = reinterpret_cast<VectorOf<16, std::uint8_t>::Type>(indices);
+    for (int i = 0; i < 4 * lanes; ++i) picked[i] = picked[i] < no_byte ? from[picked[i]] : 0;
+    return reinterpret_cast<Words>(picked);
   }
 
   // Not fused: without the instruction, that would be a call for each lane.

@@ -4,11 +4,13 @@
 //   tile                                  how many inputs share a load of weights: a power of two
 //   dot_kind, dot(sum, weights, inputs)   adds four products of bytes to each lane
 //   dot_pairs(a, b)                       adds up two products of 16-bit integers in each lane
-//   look_up(table, indices)               replaces each byte by one of 16
-//   look_up_pairs<size>(table, indices)   replaces each 16-bit half by one of `size`
+//   shuffle(bytes, indices)               picks within each 16 bytes; an index from 128 on gives 0
 //   fma(a, b, c), load_f16(address), load_bytes(address)
-//   pin(words)                            the same words, in a register at this point of the program. Without it the
+//   pin(vector)                           the same vector, in a register at this point of the program. Without it the
 //                                         compiler regroups sums, spills, and bunches up the prefetches
+//
+// A narrow set also has dot(weights, inputs), with_signs(bytes, signs), widen(address) and dot_crossed(sum, w, x). Any
+// may have look_up_pairs<size>(table, indices), which replaces each 16-bit half, or dot_square(sums, inputs, weights).
 //
 // Each set's file is compiled with its own flags, so every function here is a template on the set: otherwise the linker
 // could hand code for one processor to another.
@@ -17,7 +19,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <initializer_list>
 
 #include "backends/cpu/kernels/kernels.h"
 
@@ -54,14 +55,6 @@ struct Vectors {
 // The plain way, for a set that has no better. `S` is that set.
 template <class S>
 struct LaneByLane {
-  template <std::size_t size, class Words>
-  SNUG_INLINE static Words look_up_pairs(const std::uint16_t* table, Words indices) {
-    for (int i = 0; i < S::lanes; ++i) {
-      indices[i] = table[indices[i] & 0xffffU] | std::uint32_t{table[indices[i] >> 16]} << 16;
-    }
-    return indices;
-  }
-
   SNUG_INLINE static auto load_bytes(const std::byte* from) {
     typename S::Words words;
     for (int i = 0; i < S::lanes; ++i) words[i] = std::to_integer<std::uint32_t>(from[i]);
@@ -77,6 +70,8 @@ template <class S>
 using Floats = typename S::Floats;
 template <class S>
 using Octets = typename VectorOf<4 * S::lanes, std::uint8_t>::Type;
+template <class S>
+using Shorts = typename VectorOf<4 * S::lanes, std::int16_t>::Type;
 
 template <class S, typename V>
 SNUG_INLINE V load(const void* from) {
@@ -100,6 +95,34 @@ SNUG_INLINE Words<S> repeat_word(const void* from) {
   return Words<S>{} + load<S, std::uint32_t>(from);
 }
 
+inline constexpr int no_byte = 128;
+
+// Makes each word of these four of its own bytes.
+template <class S>
+SNUG_INLINE Words<S> pick_bytes(Words<S> words, unsigned first, unsigned second, unsigned third, unsigned fourth) {
+  struct Starts {
+    std::uint32_t of_word[S::lanes];
+  };
+  static constexpr Starts starts = [] {
+    Starts all{};
+    for (int i = 0; i < S::lanes; ++i) all.of_word[i] = i % 4 * 0x04040404U;
+    return all;
+  }();
+  return S::shuffle(words, load<S, Words<S>>(&starts) + (first | second << 8 | third << 16 | fourth << 24));
+}
+
+// Two signed bytes of each word, as its 16-bit halves.
+template <class S>
+SNUG_INLINE Words<S> signed_pair(Words<S> words, unsigned first, unsigned second) {
+  return reinterpret_cast<Words<S>>(
+      reinterpret_cast<Shorts<S>>(pick_bytes<S>(words, no_byte, first, no_byte, second)) >> 8);
+}
+
+template <class S>
+SNUG_INLINE Words<S> subtract_from_bytes(Words<S> words, std::uint8_t amount) {
+  return reinterpret_cast<Words<S>>(reinterpret_cast<Octets<S>>(words) - amount);
+}
+
 template <class S>
 SNUG_INLINE Floats<S> repeat(float value) {
   return value - Floats<S>{};  // unlike an addition, this keeps -0 and so compiles to a bare broadcast
@@ -110,20 +133,39 @@ SNUG_INLINE Floats<S> to_floats(Words<S> integers) {
   return __builtin_convertvector(reinterpret_cast<Ints<S>>(integers), Floats<S>);
 }
 
-// Within 3 parts in ten million. Exactly 1 at 0, and exactly 0 below -87.
+// Within 3 parts in ten million. Exactly 1 at 0, and exactly 0 below -87. Several go step by step together, since one
+// alone is a longer chain than a processor looks ahead.
+template <class S, int count>
+SNUG_INLINE void exponentiate(Floats<S> (&powers)[count]) {
+  const Floats<S> rounder = repeat<S>(0x1.8p23F);
+  Floats<S> rests[count];
+  Floats<S> series[count];
+  SNUG_UNROLL
+  for (int i = 0; i < count; ++i) {
+    const Floats<S> x = powers[i] > 88.0F ? repeat<S>(88.0F) : powers[i];
+    const Floats<S> shifted = S::fma(x, repeat<S>(1.44269504F), rounder);
+    const Floats<S> twos = shifted - rounder;
+    const Words<S> wanted = ~reinterpret_cast<Words<S>>(x < -87.0F);
+    const Floats<S> rest = S::fma(twos, repeat<S>(2.12194440e-4F), S::fma(twos, repeat<S>(-0.693359375F), x));
+    rests[i] = reinterpret_cast<Floats<S>>(reinterpret_cast<Words<S>>(rest) & wanted);
+    powers[i] = reinterpret_cast<Floats<S>>((reinterpret_cast<Words<S>>(shifted) + 127) << 23 & wanted);
+    series[i] = repeat<S>(1.0F / 720);
+  }
+  constexpr float terms[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+  SNUG_UNROLL
+  for (int i = 0; i < 6 * count; ++i) {
+    Floats<S>& sum = series[i % count];
+    sum = S::pin(S::fma(sum, rests[i % count], repeat<S>(terms[i / count])));
+  }
+  SNUG_UNROLL
+  for (int i = 0; i < count; ++i) powers[i] *= series[i];
+}
+
 template <class S>
 SNUG_INLINE Floats<S> exp(Floats<S> power) {
-  const Floats<S> x = power > 88.0F ? repeat<S>(88.0F) : power;
-  const Floats<S> rounder = repeat<S>(0x1.8p23F);
-  const Floats<S> shifted = S::fma(x, repeat<S>(1.44269504F), rounder);
-  const Floats<S> twos = shifted - rounder;
-  const Floats<S> rest = S::fma(twos, repeat<S>(2.12194440e-4F), S::fma(twos, repeat<S>(-0.693359375F), x));
-  Floats<S> series = repeat<S>(1.0F / 720);
-  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    series = S::fma(series, rest, repeat<S>(term));
-  }
-  const auto scale = reinterpret_cast<Floats<S>>((reinterpret_cast<Words<S>>(shifted) + 127) << 23);
-  return x < -87.0F ? Floats<S>{} : series * scale;
+  Floats<S> one[] = {power};
+  exponentiate<S>(one);
+  return one[0];
 }
 
 // Within 2 parts in ten million of 1.
