@@ -194,7 +194,7 @@ TEST_P(KernelsTest, GatesByExpertWithMixedTypesAndABias) {
   TestMatrix gate = random_matrix(gguf::info(gguf::Type::q4_k), random, experts);
   TestMatrix up{gguf::Type::q8_0, gate.rows, gate.columns, experts};
   up.file = gguf::test::random_weights(up.type, up.rows * up.columns * experts, 0.001F, random);
-  const Floats bias = normal(up.rows, random);
+  const Floats bias = normal(experts * up.rows, random);
   const Floats inputs = whole_steps(3 * up.columns, random);
   const std::vector<std::int32_t> chosen = {4, 0, 0, 2, 2, 4};
   const Product projection{{up.in(Layout::panels), bias.data()}, Factor{gate.in(Layout::panels)}, GetParam()->silu};
@@ -204,7 +204,7 @@ TEST_P(KernelsTest, GatesByExpertWithMixedTypesAndABias) {
       const Floats weights = matrix.row(chosen[i / up.rows] * up.rows + i % up.rows);
       return std::inner_product(weights.begin(), weights.end(), inputs.begin() + i / up.rows / 2 * up.columns, 0.0);
     };
-    const double expected = product(gate) / (1 + std::exp(-product(gate))) * (product(up) + bias[i % up.rows]);
+    const double expected = product(gate) / (1 + std::exp(-product(gate))) * (product(up) + bias[chosen[i / up.rows] * up.rows + i % up.rows]);
     ASSERT_NEAR(results[i], expected, 1e-4 * (1 + std::abs(expected)));
   }
 }
@@ -247,10 +247,12 @@ struct AttentionCase {
     const graph::Graph model{.layers = 1, .nodes = {{.operation = shape}}, .stages = {{.end_node = 1}}};
     memory::Ledger ledger(GiB, [] { return memory::Room{GiB}; });
     KvCache cache(model, {true}, type, ledger);
-    backends::PageTable pages(2);
-    for (const auto& [sequence, count] : {std::pair(1, 2), {0, 1}, {1, 0}, {0, 3}}) pages.resize(sequence, count);
-    cache.add_pages(pages.pages(0));  // 2, 0 and 1
-    for (const int page : pages.pages(0)) {
+    backends::PageTable table(2, tokens);
+    for (const auto& [sequence, count] : {std::pair(1, 2), {0, 1}, {1, 0}, {0, 3}}) table.resize(sequence, count);
+    const backends::Pool kind = backends::pool_for(shape.window);
+    const std::span pages = table.of(kind).pages(0);
+    cache.add_pages(pages, kind);  // 2, 0 and 1
+    for (const int page : pages) {
       // NaNs, as a rolled-back cache might hold.
       std::memset(cache.head(0, 0).pages[page], 0xff, layer_page_bytes(shape, type));
     }
@@ -267,7 +269,7 @@ struct AttentionCase {
               &values[first * shape.kv_heads * shape.value_size],
               &results[first * shape.heads * shape.value_size],
               sinks},
-             cache, pages);
+             cache, table);
     }
     return results;
   }
