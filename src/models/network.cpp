@@ -165,8 +165,9 @@ Heads Network::rope(Heads heads, ValueId angles, RopePairs pairs) {
 }
 
 ValueId Network::weigh_values(Heads heads, const graph::Attention& attention) {
-  if (!attention.causal && attention.window > 0) {
-    fail("the model is not causal and has a sliding window, which snug cannot run");
+  if (!attention.causal && (attention.window > 0 || attention.latent)) {
+    fail("the model is not causal and has {}, which snug cannot run",
+         attention.latent ? "latent attention" : "a sliding window");
   }
   const ValueId x = apply(attention, {heads.queries, heads.keys, heads.values}, attention.heads * attention.value_size);
   // After the last attention no token looks at another, so only those whose logits are asked for go on.
