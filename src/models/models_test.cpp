@@ -25,7 +25,7 @@ TEST(Models, NamesWhatIsWrong) {
     return [=](gguf::Header& header) { header.metadata.set(key, value); };
   };
   const std::vector<std::pair<Change, const char*>> cases = {
-      {set("general.architecture", "mamba"), "\"mamba\", which snug cannot run. It runs gpt2, llama, phi3, qwen2"},
+      {set("general.architecture", "mamba"), "\"mamba\", which snug cannot run. It runs deepseek2, gemma2"},
       {set("general.architecture", "qwen2"), "lacks the setting qwen2.embedding_length"},
       {set("llama.block_count", 0U), "llama.block_count is 0"},
       {set("llama.block_count", 4000000000U), "must be from 1 to 1024"},
