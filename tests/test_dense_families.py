@@ -1,17 +1,14 @@
-"""Gemma, Granite and OLMo: the ways in which their files differ, and their memory. test_accuracy.py has the logits."""
+"""Gemma, Granite and OLMo: the ways in which their files differ. test_accuracy.py has the logits."""
 
 import json
-import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from dense_cases import DENSE, GEMMA3, GEMMA3_27B, OLMO3, with_settings
-from model_writer import write_model
+from dense_cases import GEMMA3, GEMMA3_27B, OLMO2, OLMO3, with_settings
+from model_writer import Tensor, write_model
 from test_accuracy import snug_logits
-from test_memory import MIB, fill, planned_total
-from test_paging import logits_command
 
 TOKENS, POSITIONS = list(range(200, 260)), [59]
 PATTERN = ".attention.sliding_window_pattern"
@@ -31,6 +28,7 @@ OLLAMAS = {
         ),
     ),
     "olmo3": (OLMO3, with_settings(OLMO3, {".rope.scaling.attn_factor": 1.2079442}, family="olmo3")),
+    "no-scaling": (OLMO2, with_settings(OLMO2, {".rope.scaling.type": "default"})),
 }
 
 
@@ -62,6 +60,7 @@ def test_ollamas_gemma3_has_a_token_without_weights_which_is_text_when_typed(snu
         (".attention.sliding_window", 2**31, "sliding_window is 2147483648"),
         (".rope.local.freq_base", 0.5, "must be above 1"),
         (".final_logit_softcapping", -30.0, "must be a number above 0"),
+        (".attention.causal", False, "not causal and has a sliding window"),
     ],
 )
 def test_a_damaged_setting_is_named(key, value, cause, snug, tmp_path):
@@ -69,24 +68,6 @@ def test_a_damaged_setting_is_named(key, value, cause, snug, tmp_path):
     assert cause in snug("plan", path, status=1).stderr
 
 
-@pytest.fixture(scope="module", params=["gemma2", "gemma3", "granite", "granitemoe", "olmo3"])
-def larger(request, tmp_path_factory):
-    """Its weights outweigh what the plan allows for the program itself."""
-    sizes = {"layers": 8, "width": 512, "ffn": 1024, "heads": 8, "kv_heads": 8, "vocabulary": 100_000}
-    model = replace(DENSE[request.param], weight_type="Q8_0", **sizes)
-    return write_model(tmp_path_factory.mktemp("models") / "model.gguf", model)
-
-
-@pytest.mark.full
-@pytest.mark.measures_memory
-def test_the_plan_is_a_close_bound(larger, snug, record_property):
-    total, peak = planned_total(snug, larger, 1024), snug.json(*fill(larger, 1024))["peak_bytes"]
-    record_property("total and peak", f"{total / MIB:.1f} {peak / MIB:.1f}")
-    assert peak <= total <= 1.05 * peak + 32 * MIB
-
-
-@pytest.mark.full
-def test_paged_equals_resident(larger):
-    command, memory = logits_command(larger, [0, 70, 71]), 68 * MIB
-    assert larger.stat().st_size > memory
-    assert subprocess.check_output([*command, f"memory={memory}"]) == subprocess.check_output(command)
+def test_ollamas_embeddinggemma_is_refused_by_name(snug, tmp_path):
+    model = replace(GEMMA3, more=(Tensor("dense.0.weight", (768, GEMMA3.width), "F32", 1),))
+    assert "EmbeddingGemma" in snug("plan", write_model(tmp_path / "m.gguf", model, sparse=True), status=1).stderr

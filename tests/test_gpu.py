@@ -117,10 +117,11 @@ def test_a_real_model_answers_on_a_card(snug, cards, real_model):
 
 
 QUICK_CASES = ["llama-Q8_0"]
+CARD_CASES = [name for name in CASES if name != "qwen3next-early"]  # no kernel takes its small heads
 
 
 @pytest.mark.parametrize(
-    "name", [name if name in QUICK_CASES else pytest.param(name, marks=pytest.mark.full) for name in CASES]
+    "name", [name if name in QUICK_CASES else pytest.param(name, marks=pytest.mark.full) for name in CARD_CASES]
 )
 def test_every_family_and_weight_type(name, compare, cards):
     model = CASES[name]
@@ -130,6 +131,22 @@ def test_every_family_and_weight_type(name, compare, cards):
     with_experts = layers - model.settings.get(".leading_dense_block_count", 0) if model.experts else 0
     assert set(result.runs) == {Run(cards.ids[0], 1, 2 + layers + with_experts)}
     assert result.error < tolerance(model)
+
+
+@pytest.mark.full
+def test_recurrent_layers_that_have_no_kernel_stay_on_the_host(compare):
+    result = compare(CASES["qwen3next-early"], positions=[63, 64])
+    on_card = {stage for run in result.runs for stage in range(run.first, run.end)}
+    assert on_card & {1, 3, 5, 7} == {5}
+    assert result.error < FLOAT_TOLERANCE
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["qwen35", "qwen3next"])
+def test_a_checkpoint_is_made_within_a_batch_and_gone_on_from(name, compare):
+    result = compare(CASES[name], positions=[30, 199, 150, 151])
+    assert [int(line[4]) for line in result.log if line[1] == "run"] == [31, 64, 64, 41, 151 - 128, 1]
+    assert result.error < FLOAT_TOLERANCE
 
 
 def test_a_wrong_setting_on_the_card_fails_the_tolerance(compare, tmp_path):
@@ -169,6 +186,14 @@ def test_a_latent_cache_moves_to_the_host(kv_type, compare):
     result = compare(model, "gpu-memory=7M", faults=SMALL_CARDS, **arguments)
     assert result.runs[0].end - result.runs[0].first > result.runs[-1].end - result.runs[-1].first
     assert result.error < QUANTISED_TOLERANCE
+
+
+@pytest.mark.full
+def test_a_recurrent_layer_moves_to_the_host_with_its_checkpoint(compare):
+    arguments = {"tokens": TOKENS * 2, "positions": [254, 255, 256, 270, 260], "context": 512}
+    result = compare(replace(CASES["qwen35"], layers=9), "gpu-memory=9M", faults=SMALL_CARDS, **arguments)
+    assert result.runs[0].end - result.runs[0].first > result.runs[-1].end - result.runs[-1].first
+    assert result.error < FLOAT_TOLERANCE
 
 
 @pytest.mark.parametrize(

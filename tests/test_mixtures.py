@@ -1,4 +1,4 @@
-"""gpt-oss, DeepSeek and their kin: the other forms of their files, their caches, and their memory."""
+"""gpt-oss, DeepSeek and their kin: the other forms of their files, and their caches."""
 
 import subprocess
 from dataclasses import replace
@@ -8,19 +8,17 @@ import numpy as np
 import pytest
 
 from accuracy_cases import POSITIONS, TOKENS, relative_errors
-from cgroups import evict, memory_group
 from conftest import BUILD, HANG_SECONDS
 from model_writer import write_model
-from moe_cases import GLM4_MOE, GLM_FLASH, GPT_OSS, QWEN2_MOE, V2_LITE, V2_LITE_EXPANDED, V3, changed
+from moe_cases import GLM4_MOE, GLM_FLASH, GPT_OSS, V2_LITE, V3, changed
 
-MIB = 2**20
 AS_BENCH = "--devices", "cpu", "--draft-tokens", 0
 
 
-def logits(path, *settings, threads=2, batch_tokens=256, positions=POSITIONS, under=()) -> np.ndarray:
-    lists = [" ".join(map(str, numbers)) for numbers in (TOKENS, positions)]
-    command = [*under, BUILD / "tests/logits", path, "256", str(threads), str(batch_tokens), *lists, *settings]
-    return np.frombuffer(subprocess.check_output(command, timeout=HANG_SECONDS), np.float32).reshape(len(positions), -1)
+def logits(path, *settings, threads=2, batch_tokens=256) -> np.ndarray:
+    lists = [" ".join(map(str, numbers)) for numbers in (TOKENS, POSITIONS)]
+    command = [BUILD / "tests/logits", path, "256", str(threads), str(batch_tokens), *lists, *settings]
+    return np.frombuffer(subprocess.check_output(command, timeout=HANG_SECONDS), np.float32).reshape(len(POSITIONS), -1)
 
 
 def weights_of(path) -> dict[str, np.ndarray]:
@@ -101,6 +99,7 @@ def test_interleaved_experts_are_refused_and_not_read_as_halves(snug, tmp_path):
         (V3, {"attention__key_length_mla": 32}, "rotates 32 numbers of heads that have 32"),
         (V3, {"attention__value_length_mla": 32}, "attn_v_b"),
         (V3, {"attention__temperature_scale": 0.1}, "by the position"),
+        (V3, {"attention__causal": False}, "not causal and has latent attention"),
         (V3, {"leading_dense_block_count": 2}, "blk.1.ffn_"),
         (GLM4_MOE, {"nextn_predict_layers": 3}, "nextn_predict_layers is 3"),
         (GPT_OSS, {"attention__sliding_window": None}, "sliding_window"),
@@ -126,38 +125,3 @@ def test_a_quantised_latent_cache_stays_near_and_is_identical_across_batches(kv_
     quantised = logits(path, f"kv-type={kv_type}")
     assert 0 < np.median(relative_errors(quantised, logits(path))) < limit
     np.testing.assert_array_equal(logits(path, f"kv-type={kv_type}", threads=3, batch_tokens=1), quantised)
-
-
-LARGER = {"qwen2moe": QWEN2_MOE, "glm4moe": GLM4_MOE, "gpt-oss": GPT_OSS, "v3": V3, "expanded": V2_LITE_EXPANDED}
-
-
-@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.full) for name in LARGER])
-def larger(request, tmp_path_factory):
-    model = replace(LARGER[request.param], weight_type="Q8_0", layers=6, width=1056, ffn=512, heads=16, experts=16)
-    model = replace(model, kv_heads=model.heads) if request.param == "expanded" else model
-    path = tmp_path_factory.mktemp("models") / "larger.gguf"
-    yield write_model(path, changed(model, expert_feed_forward_length=model.ffn))
-    path.unlink()
-
-
-@pytest.mark.measures_memory
-def test_the_plan_is_a_close_bound_on_the_peak(larger, snug):
-    (cpu,) = snug.json("plan", larger, "--ctx", 512, *AS_BENCH)["devices"]
-    run = snug.json("bench", larger, "--ctx", 512, "--depth", 496, "--prompt", 8, "--gen", 8, "--repeat", 1, *AS_BENCH)
-    assert run["peak_bytes"] <= cpu["total"] <= 1.05 * run["peak_bytes"] + 32 * MIB
-
-
-@pytest.mark.measures_memory
-def test_from_disk_the_logits_are_the_same(larger, snug):
-    positions = [0, 1, 70, 71]
-    expected = logits(larger, positions=positions)
-    with memory_group() as group:
-        for cap in range(32 * MIB, larger.stat().st_size, 4 * MIB):
-            group.limit(cap)
-            if snug("plan", larger, "--ctx", 256, "--min-speed", 0, under=group.launcher, status=None).returncode == 0:
-                break
-        else:
-            pytest.fail("no cap below the model's size is enough")
-        evict(larger)
-        np.testing.assert_array_equal(logits(larger, positions=positions, under=group.launcher), expected)
-        assert group.kills() == 0

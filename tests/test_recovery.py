@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from cgroups import memory_group
+from dense_cases import GEMMA3
+from hybrid_cases import QWEN3_NEXT
 from model_writer import Model, write_model
 from parrot import GREEDY, write_parrot
 from reciter import WORDS, recital, write_reciter
@@ -104,6 +106,17 @@ def test_a_kill_among_the_tokens_of_one_pass(reciter, snug, tmp_path):
     """The second time through its words, the text so far drafts them."""
     for report in range(2 * WORDS, 2 * WORDS + 3):
         assert len(recite(snug, reciter, *CPU, env=kill_at(report, tmp_path / str(report)), tokens=3 * WORDS)) == 1
+
+
+@pytest.mark.parametrize("model", [QWEN3_NEXT, GEMMA3], ids=["states", "windows"])
+def test_what_cannot_be_rolled_back_is_computed_again_after_a_kill(model, snug, tmp_path):
+    path = write_model(tmp_path / "model.gguf", model)
+    command = ("run", path, "1" * 200, "--raw", "-n", 100, "--ctx", 512, "--seed", 1, *CPU)
+    expected = snug.json(*command, "--draft-tokens", 0)["tokens"]
+    assert len(expected) == 100
+    done = snug(*command, "--json", env=kill_at(70, tmp_path / "once"))
+    assert done.stderr.count("was killed; restarting") == 1
+    assert json.loads(done.stdout)["tokens"] == expected
 
 
 def test_one_kill_from_outside_lowers_no_ceiling_and_more_do(reciter, snug):
