@@ -12,8 +12,11 @@ import numpy as np
 import pytest
 
 from accuracy_cases import relative_errors
+from adapter_cases import write_adapter
 from conftest import CACHE
+from image_cases import QWEN, write_projector
 from model_writer import Model, Tensor, write_model
+from ollama_store import blobs_in, store_of
 from serving import add_model, serve
 from test_convert import Converted
 from test_pull import digest, disk_of, wait_until
@@ -156,6 +159,7 @@ def test_one_writes_at_a_time_and_ctrl_c_leaves_nothing(snug, tmp_path):
     assert list(tmp_path.iterdir()) == [model]
 
 
+@pytest.mark.measures_memory
 @pytest.mark.parametrize(("source", "mix", "row"), [("F32", "Q8_0", 1 << 24), ("IQ1_S", "F32", 1 << 23)])
 def test_memory_does_not_grow_with_a_tensor_or_its_rows(source, mix, row, snug, tmp_path):
     """128 MiB are read, in rows of 64 MiB, or 64 MiB written."""
@@ -187,6 +191,17 @@ def test_creating_gives_what_the_command_does(snug, small, tmp_path):
         assert shown["details"]["quantization_level"] == "Q4_K_M"
     assert snug.json("show", "from-name")["system"] == "Be brief."
     assert not list(snug.home.rglob("partial/*"))
+
+
+def test_creating_keeps_a_projector_and_an_adapter(snug, small, tmp_path):
+    others = write_projector(tmp_path / "eyes.gguf", QWEN), write_adapter(tmp_path / "lora.gguf", SMALL)
+    (tmp_path / "Modelfile").write_text(f"FROM {small}\nFROM eyes.gguf\nADAPTER lora.gguf")
+    snug("create", "tuned", "-f", tmp_path / "Modelfile", "-q", "Q8_0")
+    snug("quantize", small, tmp_path / "out.gguf", "Q8_0")
+    assert {digest(path.read_bytes()) for path in (tmp_path / "out.gguf", *others)} < set(blobs_in(store_of(snug)))
+    assert digest(small.read_bytes()) not in blobs_in(store_of(snug))
+    assert "already quantised" not in snug("quantize", "tuned", tmp_path / "again.gguf", "Q8_0").stderr
+    assert (tmp_path / "again.gguf").read_bytes() == (tmp_path / "out.gguf").read_bytes()
 
 
 def llama_cpp(program: str, *args: object) -> str:

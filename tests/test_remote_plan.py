@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from adapter_cases import write_adapter
 from checkpoints import LLAMA, write_checkpoint
 from conftest import ROOT
+from image_cases import QWEN, write_case
 from mock_hub import MockHub, Reply
 from model_writer import Model, write_model
 from test_pull import NAME, Store
@@ -46,6 +48,16 @@ def test_a_plan_needs_only_the_header(parts, snug, hub, store, tmp_path):
     assert not store.folder.exists()
 
 
+def test_the_projector_an_adapter_and_a_draft_are_in_the_plan(snug, hub, store, tmp_path):
+    model, projector = write_case(tmp_path, "m", QWEN)
+    hub.files = {path.name: path.read_bytes() for path in (model, projector)}
+    command = "plan", NAME, "--draft", NAME, "--lora", write_adapter(tmp_path / "lora.gguf", QWEN.model), *MACHINE
+    planned = snug.json(*command)
+    assert planned["images"] and not store.folder.exists()
+    store.pull(NAME)
+    assert snug.json(*command) == planned
+
+
 def test_safetensors_are_planned_as_they_would_be_converted(snug, hub, store, tmp_path):
     folder = write_checkpoint(tmp_path / "model", LLAMA | {"hidden_size": 256, "intermediate_size": 512}, shards=2)
     hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
@@ -74,11 +86,11 @@ def other_weights(snug, model: object, memory: int, command: str = "plan") -> li
 def test_a_refusal_names_what_the_repository_has(snug, hub, store, tmp_path):
     model = write_model(tmp_path / "m.gguf", Model(weight_type="F16", layers=32), sparse=True)
     sizes = {"m-Q8_0": 30, "UD-Q5_K_XL/m-UD-Q5_K_XL-00001-of-00002": 7, "UD-Q5_K_XL/m-UD-Q5_K_XL-00002-of-00002": 7}
-    sizes |= {"m-Q2_K": 6, "other-Q6_K": 15, "m-IQ4_XS-00001-of-00002": 15, "mmproj-m-Q4_0": 15}
+    sizes |= {"m-Q2_K": 6, "other-Q6_K": 15, "m-IQ4_XS-00001-of-00002": 15, "vision/mmproj-m-Q4_0": 15}
     hub.files = {"m-F16.gguf": model.read_bytes()} | {f"{name}.gguf": b"" for name in sizes}
     hub.listed = {f"{name}.gguf": {"size": size * MIB} for name, size in sizes.items()}
     total = snug.json("plan", model, "--ctx", 64)["devices"][0]["total"]
-    memory, name = total - 22 * MIB, f"{NAME}:F16"
+    memory, name = total - 16 * MIB, f"{NAME}:F16"
 
     published = [f"Use the same model in 14.0 MiB: {NAME}:Q5_K_XL."]
     assert other_weights(snug, name, memory) == published

@@ -34,8 +34,9 @@ void plan_command(const Options& given, Console& console) {
   // A faulty description is reported before any download, and this machine is read after it.
   std::optional<plan::Machine> machine;
   if (given.machine) machine = read_machine_file(*given.machine);
-  const Options options = with_model_settings(given, console);
+  const Options options = is_previewed(given) ? given : with_model_settings(given, console);
   const OpenedModel model(options, console);
+  if (!machine && model.files().paths.empty()) machine = read_machine(options, console);
   const graph::Graph& graph = model.graph();
   scheduler::Planned planned = machine ? scheduler::Planned{*machine, plan::make_plan(graph, *machine, model.wishes())}
                                        : model.plan_for_this_machine();

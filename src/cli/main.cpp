@@ -72,7 +72,7 @@ void carry_out(const std::variant<Options, std::string>& request, Console& conso
   try {
     dispatch(options, console);
   } catch (const Refused& refused) {
-    const plan::Refusal& refusal = refused.refusal();
+    const plan::Refusal refusal = with_published_editions(refused.refusal(), options.model);
     if (options.json) console.print(to_json(refusal));
     throw Refused(refusal);
   }

@@ -6,22 +6,16 @@
 #include "cli/model_settings.h"
 #include "gguf/adapter.h"
 #include "gguf/format.h"
-#include "gguf/parser.h"
 #include "graph/state.h"
 #include "models/models.h"
 #include "os/memory.h"
+#include "plan/editions.h"
 #include "scheduler/draft_tokens.h"
+#include "store/preview.h"
+#include "store/reference.h"
 
 namespace snug::cli {
 namespace {
-
-std::vector<std::filesystem::path> obtain(const std::string& name, const Options& options, Console& console) {
-  ProgressDisplay progress(console, Unit::bytes);
-  std::vector<std::filesystem::path> files =
-      open_store(options).obtain(name, progress.callback(), options.insecure).files;
-  os::trim_heap();
-  return files;
-}
 
 void check_is_adapter(const std::string& path) {
   std::error_code ignored;
@@ -30,10 +24,32 @@ void check_is_adapter(const std::string& path) {
   }
   const os::InputFile file(path);
   try {
-    if (!gguf::is_adapter(gguf::parse_header(file, gguf::max_header_size).metadata)) fail("it is not a LoRA adapter");
+    gguf::read_adapter_header(file);
   } catch (const Error& error) {
     fail(error.failure(), "{}: {}", path, error.what());
   }
+}
+
+// That --mmproj and --lora add to the model's own.
+std::vector<std::filesystem::path> added_files(const Options& options) {
+  for (const std::string& path : options.adapters) check_is_adapter(path);
+  std::vector<std::filesystem::path> files;
+  if (options.projector) {
+    files.push_back(*options.projector);
+    if (!gguf::is_projector(gguf::open(files).header.metadata)) {
+      fail(Failure::usage, "{} is not a vision projector, which --mmproj takes", options.projector->string());
+    }
+  }
+  files.insert(files.end(), options.adapters.begin(), options.adapters.end());
+  return files;
+}
+
+// Has no parts if it is only previewed.
+gguf::ModelFile open_model(const Options& options, Console& console) {
+  if (!is_previewed(options)) return gguf::open(obtain_model(options, console), options.adapter_scales);
+  ProgressDisplay progress(console, Unit::bytes);
+  return {.header = store::preview_header(std::get<store::HubName>(store::resolve(options.model)), added_files(options),
+                                          options.adapter_scales, progress.callback())};
 }
 
 scheduler::Warn warnings_to(Console& console) {
@@ -48,14 +64,18 @@ std::filesystem::path store_folder(const Options& options) {
 
 store::Store open_store(const Options& options) { return store::Store(store_folder(options)); }
 
+bool is_previewed(const Options& options) {
+  return options.command == Command::plan && std::holds_alternative<store::HubName>(store::resolve(options.model)) &&
+         !open_store(options).find(options.model);
+}
+
 std::vector<std::filesystem::path> obtain_model(const Options& options, Console& console) {
-  for (const std::string& path : options.adapters) check_is_adapter(path);
-  if (options.projector && !gguf::is_projector(gguf::open({&*options.projector, 1}).header.metadata)) {
-    fail(Failure::usage, "{} is not a vision projector, which --mmproj takes", options.projector->string());
-  }
-  std::vector<std::filesystem::path> files = obtain(options.model, options, console);
-  if (options.projector) files.push_back(*options.projector);
-  files.insert(files.end(), options.adapters.begin(), options.adapters.end());
+  const std::vector<std::filesystem::path> added = added_files(options);
+  ProgressDisplay progress(console, Unit::bytes);
+  std::vector<std::filesystem::path> files =
+      open_store(options).obtain(options.model, progress.callback(), options.insecure).files;
+  os::trim_heap();
+  files.insert(files.end(), added.begin(), added.end());
   return files;
 }
 
@@ -70,14 +90,28 @@ plan::Plan plan_or_refuse(std::variant<plan::Plan, plan::Refusal> outcome, Conso
   return std::move(plan);
 }
 
+plan::Refusal with_published_editions(plan::Refusal refusal, std::string_view model) {
+  const store::Reference reference = store::resolve(model);
+  const auto* name = std::get_if<store::HubName>(&reference);
+  if (name == nullptr || refusal.weights_room == 0) return refusal;
+  std::vector<plan::Edition> editions;
+  for (const store::Offer& offer : store::preview_offers(*name)) {
+    editions.push_back({fmt::format("hf.co/{}:{}", name->id(), offer.tag), offer.size});
+  }
+  plan::suggest_published(editions, refusal);
+  return refusal;
+}
+
 OpenedModel::OpenedModel(const Options& options, Console& console) : console_(console), wishes_(options.wishes) {
-  gguf::ModelFile file = gguf::open(obtain_model(options, console), options.adapter_scales);
+  gguf::ModelFile file = open_model(options, console);
   graph_ = models::build_graph(file.header);
   files_ = scheduler::files_of(file);
   header_ = std::move(file.header);
   if (!options.draft) return;
 
-  const gguf::ModelFile draft = gguf::open(obtain(*options.draft, options, console));
+  const gguf::ModelFile draft = open_model(
+      {.command = options.command, .model = *options.draft, .models = options.models, .insecure = options.insecure},
+      console);
   draft_ = models::build_graph(draft.header);
   if (graph::is_recurrent(draft_)) {
     fail(Failure::usage, "{} cannot draft, because its recurrent layers cannot take back a wrong guess",

@@ -24,6 +24,9 @@ using scheduler::Refused;
 std::filesystem::path store_folder(const Options& options);
 store::Store open_store(const Options& options);
 
+// Whether only MODEL's header is fetched: a plan needs no more of a model on the Hub.
+bool is_previewed(const Options& options);
+
 // Downloads or converts the model if the store lacks it.
 std::vector<std::filesystem::path> obtain_model(const Options& options, Console& console);
 
@@ -33,7 +36,10 @@ plan::Machine read_machine(const Options& options, Console& console);
 // Prints the plan's warnings, or throws Refused.
 plan::Plan plan_or_refuse(std::variant<plan::Plan, plan::Refusal> outcome, Console& console);
 
-// MODEL and the draft model, obtained and checked. No weight is read.
+// For a model from the Hub, suggests a quantisation that its repository has, in place of an estimate.
+plan::Refusal with_published_editions(plan::Refusal refusal, std::string_view model);
+
+// MODEL and the draft model, obtained or previewed, and checked. No weight is read.
 class OpenedModel {
  public:
   OpenedModel(const Options& options, Console& console);
@@ -42,8 +48,8 @@ class OpenedModel {
   ~OpenedModel() = default;
 
   const graph::Graph& graph() const { return graph_; }
-  const plan::Wishes& wishes() const { return wishes_; }  // the options', with the draft model
-  const scheduler::ModelFiles& files() const { return files_; }
+  const plan::Wishes& wishes() const { return wishes_; }         // the options', with the draft model
+  const scheduler::ModelFiles& files() const { return files_; }  // none if previewed
   const scheduler::ModelFiles& draft_files() const { return draft_files_; }
 
   // At most once.

@@ -1,8 +1,11 @@
 #include "gguf/adapter.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
+#include "gguf/format.h"
+#include "gguf/parser.h"
 #include "gguf/quote.h"
 
 namespace snug::gguf {
@@ -59,6 +62,13 @@ void check_norm(const Tensor& norm, const Header& model) {
 }  // namespace
 
 bool is_adapter(const Metadata& metadata) { return metadata.text("general.type") == "adapter"; }
+
+Header read_adapter_header(const os::InputFile& file) {
+  Header header = parse_header(file, max_header_size);
+  if (!is_adapter(header.metadata)) fail("it is not a LoRA adapter");
+  std::ranges::sort(header.tensors, {}, &Tensor::name);
+  return header;
+}
 
 Adapter read_adapter(const Header& header, float scale, const Header& model) {
   check_kind(header.metadata, model.metadata);

@@ -53,6 +53,8 @@ class Parts {
     return last;
   }
 
+  std::uint32_t count() const { return static_cast<std::uint32_t>(parts_.size()); }
+
   // Nothing unless there is just one so far.
   const Part* only() const { return parts_.size() == 1 ? parts_.data() : nullptr; }
 
@@ -142,40 +144,80 @@ void check_names(const std::vector<Tensor>& sorted, const std::string& path) {
   if (twice != sorted.end()) fail("{}: the header is damaged: it has the tensor {} twice", path, quote(twice->name));
 }
 
-void add_adapters(ModelFile& model, std::vector<Part> adapters, std::span<const float> scales) {
-  if (adapters.size() > max_adapters) fail("a model may have {} adapters, not {}", max_adapters, adapters.size());
-  if (scales.size() > adapters.size()) fail("a file that was an adapter is none now");
-  std::vector<float> all_scales(adapters.size() - scales.size(), 1);
-  all_scales.insert(all_scales.end(), scales.begin(), scales.end());
-  for (Part& part : adapters) {
-    const std::string path = part.name;
-    for (Tensor& tensor : part.header.tensors) tensor.part = static_cast<std::uint32_t>(model.parts.size());
-    std::ranges::sort(part.header.tensors, {}, &Tensor::name);
-    check_names(part.header.tensors, path);
-    try {
-      model.header.adapters.push_back(
-          read_adapter(part.header, all_scales[model.header.adapters.size()], model.header));
-    } catch (const Error& error) {
-      fail("{}: {}", path, error.what());
-    }
-    model.header.adapters.back().path = path;
-    model.parts.push_back(*std::move(part.file));
+// Sorts a model's files by their kind, and gives each tensor the number of its file.
+class Files {
+ public:
+  explicit Files(std::size_t count) {
+    if (count == 0 || count > max_parts) fail("a model has 1 to {} files, not {}", max_parts, count);
   }
-}
 
-void add_projector(ModelFile& model, Part projector) {
-  Header& header = model.header;
-  std::erase_if(header.tensors, [](const Tensor& tensor) { return is_projectors(tensor.name); });
-  for (Tensor& tensor : projector.header.tensors) {
-    tensor.part = static_cast<std::uint32_t>(model.parts.size());
-    if (is_projectors(tensor.name)) header.tensors.push_back(std::move(tensor));
+  template <typename File>
+  void add(File&& file) {
+    parts_.add(std::forward<File>(file));
+    if (std::optional<Part> adapter = parts_.take_last_if(is_adapter)) {
+      adapters_.push_back(*std::move(adapter));
+    } else if (std::optional<Part> projector = parts_.take_last_if(is_projector)) {
+      projector_ = std::move(projector);
+    }
   }
-  std::ranges::sort(header.tensors, {}, &Tensor::name);
-  for (const auto& [key, value] : projector.header.metadata.entries()) {
-    if (key.starts_with("clip.")) header.metadata.set_value(key, value);
+
+  Parts& parts() { return parts_; }
+
+  ModelFile join(const std::string& name, std::span<const float> adapter_scales) && {
+    next_part_ = parts_.count();
+    model_ = std::move(parts_).join();
+    if (is_adapter(model_.header.metadata)) {
+      fail("{} is a LoRA adapter, and no model: give it to one with --lora, or with ADAPTER in a Modelfile", name);
+    }
+    if (projector_) add_projector(*projector_);
+    check_names(model_.header.tensors, name);
+    add_adapters(adapter_scales);
+    return std::move(model_);
   }
-  model.parts.push_back(*std::move(projector.file));
-}
+
+ private:
+  void append(Part& part) {
+    for (Tensor& tensor : part.header.tensors) tensor.part = next_part_;
+    ++next_part_;
+    if (part.file) model_.parts.push_back(*std::move(part.file));
+  }
+
+  void add_projector(Part& projector) {
+    append(projector);
+    Header& header = model_.header;
+    std::erase_if(header.tensors, [](const Tensor& tensor) { return is_projectors(tensor.name); });
+    std::ranges::copy_if(projector.header.tensors, std::back_inserter(header.tensors), is_projectors, &Tensor::name);
+    std::ranges::sort(header.tensors, {}, &Tensor::name);
+    for (const auto& [key, value] : projector.header.metadata.entries()) {
+      if (key.starts_with("clip.")) header.metadata.set_value(key, value);
+    }
+  }
+
+  void add_adapters(std::span<const float> scales) {
+    if (adapters_.size() > max_adapters) fail("a model may have {} adapters, not {}", max_adapters, adapters_.size());
+    if (scales.size() > adapters_.size()) fail("a file that was an adapter is none now");
+    std::vector<float> all_scales(adapters_.size() - scales.size(), 1);
+    all_scales.insert(all_scales.end(), scales.begin(), scales.end());
+    Header& header = model_.header;
+    for (Part& part : adapters_) {
+      append(part);
+      std::ranges::sort(part.header.tensors, {}, &Tensor::name);
+      check_names(part.header.tensors, part.name);
+      try {
+        header.adapters.push_back(read_adapter(part.header, all_scales[header.adapters.size()], header));
+      } catch (const Error& error) {
+        fail("{}: {}", part.name, error.what());
+      }
+      header.adapters.back().path = part.name;
+    }
+  }
+
+  Parts parts_;
+  std::optional<Part> projector_;
+  std::vector<Part> adapters_;
+  ModelFile model_;
+  std::uint32_t next_part_ = 0;
+};
 
 }  // namespace
 
@@ -189,41 +231,20 @@ const Tensor* Header::find(std::string_view name) const {
 }
 
 ModelFile open(std::span<const std::filesystem::path> paths, std::span<const float> adapter_scales) {
-  if (paths.empty() || paths.size() > max_parts) fail("a model has 1 to {} files, not {}", max_parts, paths.size());
-  Parts parts;
-  std::vector<Part> adapters;
-  std::optional<Part> projector;
-  for (const std::filesystem::path& path : paths) {
-    parts.add(os::InputFile(path));
-    if (std::optional<Part> adapter = parts.take_last_if(is_adapter)) {
-      adapters.push_back(*std::move(adapter));
-    } else if (std::optional<Part> last = parts.take_last_if(is_projector)) {
-      projector = std::move(last);
-    }
+  Files files(paths.size());
+  for (const std::filesystem::path& path : paths) files.add(os::InputFile(path));
+  if (const Part* part = files.parts().only(); part != nullptr && part->count > 1) {
+    add_siblings(files.parts(), paths.front(), part->index, part->count);
   }
-  if (const Part* part = parts.only(); part != nullptr && part->count > 1) {
-    add_siblings(parts, paths.front(), part->index, part->count);
-  }
-  ModelFile model = std::move(parts).join();
-  if (is_adapter(model.header.metadata)) {
-    fail("{} is a LoRA adapter, and no model: give it to one with --lora, or with ADAPTER in a Modelfile",
-         paths[0].string());
-  }
-  if (projector) add_projector(model, *std::move(projector));
-  check_names(model.header.tensors, paths[0].string());
-  add_adapters(model, std::move(adapters), adapter_scales);
-  return model;
+  return std::move(files).join(paths.front().string(), adapter_scales);
 }
 
-Header read_header(const std::vector<Source>& sources) {
-  if (sources.empty() || sources.size() > max_parts) {
-    fail("a model has 1 to {} files, not {}", max_parts, sources.size());
-  }
-  Parts parts;
-  for (const Source& source : sources) parts.add(source);
-  Header header = std::move(parts).join().header;
-  check_names(header.tensors, sources.front().name);
-  return header;
+Header read_header(const std::vector<Source>& sources, std::span<const std::filesystem::path> more,
+                   std::span<const float> adapter_scales) {
+  Files files(sources.size() + more.size());
+  for (const Source& source : sources) files.add(source);
+  for (const std::filesystem::path& path : more) files.add(os::InputFile(path));
+  return std::move(files).join(sources.at(0).name, adapter_scales).header;
 }
 
 }  // namespace snug::gguf

@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "gguf/adapter.h"
-#include "gguf/format.h"
-#include "gguf/parser.h"
-#include "os/output_file.h"
+#include "store/convert/file_sink.h"
 #include "store/convert/peft.h"
 #include "store/create.h"
 #include "store/source.h"
@@ -17,35 +15,15 @@ namespace {
 namespace fs = std::filesystem;
 
 // An adapter is small, so its conversion is not resumed.
-class WholeOutput : public convert::Sink {
- public:
-  explicit WholeOutput(const fs::path& path) : file_(path) { file_.resize(0); }
-
-  void write(Bytes offset, std::span<const std::byte> bytes) override { file_.write(offset, bytes); }
-  void checkpoint(std::uint64_t /*tensors_done*/) override {}
-  void finish() { file_.sync(); }
-
- private:
-  os::OutputFile file_;
-};
-
-gguf::Header adapter_header(const fs::path& path) {
-  gguf::Header header = gguf::parse_header(os::InputFile(path), gguf::max_header_size);
-  if (!gguf::is_adapter(header.metadata)) fail("it is not a LoRA adapter");
-  std::ranges::sort(header.tensors, {}, &gguf::Tensor::name);
-  return header;
-}
-
 StagedFile stage_peft(const Staging& staging, Source& source, const gguf::Header& model, const Progress& progress) {
   convert::Conversion conversion(source, model);
   staging.require_room(conversion.output_size());
   const fs::path path = staging.partial("adapter-" + source.fingerprint());
-  WholeOutput output(path);
+  convert::FileSink output(path);
   conversion.run(output, 0, 1, progress);
   source.verify();
-  output.finish();
-  const Sha256 hash = hash_file(path, "hashing", progress);
-  return {{std::string(adapter_media_type), hash.hex(), hash.size()}, path};
+  output.sync();
+  return hashed(path, adapter_media_type, progress);
 }
 
 }  // namespace
@@ -54,7 +32,7 @@ fs::path resolve_adapter(const fs::path& path) {
   fs::path folder = path.filename() == convert::peft_weights ? fs::absolute(path).parent_path() : path;
   try {
     if (!fs::exists(path)) fail("there is no such file or folder");
-    if (!fs::is_directory(folder)) adapter_header(path);
+    if (!fs::is_directory(folder)) gguf::read_adapter_header(os::InputFile(path));
   } catch (const Error& error) {
     fail(error.failure(), "ADAPTER {}: {}", path.string(), error.what());
   }
@@ -69,7 +47,7 @@ void stage_adapters(const Staging& staging, const AdapterSources& sources, std::
   const auto add = [&](const std::string& name, const auto& stage) {
     try {
       StagedFile file = stage();
-      gguf::read_adapter(adapter_header(file.path), 1, model);
+      gguf::read_adapter(gguf::read_adapter_header(os::InputFile(file.path)), 1, model);
       // `show --modelfile` names the adapter that a model built on the shown one inherits.
       const auto same = [&](const StagedFile& other) { return other.layer.sha256 == file.layer.sha256; };
       if (std::ranges::none_of(staged, same)) staged.push_back(std::move(file));

@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
-#include "gguf/adapter.h"
-#include "gguf/format.h"
-#include "gguf/parser.h"
+#include "gguf/reader.h"
 #include "os/output_file.h"
 #include "store/catalog.h"
 #include "store/import.h"
@@ -46,13 +44,8 @@ Reference resolve_source(const Layout& layout, const std::string& from, const fs
   return found;
 }
 
-std::string_view media_type_of(const fs::path& path) {
-  const gguf::Header header = gguf::parse_header(os::InputFile(path), gguf::max_header_size);
-  if (gguf::is_adapter(header.metadata)) return adapter_media_type;
-  return gguf::is_projector(header.metadata) ? projector_media_type : model_media_type;
-}
-
-std::vector<StagedFile> stage_files(const Staging& staging, const std::vector<Reference>& sources,
+// Weights that are to be quantised are read where they lie.
+std::vector<StagedFile> stage_files(const Staging& staging, const std::vector<Reference>& sources, bool copies_weights,
                                     const Progress& progress) {
   Paths weights;
   Paths others;
@@ -64,8 +57,10 @@ std::vector<StagedFile> stage_files(const Staging& staging, const std::vector<Re
   std::vector<StagedFile> staged;
   const std::vector<os::InputFile> parts = gguf::open(weights).parts;
   staged.reserve(parts.size() + others.size());
-  for (const os::InputFile& part : parts)
-    staged.push_back(stage_file(staging, part.path(), model_media_type, progress));
+  for (const os::InputFile& part : parts) {
+    staged.push_back(copies_weights ? stage_file(staging, part.path(), model_media_type, progress)
+                                    : StagedFile{{std::string(model_media_type)}, part.path()});
+  }
   for (const fs::path& path : others) staged.push_back(stage_file(staging, path, media_type_of(path), progress));
   return staged;
 }
@@ -191,21 +186,27 @@ StagedFile stage_file(const Staging& staging, const fs::path& path, std::string_
 }
 
 void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources,
-              const AdapterSources& adapters, Definition definition, bool inherits, const Progress& progress) {
+              const Quantizing& quantizing, const AdapterSources& adapters, Definition definition, bool inherits,
+              const Progress& progress) {
   const auto* folder = std::get_if<SafetensorsFolder>(&sources.front());
   std::optional<FolderSource> source;
-  if (folder != nullptr) source.emplace(folder->path);
-  const Staging staging(layout, name, source ? version_of(*source, folder->quantization) : "", progress);
+  convert::Quantization quantization = quantizing.quantization;
+  if (folder != nullptr) {
+    source.emplace(folder->path);
+    if (!quantizing.is_asked()) quantization = folder->quantization;
+  }
+  const Staging staging(layout, name, source ? version_of(*source, quantization) : "", progress);
 
   std::vector<StagedFile> staged;
   if (source) {
-    staged = {stage_conversion(staging, *source, folder->quantization, progress)};
+    staged = {stage_conversion(staging, *source, quantization, progress)};
   } else if (const auto* parent = std::get_if<Name>(&sources.front())) {
     staged = stage_parent(staging, *parent, inherits ? &definition : nullptr);
   } else {
-    staged = stage_files(staging, sources, progress);
+    staged = stage_files(staging, sources, !quantizing.is_asked(), progress);
   }
   stage_adapters(staging, adapters, staged, progress);
+  if (quantizing.is_asked() && !source) quantize_staged(staging, staged, quantizing, progress);
   commit(staging, std::move(staged), definition);
 }
 
@@ -213,14 +214,16 @@ bool holds_safetensors(const NamedBlobs& blobs) {
   return std::ranges::any_of(blobs, [](const auto& blob) { return blob.first.ends_with(".safetensors"); });
 }
 
-void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, convert::Quantization quantization,
+void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, const Quantizing& quantizing,
               const AdapterSources& adapters, const Definition& definition, const Progress& progress) {
   BlobSource source(layout, blobs);
-  const Staging staging(layout, name, version_of(source, quantization), progress);
-  std::vector<StagedFile> staged = holds_safetensors(blobs)
-                                       ? std::vector{stage_conversion(staging, source, quantization, progress)}
-                                       : stage_blobs(staging, blobs);
+  const Staging staging(layout, name, version_of(source, quantizing.quantization), progress);
+  const bool converts = holds_safetensors(blobs);
+  std::vector<StagedFile> staged =
+      converts ? std::vector{stage_conversion(staging, source, quantizing.quantization, progress)}
+               : stage_blobs(staging, blobs);
   stage_adapters(staging, adapters, staged, progress);
+  if (quantizing.is_asked() && !converts) quantize_staged(staging, staged, quantizing, progress);
   commit(staging, std::move(staged), definition);
 }
 

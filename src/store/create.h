@@ -10,6 +10,7 @@
 #include "store/adapters.h"
 #include "store/blobs.h"
 #include "store/layout.h"
+#include "store/quantize.h"
 #include "store/reference.h"
 
 namespace snug::store {
@@ -27,12 +28,13 @@ StagedFile stage_file(const Staging& staging, const std::filesystem::path& path,
 
 // A source that is a name is in the store, and with `inherits` passes on what `definition` does not replace.
 void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources,
-              const AdapterSources& adapters, Definition definition, bool inherits, const Progress& progress);
+              const Quantizing& quantizing, const AdapterSources& adapters, Definition definition, bool inherits,
+              const Progress& progress);
 
 // Whether they are to be converted, and are not GGUF files.
 bool holds_safetensors(const NamedBlobs& blobs);
 
-void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, convert::Quantization quantization,
+void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, const Quantizing& quantizing,
               const AdapterSources& adapters, const Definition& definition, const Progress& progress);
 
 }  // namespace snug::store

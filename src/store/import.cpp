@@ -93,9 +93,7 @@ Paths import_safetensors(Source& source, convert::Quantization quantization, con
 StagedFile stage_conversion(const Staging& staging, Source& source, convert::Quantization quantization,
                             const Progress& progress) {
   try {
-    const fs::path path = convert_into(staging, source, quantization, progress);
-    const Sha256 hash = hash_file(path, "hashing", progress);
-    return {{std::string(model_media_type), hash.hex(), hash.size()}, path};
+    return hashed(convert_into(staging, source, quantization, progress), model_media_type, progress);
   } catch (const DamagedSource&) {
     staging.discard();
     throw;

@@ -43,21 +43,23 @@ gguf::Source start_of(const convert::Conversion& conversion, const HubName& name
 
 }  // namespace
 
-gguf::Header preview_header(const HubName& name, const Progress& progress) {
+gguf::Header preview_header(const HubName& name, std::span<const std::filesystem::path> more,
+                            std::span<const float> adapter_scales, const Progress& progress) {
   const auto looking_up = [&] { progress("looking up " + name.id(), 0, 0); };
   looking_up();
   Hub hub(name.id(), looking_up);
-  const std::vector<HubFile> files = choose_gguf(hub.files(), name);
+  std::vector<HubFile> files = choose_gguf(hub.files(), name);
   if (files.empty()) {
     HubSource source(hub);
     const auto quantization = convert::parse_quantization(name.tag).value_or(convert::Quantization::none);
     const convert::Conversion conversion(source, quantization);
-    return gguf::read_header({start_of(conversion, name)});
+    return gguf::read_header({start_of(conversion, name)}, more, adapter_scales);
   }
+  if (auto projector = choose_projector(hub.files(), files.front())) files.push_back(*std::move(projector));
   std::vector<gguf::Source> parts;
   parts.reserve(files.size());
   for (const HubFile& file : files) parts.push_back(start_of(hub, file, progress));
-  return gguf::read_header(parts);
+  return gguf::read_header(parts, more, adapter_scales);
 }
 
 std::vector<Offer> preview_offers(const HubName& name) {

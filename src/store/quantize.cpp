@@ -4,14 +4,12 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "gguf/format.h"
-#include "gguf/parser.h"
 #include "gguf/writer.h"
 #include "os/output_file.h"
+#include "store/convert/file_sink.h"
 #include "store/convert/mix.h"
 #include "store/convert/transcoder.h"
 #include "store/files.h"
-#include "store/sha256.h"
 #include "store/text.h"
 
 namespace snug::store {
@@ -23,18 +21,6 @@ namespace fs = std::filesystem;
 constexpr std::uint64_t longest_row = 4096;
 
 bool is_rounded(gguf::Type type) { return gguf::info(type).block_weights > 1; }
-
-class FileSink : public convert::Sink {
- public:
-  explicit FileSink(const fs::path& path) : file_(path) { file_.resize(0); }
-
-  void write(Bytes offset, std::span<const std::byte> bytes) override { file_.write(offset, bytes); }
-  void checkpoint(std::uint64_t /*tensors_done*/) override {}
-  void sync() { file_.sync(); }
-
- private:
-  os::OutputFile file_;
-};
 
 class Quantizer {
  public:
@@ -72,7 +58,7 @@ class Quantizer {
   Bytes output_size() const { return layout_.file_size; }
 
   void write(const fs::path& path, const Progress& progress) const {
-    FileSink sink(path);
+    convert::FileSink sink(path);
     sink.write(0, std::as_bytes(std::span(layout_.header)));
     convert::Transcoder transcoder(sink, threads_);
     Bytes total = 0;
@@ -117,9 +103,7 @@ class Quantizer {
 
 bool holds_model_weights(const fs::path& path) {
   try {
-    const gguf::Metadata metadata = gguf::parse_header(os::InputFile(path), gguf::max_header_size).metadata;
-    return metadata.text("general.architecture") != "clip" &&
-           metadata.text("general.type").value_or("model") == "model";
+    return media_type_of(path) == model_media_type;
   } catch (const Error&) {
     return true;  // opening it as a model names the fault and the file
   }
@@ -168,15 +152,14 @@ void quantize_staged(const Staging& staging, std::vector<StagedFile>& files, con
   for (const StagedFile& file : files) {
     if (is_weights(file)) weights.push_back(file.path);
   }
-  const Quantizer quantizer(weights, how);
-  const fs::path path = staging.partial("quantised");
   try {
+    const Quantizer quantizer(weights, how);
+    const fs::path path = staging.partial("quantised");
     fs::remove(path);
     staging.require_room(quantizer.output_size());
     quantizer.write(path, progress);
-    const Sha256 hash = hash_file(path, "hashing", progress);
     std::erase_if(files, is_weights);
-    files.insert(files.begin(), {{std::string(model_media_type), hash.hex(), hash.size()}, path});
+    files.insert(files.begin(), hashed(path, model_media_type, progress));
   } catch (...) {
     staging.discard();  // nothing of it could be resumed
     throw;

@@ -15,6 +15,8 @@ struct Quantizing {
   convert::Quantization quantization = convert::Quantization::none;
   std::function<void(std::string_view)> warn;
   unsigned threads = 1;
+
+  bool is_asked() const { return quantization != convert::Quantization::none; }
 };
 
 // `output` appears, or is replaced, only once it is whole. Of `files`, projectors and adapters are passed over.

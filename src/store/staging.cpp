@@ -6,7 +6,9 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "gguf/reader.h"
+#include "gguf/adapter.h"
+#include "gguf/format.h"
+#include "gguf/parser.h"
 #include "os/output_file.h"
 #include "store/change.h"
 #include "store/files.h"
@@ -21,6 +23,17 @@ namespace fs = std::filesystem;
 std::string short_hash(std::string_view text) { return sha256_hex(text).substr(0, 16); }
 
 }  // namespace
+
+std::string_view media_type_of(const fs::path& path) {
+  const gguf::Header header = gguf::parse_header(os::InputFile(path), gguf::max_header_size);
+  if (gguf::is_adapter(header.metadata)) return adapter_media_type;
+  return gguf::is_projector(header.metadata) ? projector_media_type : model_media_type;
+}
+
+StagedFile hashed(const fs::path& path, std::string_view media_type, const Progress& progress) {
+  const Sha256 hash = hash_file(path, "hashing", progress);
+  return {{std::string(media_type), hash.hex(), hash.size()}, path};
+}
 
 Staging::Staging(Layout layout, Name name, std::string_view version, const Progress& progress)
     : layout_(std::move(layout)),

@@ -18,6 +18,12 @@ struct StagedFile {
   std::filesystem::path path;  // a partial file, or what `hold` gave
 };
 
+// Whether a GGUF file holds weights, a projector or an adapter.
+std::string_view media_type_of(const std::filesystem::path& path);
+
+// Of a partial file that is whole now.
+StagedFile hashed(const std::filesystem::path& path, std::string_view media_type, const Progress& progress);
+
 class Staging {
  public:
   // Waits for any other pull of `name`. What earlier pulls left is kept only if they had this `version` too.

@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "gguf/reader.h"
+#include "os/processor.h"
 #include "store/change.h"
 #include "store/choice.h"
 #include "store/create.h"
@@ -118,16 +119,9 @@ Paths pull_files(const Layout& layout, Reach reach, std::string_view model, cons
   fail_as_missing(model);
 }
 
-// Nothing if none is asked for.
-std::optional<convert::Quantization> quantization_for(std::string_view quant, bool from_safetensors) {
-  if (quant.empty()) return std::nullopt;
-  const auto quantization = convert::parse_quantization(trimmed(quant));
-  if (!quantization) {
-    fail(Failure::usage, "there is no quant '{}'. The choices are {}", printable(quant), convert::quantization_names());
-  }
-  if (!from_safetensors)
-    fail(Failure::usage, "snug quantises only safetensors: a folder, or FROM hf.co/OWNER/REPO:QUANT");
-  return quantization;
+Quantizing quantizing_for(const CreateOptions& options) {
+  if (options.quantize.empty()) return {};
+  return {convert::quantization_named(options.quantize), options.warn, static_cast<unsigned>(os::usable_cores())};
 }
 
 NamedBlobs find_blobs(const Layout& layout, const Digests& digests) {
@@ -213,16 +207,13 @@ void Store::create(std::string_view name, const Modelfile& modelfile, const Crea
     SNUG_ASSERT(reach_ == Reach::files || modelfile.adapters.empty());
     const AdapterSources adapters{resolve_adapters(modelfile.adapters, options.folder),
                                   find_blobs(layout_, options.adapters)};
+    const Quantizing quantizing = quantizing_for(options);
     Reference& first = sources.front();
-    auto* folder = std::get_if<SafetensorsFolder>(&first);
-    if (const auto quantization = quantization_for(options.quantize, folder != nullptr)) {
-      folder->quantization = *quantization;
-    }
     if (std::holds_alternative<Name>(first) || std::holds_alternative<HubName>(first)) {
       Store(layout_.directory(), Reach::names).obtain(modelfile.from.front(), progress, options.insecure);
       first = valid_name(modelfile.from.front());
     }
-    assemble(layout_, target, sources, adapters, modelfile.definition, options.inherits, progress);
+    assemble(layout_, target, sources, quantizing, adapters, modelfile.definition, options.inherits, progress);
   });
 }
 
@@ -237,9 +228,8 @@ void Store::create_from_blobs(std::string_view name, const Digests& digests, con
   with_plain_errors([&] {
     const Name target = valid_name(name);
     const NamedBlobs blobs = find_blobs(layout_, digests);
-    const auto quantization = quantization_for(options.quantize, holds_safetensors(blobs));
-    assemble(layout_, target, blobs, quantization.value_or(convert::Quantization::none),
-             {.blobs = find_blobs(layout_, options.adapters)}, definition, progress);
+    assemble(layout_, target, blobs, quantizing_for(options), {.blobs = find_blobs(layout_, options.adapters)},
+             definition, progress);
   });
 }
 
