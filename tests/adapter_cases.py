@@ -61,6 +61,17 @@ def write_adapter(path: Path, model: Model | None = None, lora: Lora | None = No
     return path
 
 
+def write_merged(path: Path, model: Path, adapter: Path) -> Path:
+    """The model with the adapter's changes added to its weights. Both are F32, with alpha twice the rank."""
+    path.write_bytes(model.read_bytes())
+    halves = {tensor.name: tensor.data for tensor in gguf.GGUFReader(adapter).tensors}
+    for tensor in gguf.GGUFReader(path, "r+").tensors:
+        if (a := halves.get(f"{tensor.name}.lora_a")) is not None:
+            b = halves[f"{tensor.name}.lora_b"]
+            tensor.data[:] += 2 * (a @ b.T if tensor.name == "token_embd.weight" else b @ a)
+    return path
+
+
 class Files(NamedTuple):
     model: Path
     adapters: dict[Path, float]  # with their scales
@@ -86,5 +97,5 @@ ADAPTED: dict[str, tuple[Model, list[Lora]]] = {
     "lora-phi3": (CASES["phi3"], [Lora()]),
     "lora-gemma2": (CASES["gemma2"], [Lora()]),
     "lora-gpt2": (CASES["gpt2"], [Lora(("attn_qkv", "attn_output", "ffn_down"))]),
-    "lora-mixtral": (CASES["mixtral"], [Lora((*PROJECTIONS, "ffn_gate_inp"))]),
+    "lora-mixtral": (CASES["mixtral"], [Lora((*PROJECTIONS, "ffn_gate_inp"), seed=2)]),
 }

@@ -5,18 +5,17 @@
 import json
 import re
 import subprocess
-from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
 
 from accuracy_cases import CASES, CONTEXT, POSITIONS, TOKENS, relative_errors
-from adapter_cases import ADAPTED, EVERYTHING, Files, Lora, write_adapted, write_adapter
+from adapter_cases import ADAPTED, EVERYTHING, Files, Lora, write_adapted, write_adapter, write_merged
 from cgroups import evict, memory_group
 from checkpoints import CONFIGS, noise, safetensors, weights, write_checkpoint
 from conftest import BUILD, HANG_SECONDS
-from model_writer import Model, Tensor, weights_of, write_model
+from model_writer import Model, Tensor, tensors, weights_of, write_model
 from ollama_store import Image, blobs_in, digest, store_of
 from real_ollama import serving
 from serving import add_model, serve
@@ -66,6 +65,23 @@ def test_logits_agree_with_llama_cpp_and_not_with_the_bases(name, tmp_path, reco
     record_property("error, and without the adapter", f"{error:.4f} {without:.2f}")
     assert error < tolerance(model) < without / 8
     np.testing.assert_array_equal(logits(files, threads=3, batch=7).view(np.uint32), adapted.view(np.uint32))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("gemma3", "granite", "olmo2", "qwen2moe", "gpt-oss", "deepseek2-v3", "qwen3next"),
+        *(pytest.param(name, marks=pytest.mark.full) for name in ("glm4moe", "deepseek2-lite-expanded", "qwen35")),
+    ],
+)
+def test_any_familys_matrices_are_adapted_as_if_merged(name, tmp_path):
+    model = CASES[name]
+    base = write_model(tmp_path / "base.gguf", model)
+    roles = {each.name.split(".")[-2] for each in tensors(model) if len(each.shape) == 2 and "weight" in each.name}
+    roles -= {"ssm_conv1d", "token_embd" if model.tied else ""}  # merging a tied table would change the output too
+    adapter = write_adapter(tmp_path / "lora.gguf", model, Lora(tuple(roles)))
+    merged = logits(Files(write_merged(tmp_path / "merged.gguf", base, adapter), {}))
+    assert relative_errors(logits(Files(base, {adapter: 1})), merged).max() < tolerance(model)
 
 
 def test_an_adapters_norm_replaces_the_models(tmp_path):
@@ -150,7 +166,8 @@ def test_a_modelfile_gives_adapters_and_show_gives_them_back(snug, tiny_model, a
         assert "Error" not in chat.command("/save saved")
     models = snug.json("list")["models"]
     assert len(models) == 6
-    assert len({model["digest"] for model in models if model["name"] != "twice:latest"}) == 1
+    assert len({model["digest"] for model in models if model["name"] not in ("twice:latest", "saved:latest")}) == 1
+    assert stored(snug, "saved") == stored(snug, "tuned")  # beside the chat's parameters
 
 
 def test_create_refuses_an_adapter_for_another_model(snug, tiny_model, tmp_path):
