@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import struct
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from adapter_cases import EVERYTHING, Lora, write_adapter, write_merged
 from cgroups import evict, memory_group
 from conftest import ROOT, Snug
 from image_cases import (
@@ -136,6 +139,36 @@ def test_an_early_projector_has_two_names_swapped(files, snug, server, tmp_path)
     assert_as_recorded(chat(server, "early", MESSAGES), "gemma3")
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_an_adapter_beside_a_projector_gives_the_merged_models_answer(name, snug, server, tmp_path):
+    untied = replace(CASES[name].model, tied=False)
+    model, projector = write_case(tmp_path, name, replace(CASES[name], model=untied))
+    adapter = write_adapter(tmp_path / "lora.gguf", untied, Lora(EVERYTHING))
+    add_model(snug, "plain", model, f"FROM {projector}\n{GREEDY}")
+    add_model(snug, "tuned", "plain", f"ADAPTER {adapter}")
+    add_model(snug, "merged", write_merged(tmp_path / "merged.gguf", model, adapter), f"FROM {projector}\n{GREEDY}")
+    plain, tuned, merged = (chat(server, each, showing(SMALL)) for each in ("plain", "tuned", "merged"))
+    np.testing.assert_allclose(likeliest(tuned), likeliest(merged), atol=TOLERANCE)
+    assert np.abs(np.subtract(likeliest(plain), likeliest(merged))).max() > 10 * TOLERANCE
+
+    (path := tmp_path / "a.png").write_bytes(SMALL)
+    by_flags = snug.json("run", model, "--lora", adapter, "--mmproj", projector, "what is this", path, *FLAGS)
+    assert by_flags["tokens"] == tuned["tokens"]
+
+
+def png_chunk(kind: bytes, body: bytes) -> bytes:
+    return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+
+def interlaced_in_16_bits(more: bytes = b"") -> bytes:
+    """Pillow reads such files, and does not write them."""
+    pixels = (np.asarray(picture(64, 40), ">u2") << 8 | np.asarray(picture(64, 40, "low"))).astype(">u2")
+    passes = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
+    rows = b"".join(b"\0" + row.tobytes() for y, x, down, right in passes for row in pixels[y::down, x::right])
+    start = SMALL[:8] + png_chunk(b"IHDR", struct.pack(">IIBBBBB", 64, 40, 16, 2, 0, 0, 1))
+    return start + more + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b"")
+
+
 def with_orientation(code: int) -> bytes:
     exif = Image.Exif()
     exif[0x112] = code
@@ -153,6 +186,10 @@ FORMS = {
     "jpeg-progressive": saved(picture(64, 40), "JPEG", progressive=True),
     "jpeg-grey": saved(picture(64, 40).convert("L"), "JPEG"),
     "png-palette": saved(picture(64, 40).quantize(16)),
+    "png-palette-with-a-hole": saved(picture(64, 40).quantize(4), transparency=1),
+    "png-one-bit": saved(picture(64, 40).convert("1")),
+    "png-grey-translucent": saved(translucent().convert("LA")),
+    "png-interlaced-with-a-gamma": interlaced_in_16_bits(png_chunk(b"gAMA", (100_000).to_bytes(4))),
     "png-translucent": saved(translucent()),
     "webp": saved(picture(64, 40), "WEBP"),
     "webp-translucent": saved(translucent(), "WEBP", lossless=True),
@@ -252,6 +289,17 @@ def test_a_bad_image_is_refused_and_costs_no_worker(images, cause, server):
     assert "process" not in server.log()
 
 
+@pytest.mark.measures_memory
+def test_a_pngs_packed_texts_take_no_memory(snug, tmp_path):
+    def peak(texts: int) -> int:
+        text = png_chunk(b"zTXt", b"note\0\0" + zlib.compress(b"x" * 7 * MIB))
+        (path := tmp_path / "a.png").write_bytes(interlaced_in_16_bits(text * texts))
+        under = ["/usr/bin/time", "--format=%M"]
+        return 1024 * int(snug("run", "qwen25vl", path, *FLAGS, under=under).stderr.split()[-1])
+
+    assert peak(30) < peak(0) + 8 * MIB
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -339,7 +387,7 @@ def test_the_plan_bounds_the_peak_and_paged_equals_resident(name, snug, tmp_path
     flags = model, "--mmproj", projector, "--ctx", 1536, "--threads", 2, "--min-speed", 0
     whole = snug.json("plan", *flags)["devices"][0]["total"]
     answers = []
-    for limit in ([], ["--memory", whole - 64 * MIB]):
+    for limit in ([], ["--memory", whole - 24 * MIB]):
         plan = snug.json("plan", *flags, *limit)
         assert plan["images"] and (plan["devices"][-1]["kind"] == "disk") == bool(limit)
         with memory_group() as group:

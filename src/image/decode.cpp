@@ -6,7 +6,9 @@
 #include <webp/decode.h>
 
 #include <algorithm>
+#include <csetjmp>
 #include <memory>
+#include <new>
 #include <utility>
 
 #include "base/error.h"
@@ -64,30 +66,72 @@ class Jpeg {
   std::unique_ptr<void, decltype(&tjDestroy)> decoder_{tjInitDecompress(), tjDestroy};
 };
 
+// libpng's simplified interface would unpack and keep all of a file's texts, which can be gigabytes.
 class Png {
  public:
-  explicit Png(std::string_view file) { check(png_image_begin_read_from_memory(&image_, file.data(), file.size())); }
-  Png(const Png&) = delete;
-  Png& operator=(const Png&) = delete;
-  ~Png() { png_image_free(&image_); }
-
-  Header header() const {
-    return {.stored = {static_cast<int>(image_.width), static_cast<int>(image_.height)},
-            .work_bytes = Bytes{32} * image_.width};
+  explicit Png(std::string_view file) : unread_(file) {
+    if (reader_.info == nullptr) throw std::bad_alloc();
+    guarded([this] {
+      png_set_read_fn(reader_.png, this, read);
+      png_set_keep_unknown_chunks(reader_.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);  // all that hold no pixels
+      png_read_info(reader_.png, reader_.info);
+    });
   }
 
-  void decode(Size /*size*/, std::span<std::uint8_t> room) {
-    image_.format = PNG_FORMAT_RGBA;
-    image_.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
-    check(png_image_finish_read(&image_, nullptr, room.data(), 0, nullptr));
+  Header header() const {
+    const Size size{static_cast<int>(png_get_image_width(reader_.png, reader_.info)),
+                    static_cast<int>(png_get_image_height(reader_.png, reader_.info))};
+    return {.stored = size, .work_bytes = Bytes{32} * size.width};
+  }
+
+  void decode(Size size, std::span<std::uint8_t> room) {
+    guarded([&] {
+      png_set_expand(reader_.png);
+      png_set_strip_16(reader_.png);
+      png_set_gray_to_rgb(reader_.png);
+      png_set_add_alpha(reader_.png, 255, PNG_FILLER_AFTER);
+      const int passes = png_set_interlace_handling(reader_.png);
+      png_read_update_info(reader_.png, reader_.info);
+      const std::size_t row_bytes = png_get_rowbytes(reader_.png, reader_.info);
+      SNUG_ASSERT(row_bytes * size.height == room.size());
+      for (int row = 0; row < passes * size.height; ++row) {
+        png_read_row(reader_.png, &room[row % size.height * row_bytes], nullptr);
+      }
+    });
   }
 
  private:
-  void check(int sound) const {
-    if (sound == 0) fail_as_damaged("PNG", image_.message);
+  struct Reader {
+    Reader() = default;
+    Reader(const Reader&) = delete;
+    Reader& operator=(const Reader&) = delete;
+    ~Reader() { png_destroy_read_struct(&png, &info, nullptr); }
+
+    static void on_error(png_structp png, const char* cause) {
+      static_cast<Reader*>(png_get_error_ptr(png))->error = cause;
+      png_longjmp(png, 1);
+    }
+
+    std::string error;
+    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, [](png_structp, const char*) {});
+    png_infop info = png_create_info_struct(png);
+  };
+
+  static void read(png_structp png, png_bytep into, std::size_t size) {
+    std::string_view& unread = static_cast<Png*>(png_get_io_ptr(png))->unread_;
+    if (size > unread.size()) png_error(png, "it is cut short");
+    std::copy_n(bytes_of(unread), size, into);
+    unread.remove_prefix(size);
   }
 
-  png_image image_{.version = PNG_IMAGE_VERSION};
+  // An error jumps out of `step`, which must therefore own nothing.
+  void guarded(const auto& step) {
+    if (setjmp(png_jmpbuf(reader_.png)) != 0) fail_as_damaged("PNG", reader_.error);  // NOLINT(cert-err52-cpp)
+    step();
+  }
+
+  std::string_view unread_;
+  Reader reader_;
 };
 
 class Webp {
