@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from accuracy_cases import CASES
 from model_writer import Model, noise, write_model
 from test_accuracy import snug_logits
 
@@ -20,17 +21,18 @@ def text(tmp_path_factory) -> Path:
     return path
 
 
-@pytest.mark.parametrize("context", [9, 256])
-def test_the_second_half_of_each_chunk_is_scored(context, snug, tiny_model, text):
-    tokens = [BOS, *json.loads(snug("tokenize", tiny_model, stdin=WORDS).stdout)]
+@pytest.mark.parametrize(("name", "context"), [("llama-F32", 9), ("llama-F32", 256), ("gemma3", 256), ("qwen35", 256)])
+def test_the_second_half_of_each_chunk_is_scored(name, context, snug, text, tmp_path):
+    model = write_model(tmp_path / "model.gguf", CASES[name])
+    tokens = [BOS, *json.loads(snug("tokenize", model, stdin=WORDS).stdout)]
     losses, positions = [], list(range(context // 2, context - 1))
     for first in (0, context):
         chunk = [BOS, *tokens[first + 1 : first + context]]
-        logits = snug_logits(tiny_model, chunk, positions).astype(float)
+        logits = snug_logits(model, chunk, positions).astype(float)
         losses += [np.logaddexp.reduce(row) - row[chunk[at + 1]] for at, row in zip(positions, logits, strict=True)]
     expected = np.exp(np.mean(losses))
 
-    result = snug.json("perplexity", tiny_model, text, "--ctx", context, "--chunks", 2)
+    result = snug.json("perplexity", model, text, "--ctx", context, "--chunks", 2)
     assert (result["context"], result["chunks"], result["scored_tokens"]) == (context, 2, len(losses))
     assert result["perplexity"] == pytest.approx(expected, rel=1e-5)
     assert result["error"] == pytest.approx(expected * np.std(losses, ddof=1) / np.sqrt(len(losses)), rel=1e-4)
@@ -46,6 +48,7 @@ def test_neither_the_editor_nor_a_lost_worker_changes_it(snug, tiny_model, text,
     assert again.stdout == shown and "killed" in again.stderr
 
 
+@pytest.mark.measures_memory
 def test_the_plan_bounds_the_peak_and_paging_changes_nothing(snug, text, tmp_path):
     """The logits of one chunk would take 64 MiB."""
     model = write_model(tmp_path / "wordy.gguf", Model(weight_type="Q8_0", layers=1, vocabulary=65536))
@@ -55,6 +58,7 @@ def test_the_plan_bounds_the_peak_and_paging_changes_nothing(snug, text, tmp_pat
     assert tight["perplexity"] == roomy["perplexity"]
 
 
+@pytest.mark.full
 def test_a_card_gives_nearly_the_same(snug, cards, tiny_model, text, tmp_path):
     command = ["perplexity", tiny_model, text, "--ctx", 64, "--chunks", 1]
     on_card = snug.json(*command, "--devices", cards.first(1), env=cards.env(f"log={tmp_path / 'log'}"))

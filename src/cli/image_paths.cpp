@@ -56,8 +56,7 @@ std::vector<std::size_t> starts_in(std::string_view text) {
 }
 
 std::string read_image(const fs::path& path) {
-  std::error_code ignored;
-  std::string file = read_small_file(path, std::min<Bytes>(fs::file_size(path, ignored), image::max_file_bytes));
+  std::string file = read_small_file(path, image::max_file_bytes);
   try {
     image::read_header(file);
   } catch (const Error& error) {

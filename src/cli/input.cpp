@@ -39,29 +39,35 @@ std::string as_utf8(std::string_view file) {
 
 }  // namespace
 
+void require_room_for_input(Bytes size, const os::HostMemory& memory) {
+  constexpr Bytes copies = 8;  // on its way through the template and the tokenizer, while strings grow
+  if (size * copies <= memory.available) return;
+  fail(Failure::memory, "the input is longer than {}, which is too much for the {} available, limited by {}",
+       format_bytes(memory.available / copies), format_bytes(memory.available), memory.limited_by);
+}
+
 std::string read_standard_input() {
-  constexpr Bytes copies = 8;  // on its way through the template, while strings grow
   const os::HostMemory memory = os::read_host_memory();
   std::string text;
   std::array<char, 16 * KiB> buffer{};
   while (const std::size_t count = os::read_input(buffer)) {
     if (text.size() + count > max_input) fail("the input is longer than the limit of {}", format_bytes(max_input));
-    if ((text.size() + count) * copies > memory.available) {
-      fail(Failure::memory, "the input is longer than {}, which is too much for the {} available, limited by {}",
-           format_bytes(text.size()), format_bytes(memory.available), memory.limited_by);
-    }
+    require_room_for_input(text.size() + count, memory);
     text.append(buffer.data(), count);
   }
   return text;
 }
 
 std::string read_small_file(const std::filesystem::path& path, Bytes limit) {
-  std::string text(limit + 1, '\0');
+  std::string text;
+  std::array<char, 16 * KiB> buffer{};
   std::ifstream file(path, std::ios::binary);
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (file.good()) fail("{} is longer than the limit of {}", path.string(), format_bytes(limit));
+  while (file.good()) {
+    file.read(buffer.data(), buffer.size());
+    text.append(buffer.data(), static_cast<std::size_t>(file.gcount()));
+    if (text.size() > limit) fail("{} is longer than the limit of {}", path.string(), format_bytes(limit));
+  }
   if (!file.eof()) fail("cannot read {}: {}", path.string(), std::generic_category().message(errno));
-  text.resize(static_cast<std::size_t>(file.gcount()));
   return text;
 }
 

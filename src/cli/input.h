@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/bytes.h"
+#include "os/memory.h"
 
 namespace snug::cli {
 
@@ -19,5 +20,8 @@ std::string read_small_file(const std::filesystem::path& path, Bytes limit);
 
 // Likewise, as UTF-8, from that or UTF-16. Throws for anything else.
 std::string read_text_file(const std::filesystem::path& path, Bytes limit);
+
+// Throws Failure::memory unless a text of this size can be turned into tokens.
+void require_room_for_input(Bytes size, const os::HostMemory& memory);
 
 }  // namespace snug::cli

@@ -6,6 +6,7 @@
 
 #include "cli/input.h"
 #include "cli/model.h"
+#include "os/accounting.h"
 #include "os/memory.h"
 #include "text/tokenizer.h"
 
@@ -16,6 +17,9 @@ constexpr int rows_of_logits = 128;  // in a pass, at most: the plan has fewer w
 
 // Without the marks that only tell which editor saved it, and without the last line's end.
 std::string read_text(const std::filesystem::path& path) {
+  std::error_code unknown;  // as of a pipe
+  const Bytes size = std::filesystem::file_size(path, unknown);
+  if (!unknown && size <= max_input) require_room_for_input(size, os::read_host_memory());
   std::string text = read_text_file(path, max_input);
   std::size_t kept = 0;
   for (std::size_t i = text.starts_with("\xef\xbb\xbf") ? 3 : 0; i < text.size(); ++i) {
@@ -71,12 +75,13 @@ Perplexity measure_perplexity(const Options& options, Console& console) {
   const int context = *options.wishes.context;
   sized.wishes.draft_tokens = rows_of_logits - 1;
 
+  // The text and the tokenizer are gone before the plan gives their memory to the model.
   std::string text = read_text(options.text_file);
-  std::vector<Token> tokens;
-  LoadedModel model(sized, console,
-                    [&](const gguf::Header& header, const graph::Graph& /*graph*/, const plan::Plan& /*plan*/) {
-                      tokens = chunks_of(std::move(text), header, sized);
-                    });
+  const std::vector<Token> tokens =
+      chunks_of(std::move(text), gguf::open(obtain_model(options, console)).header, options);
+  os::trim_heap();
+  os::restart_resident_peak();
+  LoadedModel model(sized, console);
   if (model.graph().purpose != graph::Purpose::answers) {
     fail(Failure::usage, "this model gives embeddings or scores, and predicts no text");
   }
