@@ -48,8 +48,10 @@ class Groups {
     Lanes typical = {};
     for (std::size_t lane = 0; lane < lanes; ++lane) typical[lane] = std::sqrt(squares[lane] / Size);
     for (std::size_t i = 0; i < Size; ++i) {
-      // Large weights matter more to a model than their share of the squared error.
-      importance_[i] = 1 + ratio(magnitude(x_[i]), typical);
+      // Large weights matter more to a model than their share of the squared error: in an output matrix, they meet the
+      // largest activations. A line with a minimum needs the small ones too, to place it.
+      const Lanes size = ratio(magnitude(x_[i]), typical);
+      importance_[i] = HasMinimum ? 1 + size : size * size;
       sum_ += importance_[i];
       sum_x_ += importance_[i] * x_[i];
     }
