@@ -78,8 +78,8 @@ def test_a_faulty_file_is_named(snug, hub, tiny_model, tmp_path):
     assert "part 2 of 2 is missing" in snug("plan", NAME, status=1).stderr
 
 
-def other_weights(snug, model: object, memory: int, command: str = "plan") -> list[str]:
-    flags = ["--ctx", 64, "--memory", memory, "--min-speed", 1e6]
+def other_weights(snug, model: object, memory: int, command: str = "plan", *more: str) -> list[str]:
+    flags = [*more, "--ctx", 64, "--memory", memory, "--min-speed", 1e6]
     return [text for text in snug.json(command, model, *flags, status=3)["suggestions"] if "the same model" in text]
 
 
@@ -94,7 +94,7 @@ def test_a_refusal_names_what_the_repository_has(snug, hub, store, tmp_path):
 
     published = [f"Use the same model in 14.0 MiB: {NAME}:Q5_K_XL."]
     assert other_weights(snug, name, memory) == published
-    assert other_weights(snug, name, memory, "bench") == published  # which has pulled it
+    assert other_weights(snug, name, memory, "run", "hello") == published  # which has pulled it
 
     (estimate,) = other_weights(snug, model, memory)
     hub.listed = {file: {"size": 30 * MIB} for file in hub.listed}
