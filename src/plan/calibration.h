@@ -1,12 +1,27 @@
 // The constants behind predicted speeds. docs/placement.md says how they are used.
 #pragma once
 
+#include "gguf/types.h"
+
 namespace snug::plan::calibration {
 
 // The shares of the memory's bandwidth that the CPU's kernels reach.
 inline constexpr double weight_efficiency = 0.75;
 inline constexpr double kv_efficiency = 0.5;
 inline constexpr double multiply_adds_per_core_second = 80e9;
+
+// What one token's product with a weight takes, decoding included, in multiply-adds at the processor's integer peak.
+constexpr double weight_work(gguf::Type type) {
+  using enum gguf::Type;
+  for (const gguf::Type nibbles : {q4_0, q4_1, q4_k, q2_k, tq2_0}) {
+    if (type == nibbles) return 2.3;
+  }
+  for (const gguf::Type slow : {iq1_s, iq1_m, iq2_xxs, iq2_xs, iq2_s, iq3_xxs, iq3_s, tq1_0, f16, bf16, f32}) {
+    if (type == slow) return 6;
+  }
+  return 3.4;
+}
+inline constexpr double attention_work = 5.5;  // likewise, for a query's product with a cached number
 
 inline constexpr double disk_efficiency = 0.8;
 inline constexpr double unknown_disk_bytes_per_second = 500e6;  // a SATA SSD's

@@ -18,6 +18,7 @@ struct Host {
   std::string limited_by;  // who set `available`, in words that follow "limited by"
   double bytes_per_second = 0;
   int cores = 1;
+  double multiply_adds_per_second = 0;  // of bytes, by all cores at their peak; 0 where unknown
 };
 
 struct Disk {

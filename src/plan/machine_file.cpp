@@ -127,6 +127,13 @@ class Section {
     return static_cast<double>(bytes);
   }
 
+  double multiply_adds() const {
+    const Json* speed = find("multiply_adds");
+    if (speed == nullptr) return 0;
+    if (!speed->is_number() || speed->get<double>() <= 0) refuse("multiply_adds", "a number above zero");
+    return speed->get<double>();
+  }
+
   // It will be printed on a terminal.
   std::string text(std::string_view key, std::string otherwise) const {
     const Json* value = find(key);
@@ -150,13 +157,15 @@ class Section {
 };
 
 Host parse_host(const Json& json) {
-  const Section section(json, "host", {"memory", "available", "bandwidth", "swap", "cores", "limited_by"});
+  const Section section(json, "host",
+                        {"memory", "available", "bandwidth", "swap", "cores", "multiply_adds", "limited_by"});
   Host host{.memory = section.size("memory"),
             .available = section.part_of_memory("available"),
             .swap = section.find("swap") != nullptr ? section.size("swap") : 0,
             .limited_by = section.text("limited_by", "the described machine's available memory"),
             .bytes_per_second = section.bandwidth(),
-            .cores = default_cores};
+            .cores = default_cores,
+            .multiply_adds_per_second = section.multiply_adds()};
   if (const Json* cores = section.find("cores")) {
     if (!cores->is_number_unsigned() || cores->get<std::uint64_t>() - 1 >= max_cores) {
       section.refuse("cores", fmt::format("a whole number from 1 to {}", max_cores));
@@ -181,10 +190,7 @@ Gpu parse_gpu(const Json& json, std::size_t index) {
           .bytes_per_second = section.bandwidth(),
           .id = section.text("id", "")};
   if (section.find("link_bandwidth") != nullptr) gpu.link_bytes_per_second = section.bandwidth("link_bandwidth");
-  if (const Json* speed = section.find("multiply_adds")) {
-    if (!speed->is_number() || speed->get<double>() <= 0) section.refuse("multiply_adds", "a number above zero");
-    gpu.multiply_adds_per_second = speed->get<double>();
-  }
+  gpu.multiply_adds_per_second = section.multiply_adds();
   if (section.find("max_allocation") != nullptr) gpu.max_allocation = section.size("max_allocation");
   if (const Json* shares = section.find("shares_host_memory")) {
     if (!shares->is_boolean()) section.refuse("shares_host_memory", "true or false");
@@ -219,6 +225,7 @@ std::string format_machine(const Machine& machine) {
   host["swap"] = machine.host.swap;
   host["bandwidth"] = std::llround(machine.host.bytes_per_second);
   host["cores"] = machine.host.cores;
+  if (machine.host.multiply_adds_per_second > 0) host["multiply_adds"] = machine.host.multiply_adds_per_second;
   if (machine.disk.bytes_per_second > 0) root["disk"]["bandwidth"] = std::llround(machine.disk.bytes_per_second);
   root["gpus"] = Json::array();
   for (const Gpu& gpu : machine.gpus) {

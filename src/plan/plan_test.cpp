@@ -35,6 +35,20 @@ TEST(Plan, TheDefaultContextIsTheLongestThatFitsAndIsFastEnough) {
   EXPECT_THAT(planned(with(60 * GiB), {.min_speed = 1000}).warnings, Contains(HasSubstr("under --min-speed")));
 }
 
+TEST(Plan, SlowArithmeticLimitsThePredictedSpeed) {
+  const auto speed = [](double multiply_adds, int threads) {
+    Machine machine = with(60 * GiB);
+    machine.host.multiply_adds_per_second = multiply_adds;
+    Wishes wishes{.context = 4096};
+    wishes.threads = threads;
+    return planned(machine, wishes).tokens_per_second;
+  };
+  EXPECT_EQ(speed(1e13, 8), speed(0, 8));
+  EXPECT_LT(speed(2e10, 8), speed(0, 8) / 4);
+  EXPECT_NEAR(speed(2e10, 2) / speed(2e10, 8), 0.25, 0.01);
+  EXPECT_EQ(speed(2e10, 16), speed(2e10, 8));
+}
+
 TEST(Plan, ALongDefaultContextStartsAsFastAsAShortOne) {
   for (Bytes available = 2 * GiB; available < 12 * GiB; available += 250 * MiB) {
     const Plan brief = planned(with(available), {.context = 2048});

@@ -8,6 +8,7 @@
 #include "backends/page_table.h"
 #include "base/error.h"
 #include "graph/attention.h"
+#include "plan/calibration.h"
 #include "plan/needs.h"
 
 namespace snug::plan {
@@ -69,13 +70,23 @@ Sizes::Sizes(const graph::Graph& model, const Wishes& wishes)
 
 void Sizes::count_weights() {
   double bytes = 0;
+  double work = 0;
   for (const graph::Weight& weight : model_->weights) {
     const double rows = static_cast<double>(weight.rows) * static_cast<double>(weight.experts.size());
     parameters_ += rows * weight.columns;
     bytes += rows * static_cast<double>(weight.row_bytes());
+    work += rows * weight.columns * calibration::weight_work(weight.type);
   }
   bytes_per_weight_ = bytes / parameters_;
+  work_per_weight_byte_ = work / bytes;
   for (const graph::Node& node : model_->nodes) {
+    if (const auto* attention = std::get_if<graph::Attention>(&node.operation)) {
+      const double products = static_cast<double>(attention->heads) * (attention->key_size + attention->value_size);
+      const double numbers = static_cast<double>(attention->kv_heads) *
+                             (attention->key_size + (attention->latent ? 0 : attention->value_size));
+      const gguf::TypeInfo& type = gguf::info(kv_type_);
+      work_per_kv_byte_ = calibration::attention_work * products / numbers * type.block_weights / type.block_bytes;
+    }
     if (!std::holds_alternative<graph::Route>(node.operation)) continue;
     experts_ = (*model_)[node.inputs[0]].width;
     used_experts_ = (*model_)[node.outputs[0]].width;

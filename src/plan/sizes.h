@@ -67,6 +67,11 @@ class Sizes {
   int experts() const { return experts_; }  // 1 for a dense model
   double used_experts_share() const { return static_cast<double>(used_experts_) / experts_; }
   double bytes_per_weight() const { return bytes_per_weight_; }
+
+  // As calibration.h counts it, for a byte that a token reads.
+  double work_per_weight_byte() const { return work_per_weight_byte_; }
+  double work_per_kv_byte() const { return work_per_kv_byte_; }
+
   double parameters() const { return parameters_; }
 
   const Load& whole() const { return whole_; }
@@ -91,6 +96,8 @@ class Sizes {
   int used_experts_ = 1;
   double parameters_ = 0;
   double bytes_per_weight_ = 0;
+  double work_per_weight_byte_ = 0;
+  double work_per_kv_byte_ = 0;
   Load whole_;
   std::vector<Load> stages_;
   Bytes tied_bytes_ = 0;  // of a table that the head multiplies too

@@ -24,6 +24,11 @@ double kv_bytes(const Load& load, int context, int window) {
 // Close to 1 + 1/2 + ... + 1/n, and 0 for none.
 double harmonic(double n) { return std::log1p(1.78 * n); }
 
+double peak(const Host& host, int threads) {
+  if (host.multiply_adds_per_second == 0) return HUGE_VAL;
+  return host.multiply_adds_per_second * std::min(static_cast<double>(threads) / host.cores, 1.0);
+}
+
 }  // namespace
 
 Speed::Speed(const Sizes& sizes, const Machine& machine, int threads)
@@ -32,7 +37,11 @@ Speed::Speed(const Sizes& sizes, const Machine& machine, int threads)
       host_multiply_adds_per_second_(multiply_adds_per_core_second *
                                      std::min(threads, std::max(machine.host.cores, 1))),
       disk_bytes_per_second_(machine.disk.bytes_per_second > 0 ? machine.disk.bytes_per_second
-                                                               : unknown_disk_bytes_per_second) {}
+                                                               : unknown_disk_bytes_per_second),
+      weight_bytes_per_second_(std::min(host_bytes_per_second_ * weight_efficiency,
+                                        peak(machine.host, threads) / sizes.work_per_weight_byte())),
+      kv_bytes_per_second_(
+          std::min(host_bytes_per_second_ * kv_efficiency, peak(machine.host, threads) / sizes.work_per_kv_byte())) {}
 
 double Speed::hit_rate(double cached_share) const {
   const double zipf = harmonic(cached_share * sizes_->experts()) / harmonic(sizes_->experts());
@@ -44,8 +53,8 @@ double Speed::host_seconds(const Load& load, Bytes resident, int context) const 
   const auto streamed = static_cast<double>(left_of(load.dense, resident));
   const double of_experts = static_cast<double>(load.experts) * sizes_->used_experts_share();
   const double weights = static_cast<double>(load.dense) + (streamed_byte_cost - 1) * streamed + of_experts;
-  const double computing = (weights / weight_efficiency + kv_bytes(load, context, sizes_->window()) / kv_efficiency) /
-                           host_bytes_per_second_;
+  const double computing =
+      weights / weight_bytes_per_second_ + kv_bytes(load, context, sizes_->window()) / kv_bytes_per_second_;
 
   // Dense weights are read ahead of the computing, but an expert only once the router has named it.
   const Bytes cached = left_of(resident, load.dense);

@@ -37,6 +37,8 @@ class Speed {
   double host_bytes_per_second_;
   double host_multiply_adds_per_second_;
   double disk_bytes_per_second_;
+  double weight_bytes_per_second_;
+  double kv_bytes_per_second_;
 };
 
 }  // namespace snug::plan

@@ -11,8 +11,8 @@ namespace snug::scheduler {
 
 double measure_integer_peak(int cores) {
   using std::chrono::steady_clock;
-  constexpr int tries = 12;
-  constexpr std::chrono::milliseconds long_enough(4);
+  constexpr int tries = 8;
+  constexpr std::chrono::milliseconds long_enough(2);
   constexpr int pieces_per_core = 64;  // so that unequal cores end together
 
   const cpu::Kernels& kernels = *cpu::available_kernels().front();

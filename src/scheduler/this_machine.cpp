@@ -9,6 +9,7 @@
 #include "scheduler/bandwidth.h"
 #include "scheduler/cards.h"
 #include "scheduler/disk_speed.h"
+#include "scheduler/integer_peak.h"
 #include "scheduler/remembered.h"
 
 namespace snug::scheduler {
@@ -26,6 +27,18 @@ double memory_bandwidth(int cores, Bytes room) {
   return speed;
 }
 
+double integer_peak(int cores) {
+  const Record record("peak", std::to_string(cores));
+  if (const auto known = record.recall_speeds(1)) return known->front();
+  try {
+    const double speed = std::round(measure_integer_peak(cores));
+    record.remember_speeds({speed});
+    return speed;
+  } catch (const Error&) {
+    return 0;  // a limit on threads, which a run with fewer may keep to
+  }
+}
+
 plan::Host read_host() {
   const os::HostMemory memory = os::read_host_memory();
   const int cores = os::usable_cores();
@@ -34,7 +47,8 @@ plan::Host read_host() {
           .swap = memory.swap,
           .limited_by = memory.limited_by,
           .bytes_per_second = memory_bandwidth(cores, memory.available),
-          .cores = cores};
+          .cores = cores,
+          .multiply_adds_per_second = integer_peak(cores)};
 }
 
 // Where a driver has no room, the system would kill the probe or a neighbour, for cards that no plan could use.
