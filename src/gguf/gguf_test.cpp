@@ -275,7 +275,8 @@ TEST(Quantize, IsAsPreciseAsGgml) {
   std::vector<float> weights(1 << 17);
   for (float& weight : weights) weight = normal(random);
   for (const auto& [type, error] : ggml_errors)
-    EXPECT_LT(relative_error(type, weights), 1.01 * error) << info(type).name;
+    // Q3_K gives up a little of the plain error for that of the large weights, which lowers the perplexity.
+    EXPECT_LT(relative_error(type, weights), (type == Type::q3_k ? 1.02 : 1.01) * error) << info(type).name;
 }
 
 TEST(Quantize, KeepsFlatAndExtremeBlocks) {
