@@ -12,6 +12,7 @@ cmake_path(SET PROJECT_SOURCE_DIR NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_UNITY_BUILD ON)
 set(SNUG_TESTS ON)
 enable_testing()
 
@@ -20,7 +21,7 @@ add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
 add_library(fmt::fmt INTERFACE IMPORTED)
 target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
 
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror -ffp-contract=off)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-subobject-linkage -Werror -ffp-contract=off)
 include(${PROJECT_SOURCE_DIR}/cmake/Part.cmake)
 foreach(part base os gguf memory graph backends)
   add_subdirectory(${PROJECT_SOURCE_DIR}/src/${part} ${part})
