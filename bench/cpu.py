@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares snug on a CPU with the best of several peers, and prints a Markdown table.
 
-A peer is a folder of llama.cpp's or ik_llama.cpp's programs, with flags. Give one twice to try other flags. The
+A peer is a folder of llama.cpp's or ik_llama.cpp's programs, with flags. Give one under two names to try other flags. The
 programs take turns, and the medians count.
 """
 
@@ -13,6 +13,7 @@ import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -45,7 +46,8 @@ class Program(NamedTuple):
     def output(self, command: str, model: str, flags: str, threads: int) -> str:
         start = [str(self.path), command, model] if self.is_snug else [str(self.path / command), "-m", model]
         words = [*start, *flags.split(), "--threads", str(threads), *self.flags]
-        done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        with tempfile.TemporaryDirectory() as for_logs:
+            done = subprocess.run(words, cwd=for_logs, input="", capture_output=True, errors="replace")
         if done.returncode != 0:
             sys.exit(f"{shlex.join(words)} exited with {done.returncode}:\n{done.stderr}")
         return done.stdout if "json" in flags else done.stdout + done.stderr
@@ -72,10 +74,9 @@ def alone(args: argparse.Namespace, program: Program, model: str) -> Speeds:
         flags = f"-c {args.depth + args.prompt} -ub {args.prompt} -n {args.gen} {caches}"
         row = last_row(program.output("llama-sweep-bench", model, flags, args.threads))
         return {"prompt": row[4], "generation": row[6]}
-    # A short prompt warms up: llama-bench's own way would run the whole one twice.
-    own = "-w 0" if program.is_ik else f"--no-warmup -d {args.depth}"
-    flags = f"-o json -r 1 -p 8,{args.prompt} -n {args.gen} {caches} {own}"
-    _, prompt, generation = json.loads(program.output("llama-bench", model, flags, args.threads))
+    depth = "" if program.is_ik else f"-d {args.depth}"
+    flags = f"-o json -r 1 -p {args.prompt} -n {args.gen} {caches} {depth}"
+    prompt, generation = json.loads(program.output("llama-bench", model, flags, args.threads))
     return {"prompt": prompt["avg_ts"], "generation": generation["avg_ts"]}
 
 
@@ -127,7 +128,7 @@ def medians_in_turns(args: argparse.Namespace, programs: list[Program], model: s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=WORKS)
-    parser.add_argument("models", nargs="+", metavar="model", help="a GGUF file")
+    parser.add_argument("models", nargs="+", metavar="model", type=os.path.abspath, help="a GGUF file")
     parser.add_argument("--peer", nargs=2, action="append", required=True, metavar=("NAME", "'FOLDER FLAGS'"))
     parser.add_argument("--snug", type=Path, default=ROOT / "build/snug")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -138,8 +139,16 @@ def main() -> None:
     parser.add_argument("--sequences", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    peers = [Program(name, Path(words[0]), words[1:]) for name, line in args.peer if (words := shlex.split(line))]
-    programs = [Program("snug", args.snug, []), *peers]
+    peers = [
+        Program(name, Path(words[0]).resolve(), words[1:]) for name, line in args.peer if (words := shlex.split(line))
+    ]
+    programs = [Program("snug", args.snug.resolve(), []), *peers]
+    if len({program.name for program in programs}) < len(programs):
+        parser.error("each peer needs a name of its own")
+    if args.work != "alone" and (args.depth, args.kv_type) != (0, "f16"):
+        parser.error("--depth and --kv-type go only with 'alone'")
+    if args.work == "start" and any(peer.is_ik for peer in peers):
+        parser.error("'start' takes only llama.cpp")
 
     print(f"{processor_name()}, {args.threads} threads, medians of {args.repeats} runs\n")
     print("| Model | Measure |", *(f"{program.name} |" for program in programs), "To the best peer | To the limit |")

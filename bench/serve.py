@@ -158,6 +158,7 @@ def serve_clients(server: Server, prompts: list[str], tokens: int) -> list[Answe
 
 
 def compare(args: argparse.Namespace, servers: list[Server]) -> None:
+    examined = servers if args.examine_peers else servers[:1]
     for server in servers:
         server.ask("warm up", 4)
     for repeat in range(args.repeats):
@@ -165,13 +166,13 @@ def compare(args: argparse.Namespace, servers: list[Server]) -> None:
         prompts = [make_prompt(servers[0], args.prompt, (repeat, client)) for client in range(args.clients)]
         for server in turns:
             together = serve_clients(server, prompts, args.gen)
-            if repeat == 0:
+            if repeat == 0 and server in examined:
                 alone = (server.ask(prompt, args.gen) for prompt in prompts)
                 server.same_alone = sum(one.text == other.text for one, other in zip(together, alone, strict=True))
     for repeat in range(args.prefix_repeats):
         prefix = make_prompt(servers[0], PREFIX_TOKENS, repeat)
         first, second = (prefix + make_prompt(servers[0], 16, (repeat, which)) for which in ("first", "second"))
-        for server in servers[::-1] if repeat % 2 else servers:
+        for server in examined[::-1] if repeat % 2 else examined:
             server.first_tokens.append((server.seconds_to_first_token(first), server.seconds_to_first_token(second)))
 
 
@@ -187,6 +188,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--gen", type=int, default=96, help="tokens for each client")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--prefix-repeats", type=int, default=1)
+    parser.add_argument("--examine-peers", action="store_true", help="ask them alone and with the prefix too")
     args = parser.parse_args()
     if min(args.threads, args.clients, args.prompt, args.gen, args.repeats, args.prefix_repeats) < 1:
         parser.error("counts must be at least 1")
@@ -204,9 +206,11 @@ def main() -> None:
     ours = statistics.median(servers[0].speeds)
     for server in servers:
         speed = statistics.median(server.speeds)
-        new, known = map(statistics.median, zip(*server.first_tokens, strict=True))
-        same = f"{server.same_alone} of {args.clients}"
-        print(f"| {server.name} | {speed:.1f} | {ours / speed:.2f} | {same} | {new:.2f} s | {known:.2f} s |")
+        examined = " | |"
+        if server.first_tokens:
+            new, known = map(statistics.median, zip(*server.first_tokens, strict=True))
+            examined = f"{server.same_alone} of {args.clients} | {new:.2f} s | {known:.2f} s"
+        print(f"| {server.name} | {speed:.1f} | {ours / speed:.2f} | {examined} |")
 
 
 if __name__ == "__main__":

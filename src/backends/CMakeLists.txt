@@ -17,6 +17,9 @@ if(ggml_FOUND)
   set_source_files_properties(gpu/ggml/library.cpp PROPERTIES COMPILE_DEFINITIONS "${ggml_definitions}")
 endif()
 
+# Its macros are not for its neighbours.
+set_source_files_properties(cpu/kernels/portable.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # Only these files are built for more than the baseline processor, and they run only where it has been checked.
 function(snug_kernels target name)
   target_sources(${target} PRIVATE cpu/kernels/${name}.cpp)

@@ -28,6 +28,6 @@ float read_rope_base(const Settings& settings, std::string_view key, float fallb
 Rotation read_rotation(const Settings& settings, int head_size, int trained_context, float base);
 
 // The caller adds any divisors.
-graph::RopeAngles angles_of(const Rotation& rotation);
+graph::RopeAngles angles_of(const Rotation& rope);
 
 }  // namespace snug::models

@@ -27,16 +27,13 @@ double memory_bandwidth(int cores, Bytes room) {
   return speed;
 }
 
-double integer_peak(int cores) {
-  const Record record("peak", std::to_string(cores));
+// One thread gets a whole core for a moment even on a busy machine, whose reading would otherwise be kept.
+double core_peak() {
+  const Record record("peak", "");
   if (const auto known = record.recall_speeds(1)) return known->front();
-  try {
-    const double speed = std::round(measure_integer_peak(cores));
-    record.remember_speeds({speed});
-    return speed;
-  } catch (const Error&) {
-    return 0;  // a limit on threads, which a run with fewer may keep to
-  }
+  const double speed = std::round(measure_integer_peak(1));
+  record.remember_speeds({speed});
+  return speed;
 }
 
 plan::Host read_host() {
@@ -48,7 +45,7 @@ plan::Host read_host() {
           .limited_by = memory.limited_by,
           .bytes_per_second = memory_bandwidth(cores, memory.available),
           .cores = cores,
-          .multiply_adds_per_second = integer_peak(cores)};
+          .multiply_adds_per_second = core_peak() * cores};
 }
 
 // Where a driver has no room, the system would kill the probe or a neighbour, for cards that no plan could use.

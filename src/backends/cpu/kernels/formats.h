@@ -7,7 +7,7 @@
 namespace snug::cpu {
 
 // `quants(block, step)` gives the quants 4 * step to 4 * step + 3 of each row, a byte each, about `zero_for` the set.
-// A type whose d is not its first 16-bit field gives `d(block)`.
+// A type whose d or m lies elsewhere gives `d(block)` or `m(block)`.
 
 struct F32 {
   static constexpr Format format{.type = gguf::Type::f32, .weights = 1, .words = 1, .halves = 0};
@@ -211,15 +211,15 @@ struct MXFP4 {
   }
 };
 
+// Its zero of 1 counts as a min, which is taken off once for the whole block.
 struct TQ20 {
   static constexpr Format format{.type = gguf::Type::tq2_0,
                                  .weights = 256,
                                  .words = 16,
                                  .halves = 1,
                                  .halves_last = true,
-                                 .group = 16,
                                  .top = 3,
-                                 .zero = 1,
+                                 .has_min = true,
                                  .period = 128};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
@@ -227,7 +227,15 @@ struct TQ20 {
   }
   template <class S>
   SNUG_INLINE static GroupByte<S> scale(Block<S> /*b*/, int /*group*/) {
-    return {Words<S>{} + 1, 0};
+    return {Words<S>{} + 0x01010101U, 0};
+  }
+  template <class S>
+  SNUG_INLINE static GroupByte<S> min(Block<S> b, int group) {
+    return scale(b, group);
+  }
+  template <class S>
+  SNUG_INLINE static Floats<S> m(Block<S> b) {
+    return b.f16(0);
   }
 };
 
@@ -238,9 +246,8 @@ struct TQ10 : TQ20 {
                                  .words = 13,
                                  .halves = 1,
                                  .halves_last = true,
-                                 .group = 16,
                                  .top = 2,
-                                 .zero = 1,
+                                 .has_min = true,
                                  .period = 256};
   template <class S>
   SNUG_INLINE static Words<S> quants(Block<S> b, int step) {
@@ -249,7 +256,9 @@ struct TQ10 : TQ20 {
     // Tripling keeps the offset of 128, which lets the comparisons be signed.
     auto rest = reinterpret_cast<Octets<S>>(b.word(word) ^ 0x80808080U);
     SNUG_UNROLL
-    for (int i = 0; i < digit; ++i) rest = rest + rest + rest;
+    for (int i = 0; i < digit / 2; ++i)
+      rest += reinterpret_cast<Octets<S>>(reinterpret_cast<Words<S>>(rest) << 3 & 0xf8f8f8f8U);
+    if (digit % 2 == 1) rest = rest + rest + rest;
     const auto centred = reinterpret_cast<typename VectorOf<4 * S::lanes, std::int8_t>::Type>(rest);
     return reinterpret_cast<Words<S>>(-(centred > 85 - 128) - (centred > 170 - 128));
   }

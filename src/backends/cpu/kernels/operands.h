@@ -102,7 +102,10 @@ struct PackedChunk {
     if constexpr (requires { Type::d(block_of(block, part)); }) return Type::d(block_of(block, part));
     return block_of(block, part).f16(0);
   }
-  SNUG_INLINE Floats<S> m(int block, int part) const { return block_of(block, part).f16(1); }
+  SNUG_INLINE Floats<S> m(int block, int part) const {
+    if constexpr (requires { Type::m(block_of(block, part)); }) return Type::m(block_of(block, part));
+    return block_of(block, part).f16(1);
+  }
 };
 
 // What the integer sums of a chunk are multiplied with.
