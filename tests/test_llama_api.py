@@ -1,5 +1,6 @@
 """llama-server's own routes."""
 
+import json
 import math
 import os
 
@@ -44,6 +45,13 @@ def metrics(server):
 def test_how_a_completion_ends(server, fields, expected):
     reply = server.post("/completion", GREET | fields)
     assert (reply["content"], reply["stop_type"], reply["stopping_word"], reply["truncated"]) == expected
+
+
+def test_no_kind_of_line_break_lies_within_a_frame(server):
+    prompt = "a\x0b\x0c\x1c\r\x85\u2028\u2029z"
+    request = {"model": "noise", "prompt": prompt, "n_predict": 1, "stream": True}
+    *_, last = filter(None, server.request("POST", "/completion", request).text.splitlines())
+    assert json.loads(last.removeprefix("data: "))["prompt"].endswith(prompt)
 
 
 def test_a_stream_has_what_the_whole_reply_has(server):

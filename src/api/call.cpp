@@ -19,6 +19,20 @@ std::string shortened(std::string text, std::size_t size) {
   return text.size() > size ? text.substr(0, size - 3) + "..." : std::move(text);
 }
 
+// JSON allows these in a string, but Python's clients end a line at them.
+std::string on_one_line(std::string_view json) {
+  constexpr std::pair<std::string_view, std::string_view> escapes[] = {
+      {"\xc2\x85", "\\u0085"}, {"\xe2\x80\xa8", "\\u2028"}, {"\xe2\x80\xa9", "\\u2029"}};
+  std::string line;
+  while (!json.empty()) {
+    const auto* escape = std::ranges::find_if(escapes, [&](const auto& each) { return json.starts_with(each.first); });
+    const bool found = escape != std::end(escapes);
+    line += found ? escape->second : json.substr(0, 1);
+    json.remove_prefix(found ? escape->first.size() : 1);
+  }
+  return line;
+}
+
 }  // namespace
 
 Call::Call(http::Exchange& exchange, service::Service& service, BodyBudget& budget, Protocol protocol,
@@ -90,7 +104,7 @@ void Call::reply_empty(int status) {
 }
 
 std::string Call::framed(const json::Object& frame) const {
-  const std::string text = json::dump(frame);
+  const std::string text = on_one_line(json::dump(frame));
   if (protocol_ == Protocol::ollama) return text + "\n";
   const json::Value* type = frame.find("type");
   const bool is_named = protocol_ == Protocol::anthropic || protocol_ == Protocol::responses;
