@@ -1,8 +1,9 @@
-# snug_part(NAME [USES target...] [PRIVATE target...] [TEST_USES target...] [EXCLUDE regex])
+# snug_part(NAME [USES target...] [PRIVATE target...] [TEST_USES target...] [EXCLUDE regex] [BRIEF])
 #
 # Makes the library snug_NAME from the current folder's sources, and the program NAME_test from its *_test.cpp files.
+# A BRIEF part takes little time beside the model, so that more optimisation would only lengthen the build.
 function(snug_part name)
-  cmake_parse_arguments(PART "" "EXCLUDE" "USES;PRIVATE;TEST_USES" ${ARGN})
+  cmake_parse_arguments(PART "BRIEF" "EXCLUDE" "USES;PRIVATE;TEST_USES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
   if(PART_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "${PART_EXCLUDE}")
@@ -19,6 +20,9 @@ function(snug_part name)
   add_library(snug_${name} STATIC ${sources})
   target_include_directories(snug_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(snug_${name} PUBLIC ${PART_USES} PRIVATE ${PART_PRIVATE})
+  if(PART_BRIEF)
+    target_compile_options(snug_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
 
   if(SNUG_TESTS AND tests)
     add_executable(${name}_test ${tests})

@@ -1,9 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
-snug_part(chat USES snug_text snug_grammar PRIVATE PkgConfig::UTF8PROC TEST_USES nlohmann_json::nlohmann_json)
+snug_part(chat BRIEF USES snug_text snug_grammar PRIVATE PkgConfig::UTF8PROC TEST_USES nlohmann_json::nlohmann_json)
 file(GLOB templates CONFIGURE_DEPENDS templates/*.jinja)
 snug_embed(snug_chat snug::chat::template_file ${templates})
 
-# Rendering is brief beside running the prompt, so more optimisation would only lengthen the build.
-target_compile_options(snug_chat PRIVATE $<$<CONFIG:Release>:-O1>)

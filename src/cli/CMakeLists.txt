@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
-snug_part(cli
+snug_part(cli BRIEF
   USES snug_api
   PRIVATE CLI11::CLI11 PkgConfig::LIBEDIT PkgConfig::UTF8PROC
   EXCLUDE "^main\\.cpp$")

@@ -91,7 +91,8 @@ std::vector<std::string> take_images(std::string& text, Console& console) {
     if (start != starts.end()) {
       first = *start;
       images.push_back(read_image(existing_file(head.substr(first)).value_or("")));
-      if ((bytes += images.back().size()) > image::max_file_bytes) {
+      bytes += images.back().size();
+      if (bytes > image::max_file_bytes) {
         fail("the images have more than the limit of {}", format_bytes(image::max_file_bytes));
       }
       if (first > 0 && end < rest.size() && rest[first - 1] == rest[end] && quotes.find(rest[end]) != npos) {

@@ -78,7 +78,8 @@ void ImageEncoder::write_patches(const image::View& pixels) const {
     const std::uint8_t* corner = pixels.origin + size * (row * pixels.down + column * pixels.right);
     for (int colour = 0; colour < 3; ++colour) {
       for (std::ptrdiff_t i = 0; i < size * size; ++i) {
-        const float level = corner[i / size * pixels.down + i % size * pixels.right + colour];
+        const std::ptrdiff_t place = i / size * pixels.down + i % size * pixels.right + colour;
+        const float level = corner[place];
         *next++ = (level / 255 - vision_->mean[colour]) / vision_->deviation[colour];
       }
     }

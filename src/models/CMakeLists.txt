@@ -1,1 +1,1 @@
-snug_part(models USES snug_graph)
+snug_part(models BRIEF USES snug_graph)

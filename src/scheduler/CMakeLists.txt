@@ -1,1 +1,1 @@
-snug_part(scheduler USES snug_engine)
+snug_part(scheduler BRIEF USES snug_engine)

@@ -206,7 +206,7 @@ struct Worker::State {
       } else if (const auto* failed = std::get_if<Failed>(&*report)) {
         reject(*failed);
       } else if (const auto* event = std::get_if<Event>(&*report)) {
-        if (const std::optional<Event> accepted = accept(*event)) return accepted;
+        if (std::optional<Event> accepted = accept(*event)) return accepted;
       }
     }
   }

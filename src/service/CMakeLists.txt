@@ -1,1 +1,1 @@
-snug_part(service USES snug_scheduler snug_store snug_chat)
+snug_part(service BRIEF USES snug_scheduler snug_store snug_chat)

@@ -204,7 +204,8 @@ TEST_P(KernelsTest, GatesByExpertWithMixedTypesAndABias) {
       const Floats weights = matrix.row(chosen[i / up.rows] * up.rows + i % up.rows);
       return std::inner_product(weights.begin(), weights.end(), inputs.begin() + i / up.rows / 2 * up.columns, 0.0);
     };
-    const double expected = product(gate) / (1 + std::exp(-product(gate))) * (product(up) + bias[chosen[i / up.rows] * up.rows + i % up.rows]);
+    const double expected = product(gate) / (1 + std::exp(-product(gate))) *
+                            (product(up) + bias[chosen[i / up.rows] * up.rows + i % up.rows]);
     ASSERT_NEAR(results[i], expected, 1e-4 * (1 + std::abs(expected)));
   }
 }
