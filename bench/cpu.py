@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Compares snug on a CPU with the best of several peers, and prints a Markdown table.
 
-A peer is a folder of llama.cpp's or ik_llama.cpp's programs, with flags. Give one under two names to try other flags. The
-programs take turns, and the medians count.
+A peer is a folder of llama.cpp's or ik_llama.cpp's programs, with flags. Give one under two names to try other flags.
+The programs take turns, and the medians count.
 """
 
 import argparse
