@@ -12,7 +12,7 @@
 #include <cstdint>
 
 #include "base/error.h"
-#include "os/descriptor.h"
+#include "os/posix/descriptor.h"
 
 namespace snug::os {
 namespace {

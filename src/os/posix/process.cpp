@@ -17,7 +17,7 @@
 
 #include "base/error.h"
 #include "os/accounting.h"
-#include "os/descriptor.h"
+#include "os/posix/descriptor.h"
 
 namespace snug::os {
 namespace {

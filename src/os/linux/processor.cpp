@@ -8,15 +8,8 @@
 #include <set>
 #include <vector>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#include <emmintrin.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-#endif
-
 #include "base/bytes.h"
-#include "os/cgroup.h"
+#include "os/linux/cgroup.h"
 
 namespace snug::os {
 namespace {
@@ -78,38 +71,6 @@ std::string processor_name(const SystemFiles& files) {
     if (!value.empty()) name += fmt::format("{}{}", name.empty() ? "" : " ", value);
   }
   return name;
-}
-
-void evict_from_caches([[maybe_unused]] std::span<const std::byte> bytes) {
-#if defined(__x86_64__)
-  for (std::size_t i = 0; i < bytes.size(); i += cache_line) _mm_clflush(&bytes[i]);
-  _mm_mfence();
-#elif defined(__aarch64__)
-  for (std::size_t i = 0; i < bytes.size(); i += cache_line) asm volatile("dc civac, %0" ::"r"(&bytes[i]) : "memory");
-  asm volatile("dsb sy" ::: "memory");
-#endif
-}
-
-InstructionSets instruction_sets() {
-  InstructionSets sets;
-#if defined(__x86_64__)
-  // The builtin also checks that the system saves the wide registers. Clang's does not know F16C.
-  __builtin_cpu_init();
-  unsigned eax = 0;
-  unsigned ebx = 0;
-  unsigned ecx = 0;
-  unsigned edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  sets.avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  sets.avx_vnni = sets.avx2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
-  sets.avx512_vnni = sets.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                     __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-                     __builtin_cpu_supports("avx512vnni");
-#elif defined(__aarch64__)
-  sets.neon_dot = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  sets.neon_i8mm = sets.neon_dot && (::getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
-#endif
-  return sets;
 }
 
 }  // namespace snug::os

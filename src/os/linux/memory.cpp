@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "os/cgroup.h"
+#include "os/linux/cgroup.h"
 #include "os/process.h"
 
 namespace snug::os {

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "os/descriptor.h"
+#include "os/posix/descriptor.h"
 
 namespace snug::os {
 namespace {

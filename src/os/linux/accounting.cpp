@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "base/error.h"
-#include "os/cgroup.h"
+#include "os/linux/cgroup.h"
 
 namespace snug::os {
 
