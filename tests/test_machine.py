@@ -12,6 +12,7 @@ from cgroups import evict, memory_group
 from model_writer import Model, write_model
 
 MIB = 2**20
+WEEK = 7 * 86400
 LARGE = Model(weight_type="Q8_0", layers=8, width=1024, ffn=2560, heads=8, head_size=64)  # 74 MiB
 PAGED = ("--memory", "72M", "--ctx", 256, "--devices", "cpu")
 
@@ -36,11 +37,28 @@ def test_the_bandwidth_is_remembered_and_a_damaged_or_old_record_is_replaced(snu
     record.write_text(f"{now} 9000 12345678901\n")
     assert host(snug)["bandwidth"] == 12345678901
     endings = ["12345678901", "0\n", "-5\n", "fast\n", "9" * 40 + "\n", "12345678901 5\n", "\n"]
-    out_of_date = [f"{now - 9000} 9000 12345678901\n", f"{now + 9000} 9000 12345678901\n"]
+    out_of_date = [
+        f"{now - WEEK} {WEEK} 12345678901\n",
+        f"{now - WEEK} 9000 12345678901\n",
+        f"{now + 9000} 9000 12345678901\n",
+    ]
     for damage in ["", *(f"{now} 9000 {ending}" for ending in endings), *out_of_date]:
         record.write_text(damage)
         measured = host(snug)["bandwidth"]
         assert figures(record) == [measured] != [12345678901]
+
+
+def test_a_speed_measured_on_a_busy_machine_is_soon_measured_again_and_the_best_counts(snug):
+    host(snug)
+    (record,) = records(snug, "bandwidth")
+    lifetimes = [int(record.read_text().split()[1])]
+    for earlier in [10**6, 10**15, 10**15, 10**15]:
+        record.write_text(f"{int(time.time()) - lifetimes[-1]} {lifetimes[-1]} {earlier}\n")
+        speed = host(snug)["bandwidth"]
+        assert figures(record) == [speed]
+        assert speed == earlier if earlier == 10**15 else speed > earlier
+        lifetimes.append(int(record.read_text().split()[1]))
+    assert lifetimes == [300, 2400, 19200, 153600, WEEK]
 
 
 def test_runs_that_start_together_leave_one_whole_record(snug):

@@ -65,7 +65,7 @@ void Cards::find_speeds(const gpu::Card& card, plan::Gpu& gpu, bool wanted) {
     } catch (const Error& error) {
       return leave_out(gpu, error);
     }
-    if (card.free >= card.memory / 2) record.remember_speeds(*speeds);  // or a neighbour may have spoilt them
+    if (card.free >= card.memory / 2) speeds = record.remember_speeds(*speeds);  // or a neighbour spoilt them
   }
   gpu.bytes_per_second = (*speeds)[0];
   gpu.link_bytes_per_second = (*speeds)[1];

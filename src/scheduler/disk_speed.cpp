@@ -99,7 +99,7 @@ double measure_disk_speed(const std::filesystem::path& file, Bytes room) {
   const double speed = std::round(static_cast<double>(reading.bytes) / reading.seconds);
   const bool from_the_disk = os::bytes_from_storage() - fetched_before >= reading.bytes / 10 * 9;
   if (from_the_disk && slots == most_slots && input.size() >= smallest_telling_file) {
-    record_for(file).remember_speeds({speed});
+    return record_for(file).remember_speeds({speed}).front();
   }
   return speed;
 }

@@ -19,9 +19,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::chrono::days speed_lifetime{7};
+constexpr std::chrono::seconds first_speed_lifetime = std::chrono::minutes(5);
+constexpr std::chrono::seconds last_speed_lifetime = std::chrono::days(7);
+constexpr int speed_lifetime_growth = 8;
 constexpr std::uint64_t slowest_believable = 100'000;
 constexpr std::uint64_t fastest_believable = 100'000'000'000'000'000;
+
+bool believable(std::uint64_t speed) { return speed >= slowest_believable && speed <= fastest_believable; }
 
 // The XDG specification says to ignore a relative path.
 std::optional<fs::path> absolute_path_in(const char* variable) {
@@ -83,16 +87,27 @@ void Record::remember(std::span<const std::uint64_t> figures, std::chrono::secon
 
 std::optional<std::vector<double>> Record::recall_speeds(std::size_t count) const {
   const auto figures = recall(count);
-  const auto believable = [](std::uint64_t speed) {
-    return speed >= slowest_believable && speed <= fastest_believable;
-  };
   if (!figures || !std::ranges::all_of(*figures, believable)) return std::nullopt;
   return std::vector<double>(figures->begin(), figures->end());
 }
 
-void Record::remember_speeds(const std::vector<double>& speeds) const {
-  if (!std::ranges::all_of(speeds, [](double speed) { return speed >= 0 && speed <= fastest_believable; })) return;
-  remember(std::vector<std::uint64_t>(speeds.begin(), speeds.end()), speed_lifetime);
+std::vector<double> Record::remember_speeds(std::vector<double> speeds) const {
+  if (!std::ranges::all_of(speeds, [](double speed) { return speed >= 0 && speed <= fastest_believable; })) {
+    return speeds;
+  }
+  std::chrono::seconds lifetime = first_speed_lifetime;
+  const std::vector<std::uint64_t> earlier = read_numbers(path_);
+  const std::uint64_t longest = last_speed_lifetime.count();
+  if (earlier.size() == 2 + speeds.size() && seconds_now() - earlier[0] < longest && earlier[1] < longest &&
+      std::all_of(earlier.begin() + 2, earlier.end(), believable)) {
+    for (std::size_t i = 0; i < speeds.size(); ++i)
+      speeds[i] = std::max(speeds[i], static_cast<double>(earlier[2 + i]));
+    if (seconds_now() - earlier[0] >= earlier[1]) {
+      lifetime = std::clamp(std::chrono::seconds(earlier[1]) * speed_lifetime_growth, lifetime, last_speed_lifetime);
+    }
+  }
+  remember(std::vector<std::uint64_t>(speeds.begin(), speeds.end()), lifetime);
+  return speeds;
 }
 
 }  // namespace snug::scheduler

@@ -25,7 +25,10 @@ class Record {
 
   // The same for bytes or operations a second. One that no machine could have counts as damage.
   std::optional<std::vector<double>> recall_speeds(std::size_t count) const;
-  void remember_speeds(const std::vector<double>& speeds) const;
+
+  // Other work only ever slows a measurement down. So the first is kept only briefly, each later one for longer, and
+  // the best so far counts, which this returns. After the longest, it all starts afresh.
+  std::vector<double> remember_speeds(std::vector<double> speeds) const;
 
  private:
   std::string path_;  // empty for a user without a home

@@ -23,17 +23,14 @@ double memory_bandwidth(int cores, Bytes room) {
   if (const auto known = record.recall_speeds(1)) return known->front();
   const Bytes size = std::clamp(room / 4, 256 * KiB, full_size);
   const double speed = std::round(measure_memory_bandwidth(cores, size));
-  if (size == full_size) record.remember_speeds({speed});
-  return speed;
+  return size == full_size ? record.remember_speeds({speed}).front() : speed;
 }
 
 // One thread gets a whole core for a moment even on a busy machine, whose reading would otherwise be kept.
 double core_peak() {
   const Record record("peak", "");
   if (const auto known = record.recall_speeds(1)) return known->front();
-  const double speed = std::round(measure_integer_peak(1));
-  record.remember_speeds({speed});
-  return speed;
+  return record.remember_speeds({std::round(measure_integer_peak(1))}).front();
 }
 
 plan::Host read_host() {

@@ -64,15 +64,14 @@ Multiplication::Multiplication(ThreadPool& pool, const Kernels& kernels, Inputs 
   sort_by_expert(routing);
 
   const auto prepare = [&](const Linear& linear) {
-    Prepared prepared{kernels.multiply_floats(linear.type), linear.bias,
-                      reinterpret_cast<const std::byte*>(inputs.data), sizeof(float) * inputs.columns,
-                      gguf::byte_size(linear.type, inputs.columns) * panel_rows};
-    if (const InputForm form = input_form(linear.type); form != InputForm::floats) {
-      prepared.multiply = kernels.multiply_quantized(linear.type);
-      prepared.inputs = work + (form == InputForm::scaled_by_32 ? layout.by_32 : layout.by_256).value_or(0);
-      prepared.input_stride = chunk_bytes;
+    const Bytes panel_bytes = gguf::byte_size(linear.type, inputs.columns) * panel_rows;
+    const InputForm form = input_form(linear.type);
+    if (form == InputForm::floats) {
+      return Prepared{kernels.multiply_floats(linear.type), linear.bias,
+                      reinterpret_cast<const std::byte*>(inputs.data), sizeof(float) * inputs.columns, panel_bytes};
     }
-    return prepared;
+    const Bytes rounded = (form == InputForm::scaled_by_32 ? layout.by_32 : layout.by_256).value_or(0);
+    return Prepared{kernels.multiply_quantized(linear.type), linear.bias, work + rounded, chunk_bytes, panel_bytes};
   };
   for (std::size_t i = 0; i < projections.size(); ++i) {
     ups_.at(i) = prepare(projections[i].up);
