@@ -24,7 +24,8 @@ class Bell {
 
  private:
   friend class Channel;
-  std::unique_ptr<Descriptor> counter_;
+  std::unique_ptr<Descriptor> listening_;
+  std::unique_ptr<Descriptor> ringing_;
 };
 
 // One end of a two-way line between processes, which carries whole messages in order. Not thread-safe.

@@ -7,6 +7,9 @@
 
 namespace snug::os {
 
+// Memory is taken in multiples of this: 4 KiB, or on some Arm systems 16 or 64.
+Bytes page_size();
+
 // Zeroed memory straight from the system, which gets it all back at destruction.
 // A run of at least `huge_page` bytes is aligned for huge pages and asks for them; it is not rounded up to one.
 class Pages {

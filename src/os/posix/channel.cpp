@@ -1,7 +1,7 @@
 #include "os/channel.h"
 
+#include <fcntl.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -38,22 +38,31 @@ bool wait_on(int socket, short events, int bell, std::chrono::milliseconds timeo
       ::poll(watched.data(), watched.size(), static_cast<int>(std::min<std::int64_t>(timeout.count(), INT_MAX)));
   if (ready < 0 && errno != EINTR) fail("cannot wait for snug's other process: {}", error_text());
   if (watched[1].revents == 0) return ready > 0;
-  eventfd_t rings = 0;
-  ::eventfd_read(bell, &rings);
+  std::array<char, 256> rings;
+  while (::read(bell, rings.data(), rings.size()) == std::ssize(rings)) {
+  }
   return false;
 }
 
 }  // namespace
 
-Bell::Bell() : counter_(std::make_unique<Descriptor>(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {
-  if (!*counter_) fail("cannot open a line between threads: {}", error_text());
+Bell::Bell() {
+  std::array<int, 2> ends{};
+  if (::pipe(ends.data()) != 0) fail("cannot open a line between threads: {}", error_text());
+  listening_ = std::make_unique<Descriptor>(ends[0]);
+  ringing_ = std::make_unique<Descriptor>(ends[1]);
+  for (const int end : ends) {
+    ::fcntl(end, F_SETFD, FD_CLOEXEC);
+    ::fcntl(end, F_SETFL, O_NONBLOCK);
+  }
 }
 
 Bell::~Bell() = default;
 
-void Bell::ring() const { ::eventfd_write(counter_->get(), 1); }
+// A full pipe is ringing already.
+void Bell::ring() const { [[maybe_unused]] const ssize_t count = ::write(ringing_->get(), "", 1); }
 
-void Bell::wait(std::chrono::milliseconds timeout) const { wait_on(-1, 0, counter_->get(), timeout); }
+void Bell::wait(std::chrono::milliseconds timeout) const { wait_on(-1, 0, listening_->get(), timeout); }
 
 struct Channel::State {
   Descriptor socket;
@@ -64,11 +73,10 @@ struct Channel::State {
   bool ended = false;
 
   void write_some() {
-    const ssize_t count =
-        ::send(socket.get(), outgoing.data() + sent, outgoing.size() - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = ::send(socket.get(), outgoing.data() + sent, outgoing.size() - sent, MSG_NOSIGNAL);
     if (count >= 0) {
       sent += static_cast<std::size_t>(count);
-    } else if (errno == EPIPE || errno == ECONNRESET) {
+    } else if (errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN) {
       sent = outgoing.size();
     } else if (errno != EAGAIN && errno != EINTR) {
       fail("cannot write to snug's other process: {}", error_text());
@@ -81,7 +89,7 @@ struct Channel::State {
   void read_some() {
     incoming.erase(0, std::exchange(taken, 0));
     std::array<char, 16 * KiB> piece;
-    const ssize_t count = ::recv(socket.get(), piece.data(), piece.size(), MSG_DONTWAIT);
+    const ssize_t count = ::recv(socket.get(), piece.data(), piece.size(), 0);
     if (count > 0) {
       incoming.append(piece.data(), static_cast<std::size_t>(count));
     } else if (count == 0 || errno == ECONNRESET) {
@@ -107,11 +115,15 @@ struct Channel::State {
   }
 
   bool wait(short events, std::chrono::milliseconds timeout, const Bell* bell = nullptr) const {
-    return wait_on(socket.get(), events, bell != nullptr ? bell->counter_->get() : -1, timeout);
+    return wait_on(socket.get(), events, bell != nullptr ? bell->listening_->get() : -1, timeout);
   }
 };
 
-Channel::Channel(Descriptor socket) : state_(std::make_unique<State>()) { state_->socket = std::move(socket); }
+Channel::Channel(Descriptor socket) : state_(std::make_unique<State>()) {
+  ::fcntl(socket.get(), F_SETFL, O_NONBLOCK);  // macOS ignores MSG_DONTWAIT when sending
+  state_->socket = std::move(socket);
+}
+
 Channel::Channel(Channel&&) noexcept = default;
 Channel& Channel::operator=(Channel&&) noexcept = default;
 Channel::~Channel() = default;

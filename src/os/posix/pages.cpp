@@ -11,6 +11,8 @@
 
 namespace snug::os {
 
+Bytes page_size() { return static_cast<Bytes>(::sysconf(_SC_PAGESIZE)); }
+
 Pages::Pages(Bytes size) {
   if (size == 0) return;
   const bool huge = size >= huge_page;
@@ -26,8 +28,10 @@ Pages::Pages(Bytes size) {
     const Bytes before = round_up(address, huge_page) - address;
     if (before != 0) ::munmap(start, before);
     start += before;
-    ::munmap(start + round_up(size, ::sysconf(_SC_PAGESIZE)), spare - before);
+    ::munmap(start + round_up(size, page_size()), spare - before);
+#ifdef MADV_HUGEPAGE                        // FreeBSD gives them unasked
     ::madvise(start, size, MADV_HUGEPAGE);  // without them it is only slower
+#endif
   }
   bytes_ = {start, size};
 }
@@ -41,7 +45,7 @@ Pages& Pages::operator=(Pages&& other) noexcept {
 }
 
 void Pages::truncate(Bytes size) {
-  const Bytes kept = round_up(size, ::sysconf(_SC_PAGESIZE));
+  const Bytes kept = round_up(size, page_size());
   if (kept < bytes_.size()) ::munmap(bytes_.data() + kept, bytes_.size() - kept);
   bytes_ = bytes_.first(size);
 }
