@@ -32,7 +32,12 @@ unpack() (
     touch "$sources/apt/updated"
   fi
   cd "$scratch"
-  private_apt source --download-only --only-source "$1"
+  if ! private_apt source --download-only --only-source "$1"; then
+    # Some mirrors list the sources of security updates, and do not hold them.
+    # shellcheck source=/dev/null
+    private_apt source --download-only --only-source "$1/$(source /etc/os-release && echo "$VERSION_CODENAME")"
+    echo "warning: the latest source of $1 cannot be had, so it is built without Debian's latest security update" >&4
+  fi
   dpkg-source --no-check --extract "$1"_*.dsc "$1"
   mv "$1" "$sources/$1"
 )
@@ -41,8 +46,8 @@ build() {
   local folder=$1
   shift
   cmake -S "$folder" -B "$scratch/build" -G Ninja --toolchain "$toolchain" --install-prefix "$prefix" \
-    "-DCMAKE_PREFIX_PATH=$prefix" -DCMAKE_INSTALL_LIBDIR=lib -DBUILD_SHARED_LIBS=OFF -DCMAKE_POSITION_INDEPENDENT_CODE=ON \
-    -DCMAKE_BUILD_TYPE=Release -DCMAKE_{C,CXX}_FLAGS_RELEASE='-O1 -DNDEBUG' "$@"
+    "-DCMAKE_PREFIX_PATH=$prefix" -DCMAKE_INSTALL_LIBDIR:PATH=lib -DBUILD_SHARED_LIBS=OFF \
+    -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_BUILD_TYPE=Release -DCMAKE_{C,CXX}_FLAGS_RELEASE='-O1 -DNDEBUG' "$@"
   cmake --build "$scratch/build" --target install
 }
 
@@ -62,6 +67,20 @@ borrow_headers() {
 add_library($2 INTERFACE IMPORTED)
 target_include_directories($2 INTERFACE "\${CMAKE_CURRENT_LIST_DIR}/../../../include")
 END
+}
+
+# Only its hashes, Ed25519 and random numbers are used.
+build_openssl_for_mingw() {
+  unpack openssl
+  cd "$scratch"
+  "$sources/openssl/Configure" mingw64 --cross-compile-prefix=x86_64-w64-mingw32- CC=gcc-posix CFLAGS=-O1 \
+    "--prefix=$prefix" --libdir=lib no-{shared,module,dso,engine,legacy,autoload-config,err,tests,makedepend,ui-console} \
+    no-{sock,ssl,tls,dtls,comp,cms,cmp,ct,ocsp,srp,srtp,ts,rfc3779,dh,dsa,ec2m,sm2,sm3,sm4,aria,bf,blake2,camellia,cast} \
+    no-{chacha,cmac,des,idea,md4,ocb,poly1305,rc2,rc4,rmd160,scrypt,seed,siphash,siv,whirlpool}
+  make build_generated
+  make "-j${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" libcrypto.a
+  install -D -t "$prefix/include/openssl" {"$sources/openssl",.}/include/openssl/*.h
+  install -D -t "$prefix/lib" libcrypto.a
 }
 
 install_library() {
@@ -84,6 +103,7 @@ install_library() {
       build_package curl -D{CURL_USE_SCHANNEL,HTTP_ONLY}=ON \
         -D{BUILD_CURL_EXE,BUILD_TESTING,CURL_USE_LIBPSL,CURL_USE_LIBSSH2,CURL_ZLIB,ENABLE_MANUAL,USE_LIBIDN2}=OFF
       ;;
+    openssl-mingw) (build_openssl_for_mingw) ;;
     *) echo "there is no recipe for $1" && return 1 ;;
   esac
 }
