@@ -1,6 +1,8 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <emmintrin.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include "os/bsd/sysctl.h"
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
@@ -34,9 +36,21 @@ InstructionSets instruction_sets() {
   sets.avx512_vnni = sets.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
                      __builtin_cpu_supports("avx512vnni");
+#elif defined(__aarch64__) && defined(__APPLE__)
+  sets.neon_dot = sysctl_number("hw.optional.arm.FEAT_DotProd") == 1U;
+  sets.neon_i8mm = sets.neon_dot && sysctl_number("hw.optional.arm.FEAT_I8MM") == 1U;
 #elif defined(__aarch64__)
-  sets.neon_dot = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  sets.neon_i8mm = sets.neon_dot && (::getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  const auto capabilities = [](int word) {
+    unsigned long bits = 0;
+#ifdef __FreeBSD__
+    ::elf_aux_info(word, &bits, sizeof bits);
+#else
+    bits = ::getauxval(word);
+#endif
+    return bits;
+  };
+  sets.neon_dot = (capabilities(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  sets.neon_i8mm = sets.neon_dot && (capabilities(AT_HWCAP2) & HWCAP2_I8MM) != 0;
 #endif
   return sets;
 }

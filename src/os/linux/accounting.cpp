@@ -1,25 +1,13 @@
 #include "os/accounting.h"
 
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-
 #include <fstream>
 
-#include "base/error.h"
 #include "os/linux/cgroup.h"
 
 namespace snug::os {
 
 Bytes bytes_from_storage() {
   return leading_number(value_of(SystemFiles().read("/proc/self/io"), "read_bytes")).value_or(0);
-}
-
-// A device's number may pass to another disk, and some file systems have no id.
-std::string file_system_id(const std::filesystem::path& path) {
-  struct stat file {};
-  struct statvfs system {};
-  if (::stat(path.c_str(), &file) != 0 || ::statvfs(path.c_str(), &system) != 0) return {};
-  return fmt::format("{:x}-{:x}", file.st_dev, system.f_fsid);
 }
 
 std::uint64_t kills_for_memory(const SystemFiles& files) {

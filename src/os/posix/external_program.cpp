@@ -11,8 +11,7 @@
 
 #include "base/error.h"
 #include "os/posix/descriptor.h"
-
-extern char** environ;  // NOLINT(readability-redundant-declaration): not every system's headers have it
+#include "os/posix/dialect.h"
 
 namespace snug::os {
 
@@ -37,12 +36,8 @@ ExternalProgram::ExternalProgram(std::vector<std::string> arguments) : state_(st
   ::posix_spawnattr_init(&attributes);
   ::posix_spawnattr_setsigmask(&attributes, &none);
   // Libraries open sockets without close-on-exec, and a copy in the program would keep a connection open.
-#ifdef __APPLE__
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_CLOEXEC_DEFAULT);
-#else
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
-  ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-#endif
+  const short closing = close_all_others(actions, STDERR_FILENO + 1, false);
+  ::posix_spawnattr_setflags(&attributes, static_cast<short>(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP | closing));
 
   std::vector<char*> words;
   words.reserve(arguments.size() + 1);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,7 +11,9 @@
 #include <cstdint>
 
 #include "base/error.h"
+#include "os/pages.h"
 #include "os/posix/descriptor.h"
+#include "os/posix/dialect.h"
 
 namespace snug::os {
 namespace {
@@ -20,17 +21,9 @@ namespace {
 // Without O_NONBLOCK, opening a FIFO would wait for a writer. Regular files ignore the flag.
 constexpr int open_flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
 
-// A model may have hundreds of parts, and each takes two descriptors.
-void allow_most_files() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-// None, where the file system refuses O_DIRECT or the path has come to name another file.
+// None, where the file system refuses direct reads or the path has come to name another file.
 Descriptor open_direct(const std::filesystem::path& path, const struct stat& expected) {
-  Descriptor file(::open(path.c_str(), open_flags | O_DIRECT));
+  Descriptor file = open_uncached(path.c_str(), open_flags);
   struct stat status {};
   if (!file || ::fstat(file.get(), &status) != 0) return {};
   if (status.st_dev != expected.st_dev || status.st_ino != expected.st_ino) return {};
@@ -38,23 +31,24 @@ Descriptor open_direct(const std::filesystem::path& path, const struct stat& exp
 }
 
 bool in_page_cache(const Descriptor& file, Bytes offset, Bytes size) {
-  const auto page = static_cast<Bytes>(::sysconf(_SC_PAGESIZE));
-  std::array<unsigned char, 4096> pages{};
+  const auto page = page_size();
+  std::array<PageState, 4096> pages{};
   for (Bytes start = offset / page * page; start < offset + size; start += pages.size() * page) {
     const Bytes count = std::min<Bytes>(pages.size(), divide_up(offset + size - start, page));
     void* view = ::mmap(nullptr, count * page, PROT_NONE, MAP_SHARED, file.get(), static_cast<off_t>(start));
     if (view == MAP_FAILED) return false;
     const bool known = ::mincore(view, count * page, pages.data()) == 0;
     ::munmap(view, count * page);
-    const auto resident = [](unsigned char state) { return (state & 1U) != 0; };
+    const auto resident = [](PageState state) { return (state & 1) != 0; };
     if (!known || !std::all_of(pages.data(), pages.data() + count, resident)) return false;
   }
   return true;
 }
 
 FileVersion version_of(const struct stat& status) {
+  const timespec modified = modification_time(status);
   return {status.st_ino, static_cast<Bytes>(status.st_size),
-          std::int64_t{status.st_mtim.tv_sec} % 4'000'000'000 * 1'000'000'000 + status.st_mtim.tv_nsec};
+          std::int64_t{modified.tv_sec} % 4'000'000'000 * 1'000'000'000 + modified.tv_nsec};
 }
 
 // Reads until `needed` bytes of `into` are filled. Returns 0, an errno, or `ended`.
@@ -86,7 +80,7 @@ struct InputFile::State {
 };
 
 InputFile::InputFile(const std::filesystem::path& path) : state_(std::make_unique<State>()) {
-  allow_most_files();
+  allow_most_files();  // a model may have hundreds of parts, and each takes two descriptors
   state_->path = path;
   state_->plain = Descriptor(::open(path.c_str(), open_flags));
   struct stat status {};
@@ -99,7 +93,7 @@ InputFile::InputFile(const std::filesystem::path& path) : state_(std::make_uniqu
   state_->version = version_of(status);
   state_->has_name = status.st_nlink > 0;
   state_->direct = open_direct(path, status);
-  ::posix_fadvise(state_->plain.get(), 0, 0, POSIX_FADV_RANDOM);
+  stop_reading_ahead(state_->plain.get());
   // For a file that we may not write, Linux calls every page cached: even one far past the end.
   state_->cache_is_visible = !in_page_cache(state_->plain, size() + GiB, 1);
 }
@@ -154,9 +148,9 @@ std::span<const std::byte> InputFile::read_direct(Bytes offset, Bytes size, std:
   } else if (state_->cache_is_visible && !cached()) {
     state_->trusted_reads = State::reads_between_looks;
   }
-  // Others take O_DIRECT and cache all the same.
-  ::posix_fadvise(state_->plain.get(), static_cast<off_t>(start), static_cast<off_t>(blocks.size()),
-                  POSIX_FADV_DONTNEED);
+  // Others take O_DIRECT and cache all the same. Only whole pages are dropped, and they may be larger than blocks.
+  const Bytes first_page = offset / page_size() * page_size();
+  drop_from_cache(state_->plain.get(), first_page, round_up(offset + size, page_size()) - first_page);
   return wanted;
 }
 

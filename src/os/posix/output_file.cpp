@@ -6,11 +6,14 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <limits>
 #include <utility>
 
 #include "base/error.h"
 #include "os/posix/descriptor.h"
+#include "os/posix/dialect.h"
+#include "os/posix/extensions.h"
 
 namespace snug::os {
 namespace {
@@ -45,12 +48,9 @@ void OutputFile::write(Bytes offset, std::span<const std::byte> data) {
   }
 }
 
-// Waits only for the pages that the previous call sent, so that the disk and the caller work at once.
 void OutputFile::write_behind() {
-  const int result = ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
-  // A write error is reported once, so a later `sync` would miss it. Other errors mean only "not supported".
-  if (result != 0 && (errno == EIO || errno == ENOSPC || errno == EDQUOT)) fail_to("write", path_);
-  ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+  if (!start_writing_to_disk(descriptor_)) fail_to("write", path_);
+  drop_from_cache(descriptor_, 0, 0);
   dirty_ = 0;
 }
 
@@ -59,7 +59,7 @@ void OutputFile::resize(Bytes size) {
 }
 
 void OutputFile::sync() {
-  if (::fdatasync(descriptor_) != 0) fail_to("write", path_);
+  if (!sync_to_disk(descriptor_)) fail_to("write", path_);
 }
 
 void move_into_place(const std::filesystem::path& from, const std::filesystem::path& to) {

@@ -9,6 +9,7 @@
 #include "os/channel.h"
 #include "os/file.h"
 #include "os/posix/descriptor.h"
+#include "os/posix/dialect.h"
 #include "os/test_support.h"
 
 namespace snug::os {
@@ -18,7 +19,7 @@ using testing::HasSubstr;
 
 int cached_pages(const Descriptor& file, Bytes size) {
   void* view = ::mmap(nullptr, size, PROT_NONE, MAP_SHARED, file.get(), 0);
-  std::vector<unsigned char> pages(divide_up(size, ::sysconf(_SC_PAGESIZE)));
+  std::vector<PageState> pages(divide_up(size, page_size()));
   EXPECT_EQ(::mincore(view, size, pages.data()), 0);
   ::munmap(view, size);
   return static_cast<int>(std::count_if(pages.begin(), pages.end(), [](auto state) { return (state & 1) != 0; }));
@@ -31,7 +32,7 @@ TEST(InputFile, DirectReadsAreRightAndLeaveThePageCacheAsItWas) {
   const Descriptor observer(::open(file.path().c_str(), O_RDONLY));
   ::fsync(observer.get());
   for (const bool cold : {false, true}) {
-    if (cold) ::posix_fadvise(observer.get(), 0, 0, POSIX_FADV_DONTNEED);
+    if (cold) drop_from_cache(observer.get(), 0, 0);
     const int cached = cached_pages(observer, content.size());
     expect_right_direct_reads(file, content);
     EXPECT_EQ(cached_pages(observer, content.size()), cached);
@@ -43,6 +44,20 @@ TEST(InputFile, APipeIsRefusedWithoutWaitingForAWriter) {
   const std::string& path = folder.path();
   ASSERT_EQ(::mkfifo((path + "/pipe").c_str(), 0600), 0);
   EXPECT_THAT(error_of([&] { return InputFile(path + "/pipe"); }), HasSubstr("/pipe is a pipe"));
+}
+
+TEST(Bell, AnyNumberOfRingsEndsOneWait) {
+  const Bell bell;
+  for (int ring = 0; ring < 70'000; ++ring) bell.ring();  // more than a pipe holds
+  bell.wait(Channel::forever);
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  Channel near{Descriptor(ends[0])};
+  Channel far{Descriptor(ends[1])};
+  far.send("after the rings");
+  EXPECT_EQ(near.receive(Channel::forever, &bell), "after the rings");
+  bell.ring();
+  EXPECT_EQ(near.receive(Channel::forever, &bell), std::nullopt);
 }
 
 TEST(Channel, LargeMessagesCrossBothWaysAtOnceAndATornOneIsDropped) {

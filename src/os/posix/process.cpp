@@ -1,10 +1,7 @@
 #include "os/process.h"
 
 #include <fcntl.h>
-#include <malloc.h>
-#include <pthread.h>
 #include <spawn.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -12,12 +9,13 @@
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <thread>
 
 #include "base/error.h"
 #include "os/accounting.h"
 #include "os/posix/descriptor.h"
+#include "os/posix/dialect.h"
+#include "os/posix/extensions.h"
 
 namespace snug::os {
 namespace {
@@ -36,29 +34,29 @@ Descriptor above_reserved_numbers(const Descriptor& descriptor) {
 }
 
 pid_t spawn_self(std::string argument, const Descriptor& socket, ChildProcess::Errors errors) {
+  OwnProgram program = own_program();
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, socket.get(), child_socket);
   ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  if (errors == ChildProcess::Errors::hidden)
-    ::posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  const bool hidden = errors == ChildProcess::Errors::hidden;
+  if (hidden) ::posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   // Libraries open sockets without close-on-exec, and a copy in the child would keep a connection open.
-  ::posix_spawn_file_actions_addclosefrom_np(&actions, child_socket + 1);
+  const short closing = close_all_others(actions, child_socket + 1, !hidden);
 
   // Blocked from its first instruction. It stays in our process group, so that Ctrl-Z stops both.
   sigset_t blocked;
-  ::sigemptyset(&blocked);
-  ::sigaddset(&blocked, SIGINT);
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGINT);
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
   ::posix_spawnattr_setsigmask(&attributes, &blocked);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  ::posix_spawnattr_setflags(&attributes, static_cast<short>(POSIX_SPAWN_SETSIGMASK | closing));
 
-  // The link leads to this very program even after an upgrade has replaced its file.
-  const std::array<char*, 3> arguments = {program_invocation_name, argument.data(), nullptr};
+  const std::array<char*, 3> arguments = {program.name.data(), argument.data(), nullptr};
   pid_t id = 0;
-  const int error = ::posix_spawn(&id, "/proc/self/exe", &actions, &attributes, arguments.data(), environ);
+  const int error = ::posix_spawn(&id, program.file.c_str(), &actions, &attributes, arguments.data(), environ);
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
   if (error != 0) fail_to_start(error);
@@ -95,21 +93,11 @@ std::string describe(int status) {
   }
 }
 
-// By default each thread reserves 8 MiB of stack and 64 MiB of heap, which count under ulimit and strict overcommit.
-void keep_threads_small() {
-  ::mallopt(M_ARENA_MAX, 1);
-  pthread_attr_t attributes;
-  ::pthread_attr_init(&attributes);
-  ::pthread_attr_setstacksize(&attributes, 1 * MiB);
-  ::pthread_setattr_default_np(&attributes);
-  ::pthread_attr_destroy(&attributes);
-}
-
 }  // namespace
 
 ChildProcess::ChildProcess(std::string_view argument, Errors errors) : earlier_kills_(kills_for_memory()) {
   std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_to_start(errno);
+  if (::socketpair(AF_UNIX, SOCK_STREAM | socket_closed_on_exec, 0, ends.data()) != 0) fail_to_start(errno);
   const Descriptor ours(ends[0]);
   const Descriptor theirs(ends[1]);
   channel_.emplace(above_reserved_numbers(ours));
@@ -127,8 +115,7 @@ Ending ChildProcess::end() {
   if (!status) return {.description = "ended"};
   const bool killed = WIFSIGNALED(*status) && WTERMSIG(*status) == SIGKILL;
   const bool for_memory = killed && kills_for_memory() > earlier_kills_;
-  return {killed, for_memory, static_cast<Bytes>(usage.ru_maxrss) * KiB,
-          describe(*status) + (for_memory ? " for lack of memory" : "")};
+  return {killed, for_memory, peak_resident_of(usage), describe(*status) + (for_memory ? " for lack of memory" : "")};
 }
 
 void ChildProcess::abandon(std::chrono::milliseconds patience) {
@@ -142,27 +129,15 @@ void ChildProcess::abandon(std::chrono::milliseconds patience) {
 }
 
 Channel join_parent(const char* name) {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // A parent that died before that line sent no signal. But then our parent is no longer the socket's maker.
-  ucred maker{};
-  socklen_t size = sizeof maker;
-  if (::getsockopt(child_socket, SOL_SOCKET, SO_PEERCRED, &maker, &size) != 0 || maker.pid != ::getppid()) {
-    fail(Failure::usage, "only snug itself can start a {} process", name);
-  }
+  if (!die_with_parent(child_socket)) fail(Failure::usage, "only snug itself can start a {} process", name);
   ::fcntl(child_socket, F_SETFD, FD_CLOEXEC);
-  ::prctl(PR_SET_NAME, name);
-  std::ofstream("/proc/self/oom_score_adj") << 1000;
-  keep_threads_small();
+  settle_as_child(name);
   return Channel(Descriptor(child_socket));
 }
 
 void prepare_for_many_clients() {
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
-  }
-  ::mallopt(M_ARENA_MAX, 1);
-  ::mallopt(M_MMAP_THRESHOLD, 1 * MiB);
+  allow_most_files();
+  keep_heap_small();
 }
 
 void exit_on_stop_signals() {
