@@ -55,6 +55,8 @@ foreach(part base os json gguf text grammar memory graph image backends models p
   add_subdirectory(src/${part})
 endforeach()
 
+include(cmake/Install.cmake)
+
 if(SNUG_TESTS)
   add_subdirectory(tests)
 endif()

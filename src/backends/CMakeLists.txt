@@ -14,7 +14,6 @@ if(ggml_FOUND)
   target_compile_options(snug_ggml PRIVATE $<$<CONFIG:Release>:-O1>)
   target_link_libraries(snug_ggml PRIVATE snug_graph snug_memory)
   target_sources(snug_backends PRIVATE $<TARGET_OBJECTS:snug_ggml>)
-  set_source_files_properties(gpu/ggml/library.cpp PROPERTIES COMPILE_DEFINITIONS "${ggml_definitions}")
 endif()
 
 # Its macros are not for its neighbours.

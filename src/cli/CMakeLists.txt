@@ -14,3 +14,12 @@ add_executable(snug main.cpp)
 target_link_libraries(snug PRIVATE snug_cli)
 set_target_properties(snug PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS snug)
+
+# The program writes its own man page and completions. A cross build takes a native one's: see SNUG_MANUAL.
+if(NOT CMAKE_CROSSCOMPILING)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/manual)
+  foreach(file snug.1 snug.bash _snug snug.fish)
+    add_custom_command(TARGET snug POST_BUILD COMMAND snug --internal-manual ${file} >${file}
+                       WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/manual)
+  endforeach()
+endif()

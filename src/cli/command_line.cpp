@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "cli/manual/synopsis.h"
 #include "cli/peer_settings.h"
 #include "store/convert/convert.h"
 
@@ -147,6 +148,35 @@ void take(const Flag& flag, Options& options) {
   }
 }
 
+manual::Command describe(const CLI::App& command, const std::vector<Flag>& flags) {
+  manual::Command result{command.get_aliases(), command.get_description()};
+  result.names.insert(result.names.begin(), command.get_name());
+  for (const CLI::Option* option : command.get_options()) {
+    if (!option->get_positional()) continue;
+    result.arguments.push_back(
+        {option->get_name(), option->get_description(), option->get_required(), option->get_expected_max() > 1});
+  }
+  for (const Flag& flag : flags) {
+    if (flag.command != &command) continue;
+    const Setting& setting = *flag.setting;
+    result.flags.push_back({std::string(setting.name), fmt::format("{}", fmt::join(flag.option->get_snames(), "")),
+                            std::string(setting.value.placeholder), std::string(setting.help),
+                            setting.value.default_text, flag.option->get_group()});
+  }
+  return result;
+}
+
+// The build asks for the man page and the shells' completions, by their files' names.
+std::string manual_file(std::string_view name, const CLI::App& app, const std::vector<Flag>& flags) {
+  manual::Synopsis synopsis{SNUG_VERSION};
+  for (const CommandInfo& info : commands) synopsis.commands.push_back(describe(*app.get_subcommand(info.name), flags));
+  if (name == "snug.1") return manual::man_page(synopsis);
+  if (name == "snug.bash") return manual::bash_completion(synopsis);
+  if (name == "_snug") return manual::zsh_completion(synopsis);
+  if (name == "snug.fish") return manual::fish_completion(synopsis);
+  fail(Failure::usage, "\"{}\" is none of snug.1, snug.bash, _snug and snug.fish", name);
+}
+
 }  // namespace
 
 std::variant<Options, std::string> read_command_line(int argc, const char* const* argv) {
@@ -174,6 +204,7 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
     }
   }
 
+  if (argc == 3 && std::string_view(argv[1]) == "--internal-manual") return manual_file(argv[2], app, flags);
   if (argc > 1 && std::string_view(argv[1]) == "help") {
     if (argc == 2) return app.help();
     check_command(argv[2]);
