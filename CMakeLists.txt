@@ -51,7 +51,7 @@ include(cmake/Part.cmake)
 
 # From the bottom up: a part may use only those before it.
 foreach(part base os json gguf text grammar memory graph image backends models plan engine chat store scheduler service http web
-             api cli)
+             library api cli)
   add_subdirectory(src/${part})
 endforeach()
 

@@ -13,3 +13,9 @@ if(ggml_FOUND)
   set_tests_properties(gpu PROPERTIES ENVIRONMENT
                        "GGML_VK_VISIBLE_DEVICES=0;MESA_SHADER_CACHE_DIR=${PROJECT_SOURCE_DIR}/.cache")
 endif()
+
+if(TARGET libsnug)
+  add_executable(library_user tools/library_user.cpp)
+  target_compile_options(library_user PRIVATE -O0)
+  target_link_libraries(library_user PRIVATE libsnug Threads::Threads)
+endif()

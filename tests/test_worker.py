@@ -188,6 +188,6 @@ def test_a_restart_says_that_it_has_no_room_for_the_draft_model(model, snug, tmp
     assert messages.partition("restarting")[2].count("the draft model is left out") == 1
 
 
-@pytest.mark.parametrize("argument", ["--internal-worker", "--internal-probe"])
+@pytest.mark.parametrize("argument", ["--internal-worker", "--internal-probe", "--internal-library"])
 def test_snugs_other_processes_cannot_be_started_by_hand(argument, snug):
     assert "only snug itself" in snug(argument, status=2).stderr

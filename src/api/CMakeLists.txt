@@ -1,7 +1,7 @@
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 
-snug_part(api USES snug_service snug_http snug_web PRIVATE OpenSSL::Crypto PkgConfig::ZSTD)
+snug_part(api USES snug_service snug_http snug_web snug_library PRIVATE OpenSSL::Crypto PkgConfig::ZSTD)
 snug_embed(snug_api snug::api::api_file openapi.json)
 
 # Translating a request is brief beside answering it, so optimisation would only lengthen the build.

@@ -179,6 +179,17 @@ Bytes cost_of(std::span<const service::Logprobs> logprobs) {
   return cost;
 }
 
+std::vector<Token> encode_for(Call& call, const text::Tokenizer& tokenizer, const text::Segment& text,
+                              bool add_special) {
+  call.reserve(cost_of_tokenizing_a_byte * text.text.size());
+  std::vector<Token> tokens = tokenizer.encode({&text, 1});
+  if (!add_special) return tokens;
+  const text::Frame& frame = tokenizer.frame();
+  tokens.insert(tokens.begin(), frame.start.begin(), frame.start.end());
+  tokens.insert(tokens.end(), frame.end.begin(), frame.end.end());
+  return tokens;
+}
+
 service::Answers generate(Call& call, service::Generation job, const service::Listener& listener) {
   call.done_reading();
   if (auto* chat = std::get_if<service::Chat>(&job.prompts.front())) drop_futile_thinking(call, job.target, *chat);

@@ -45,6 +45,10 @@ service::Target read_target(const Field& body);
 // The target, and the sampling and constraints that llama-server takes on all its routes. No prompt, nor token limit.
 service::Generation read_generation(const Field& body);
 
+// Reserves what tokenizing takes. `add_special` adds the tokens that the model wants around a text.
+std::vector<Token> encode_for(Call& call, const text::Tokenizer& tokenizer, const text::Segment& text,
+                              bool add_special);
+
 // These end the reading of the body, reserve what the work and its reply take, and pass the service's warnings on.
 // Agents ask every model to think, so one that cannot gets a warning; only `generate_as_asked` refuses.
 service::Answers generate(Call& call, service::Generation job, const service::Listener& listener = {});

@@ -121,25 +121,16 @@ CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) 
   return command;
 }
 
-void take(const Setting& setting, const std::string& source, std::string_view text, Options& options) {
-  try {
-    setting.value.take(text);
-    options.given[setting.name].emplace_back(text);
-  } catch (const Error& error) {
-    fail(Failure::usage, "{}: {}", source, error.what());
-  }
-}
-
 void take(const Flag& flag, Options& options) {
   const Setting& setting = *flag.setting;
   for (const std::string& text : flag.option->results())
-    take(setting, fmt::format("--{}", setting.name), text, options);
+    take_setting(setting, fmt::format("--{}", setting.name), text, options);
   if (!setting.has_variable || flag.option->count() > 0) return;
   if (const char* variable = std::getenv(setting.variable().c_str()); variable != nullptr && *variable != '\0') {
-    take(setting, setting.variable(), variable, options);
+    take_setting(setting, setting.variable(), variable, options);
   } else if (const std::string_view text = peer_value(setting.peer_variable); !text.empty()) {
     try {
-      take(setting, setting.peer_variable, text, options);
+      take_setting(setting, setting.peer_variable, text, options);
       options.given[setting.peer_variable].emplace_back(text);
     } catch (const Error&) {
       if (options.command != Command::run) throw;

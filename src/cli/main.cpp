@@ -7,7 +7,9 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/json_output.h"
+#include "cli/library_host.h"
 #include "cli/model.h"
+#include "library/messages.h"
 #include "os/terminal.h"
 #include "scheduler/probe.h"
 #include "scheduler/worker.h"
@@ -86,6 +88,7 @@ int run_program(int argc, const char* const* argv) {
     return exit_status(failure);
   };
   try {
+    if (argc == 2 && argv[1] == library::host_argument) host_for_library();
     carry_out(read_command_line(argc, argv), console);
     return 0;
   } catch (const OutputClosed&) {

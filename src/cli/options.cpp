@@ -406,6 +406,15 @@ std::vector<SettingGroup> declare_settings(Options& options) {
   };
 }
 
+void take_setting(const Setting& setting, const std::string& source, std::string_view text, Options& options) {
+  try {
+    setting.value.take(text);
+    options.given[setting.name].emplace_back(text);
+  } catch (const Error& error) {
+    fail(Failure::usage, "{}: {}", source, error.what());
+  }
+}
+
 json::Value read_format(std::string_view text) {
   if (lower_case(trimmed(text)) == "json") return json::Object{{"type", "object"}};
   if (text.find('{') == std::string_view::npos) {

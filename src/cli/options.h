@@ -140,6 +140,9 @@ inline constexpr std::string_view served_model_title = "MODEL's answers, where a
 // Every setting. Each writes to `options`, and shows what that holds now as its default.
 std::vector<SettingGroup> declare_settings(Options& options);
 
+// Takes the text, and records it as given. A failure names `source`: the flag or the variable.
+void take_setting(const Setting& setting, const std::string& source, std::string_view text, Options& options);
+
 // "json", or a JSON schema. Throws Failure::usage, also for a schema that no grammar can be made of.
 json::Value read_format(std::string_view text);
 

@@ -1,3 +1,5 @@
+#include "cli/serve_command.h"
+
 #include <fmt/chrono.h>
 
 #include <algorithm>
@@ -52,24 +54,6 @@ service::Settings::Served open_served(const Options& options, Console& console) 
           obtain_model(options, console), std::move(definition), options.adapter_scales};
 }
 
-service::Settings service_settings(const Options& options, Console& console, Log& log) {
-  const ServeOptions& serve = options.serve;
-  service::Settings settings{.store = store_folder(options)};
-  scheduler::Settings& scheduler = settings.scheduler;
-  scheduler.wishes = options.wishes;
-  scheduler.within_trained = options.given.contains("OLLAMA_CONTEXT_LENGTH");
-  if (options.given.contains("parallel")) scheduler.parallel = options.wishes.parallel;
-  scheduler.max_queue = serve.max_queue;
-  scheduler.max_loaded = serve.max_loaded;
-  scheduler.keep_alive = serve.keep_alive.value_or(scheduler.keep_alive);
-  scheduler.load_timeout = serve.load_timeout.value_or(scheduler.load_timeout);
-  if (scheduler.load_timeout.count() <= 0) scheduler.load_timeout = std::chrono::years(1);
-  scheduler.log = std::ref(log);
-  if (options.draft) scheduler.draft = open_draft(options, console);
-  if (!options.model.empty()) settings.served = open_served(options, console);
-  return settings;
-}
-
 std::vector<std::string> settings_without_effect(Options options) {
   std::vector<std::string> names = options.serve.without_effect;
   for (std::string& name : variables_without_effect()) names.push_back(std::move(name));
@@ -86,13 +70,31 @@ std::vector<std::string> settings_without_effect(Options options) {
   return names;
 }
 
-// The models need the rest.
+}  // namespace
+
+service::Settings service_settings(const Options& options, Console& console,
+                                   std::function<void(std::string_view)> log) {
+  const ServeOptions& serve = options.serve;
+  service::Settings settings{.store = store_folder(options)};
+  scheduler::Settings& scheduler = settings.scheduler;
+  scheduler.wishes = options.wishes;
+  scheduler.within_trained = options.given.contains("OLLAMA_CONTEXT_LENGTH");
+  if (options.given.contains("parallel")) scheduler.parallel = options.wishes.parallel;
+  scheduler.max_queue = serve.max_queue;
+  scheduler.max_loaded = serve.max_loaded;
+  scheduler.keep_alive = serve.keep_alive.value_or(scheduler.keep_alive);
+  scheduler.load_timeout = serve.load_timeout.value_or(scheduler.load_timeout);
+  if (scheduler.load_timeout.count() <= 0) scheduler.load_timeout = std::chrono::years(1);
+  scheduler.log = std::move(log);
+  if (options.draft) scheduler.draft = open_draft(options, console);
+  if (!options.model.empty()) settings.served = open_served(options, console);
+  return settings;
+}
+
 Bytes body_budget(const Options& options) {
   const Bytes available = os::read_host_memory().available;
   return std::clamp(std::min(available, options.wishes.memory.value_or(available)) / 8, 8 * MiB, 1 * GiB);
 }
-
-}  // namespace
 
 void serve_command(const Options& options, Console& console) {
   if (options.model.empty() && !options.adapters.empty()) fail(Failure::usage, "--lora needs a MODEL to adapt");
@@ -111,7 +113,7 @@ void serve_command(const Options& options, Console& console) {
   }
 
   const Bytes budget = body_budget(options);
-  service::Service service(service_settings(options, console, log));
+  service::Service service(service_settings(options, console, std::ref(log)));
   log(fmt::format("the store is {}", service.settings().store.string()));
   if (service.settings().served) {
     const service::Usage usage = service.load({.needs = {.keep_alive = serve.keep_alive.value_or(for_ever)}}, {});

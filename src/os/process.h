@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +26,8 @@ class ChildProcess {
 
   // The child dies when the calling *thread* ends, once it has called `join_parent`.
   explicit ChildProcess(std::string_view argument, Errors errors = Errors::shown);
+  // For the shared library, whose own program is somebody else's. Windows lacks it.
+  ChildProcess(const std::filesystem::path& program, std::string_view argument);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();

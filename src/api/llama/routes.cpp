@@ -22,20 +22,13 @@ json::Object token_json(Token token, const text::Tokenizer& tokenizer) {
 
 void tokenize(Call& call) {
   const Field body = call.body();
-  const std::vector<text::Segment> segments{
-      {body["content"].string().value_or(""), body["parse_special"].boolean().value_or(true)}};
+  const text::Segment segment{body["content"].string().value_or(""), body["parse_special"].boolean().value_or(true)};
   const bool add_special = body["add_special"].boolean().value_or(false);
   const bool with_pieces = body["with_pieces"].boolean().value_or(false);
   const auto model = call.service().open(read_target(body));
   const text::Tokenizer& tokenizer = *model->tokenizer;
 
-  call.reserve(cost_of_tokenizing_a_byte * segments.front().text.size());
-  std::vector<Token> ids = tokenizer.encode(segments);
-  if (add_special) {
-    const text::Frame& frame = tokenizer.frame();
-    ids.insert(ids.begin(), frame.start.begin(), frame.start.end());
-    ids.insert(ids.end(), frame.end.begin(), frame.end.end());
-  }
+  const std::vector<Token> ids = encode_for(call, tokenizer, segment, add_special);
   call.reserve((with_pieces ? cost_of_small_object : cost_of_number) * ids.size());
   json::Array tokens;
   tokens.reserve(ids.size());

@@ -24,14 +24,6 @@ json::Array list_value(const gguf::Metadata& metadata, std::string_view key, con
   return flags;
 }
 
-json::Value single_value(const gguf::Metadata& metadata, std::string_view key, const gguf::Value& value) {
-  if (value.type == gguf::ValueType::text) return *metadata.text(key);
-  if (value.type == gguf::ValueType::boolean) return *metadata.boolean(key);
-  if (value.type == gguf::ValueType::f32) return static_cast<float>(*metadata.number(key));
-  const double number = *metadata.number(key);
-  return is_real(value) || number >= 0x1p63 ? json::Value(number) : *metadata.integer(key);
-}
-
 json::Object model_info(const gguf::Header& header, bool verbose) {
   json::Object info;
   std::size_t listed = 0;
@@ -61,18 +53,6 @@ json::Array tensors(const gguf::Header& header) {
     list.emplace_back(
         json::Object{{"name", tensor.name}, {"type", gguf::info(tensor.type).name}, {"shape", json::array_of(shape)}});
   }
-  return list;
-}
-
-json::Array capabilities(const service::Abilities& abilities) {
-  json::Array list;
-  if (abilities.completion) list.emplace_back("completion");
-  if (abilities.vision) list.emplace_back("vision");
-  if (abilities.tools) list.emplace_back("tools");
-  if (abilities.insert) list.emplace_back("insert");
-  if (abilities.thinking) list.emplace_back("thinking");
-  if (abilities.embedding) list.emplace_back("embedding");
-  if (abilities.rerank) list.emplace_back("rerank");
   return list;
 }
 
@@ -135,6 +115,26 @@ json::Object ollama_details(const store::Details& details) {
       .set("parent_model", "")
       .set("format", "gguf")
       .set("families", json::Array{details.family});
+}
+
+json::Value single_value(const gguf::Metadata& metadata, std::string_view key, const gguf::Value& value) {
+  if (value.type == gguf::ValueType::text) return *metadata.text(key);
+  if (value.type == gguf::ValueType::boolean) return *metadata.boolean(key);
+  if (value.type == gguf::ValueType::f32) return static_cast<float>(*metadata.number(key));
+  const double number = *metadata.number(key);
+  return is_real(value) || number >= 0x1p63 ? json::Value(number) : *metadata.integer(key);
+}
+
+json::Array capabilities(const service::Abilities& abilities) {
+  json::Array list;
+  if (abilities.completion) list.emplace_back("completion");
+  if (abilities.vision) list.emplace_back("vision");
+  if (abilities.tools) list.emplace_back("tools");
+  if (abilities.insert) list.emplace_back("insert");
+  if (abilities.thinking) list.emplace_back("thinking");
+  if (abilities.embedding) list.emplace_back("embedding");
+  if (abilities.rerank) list.emplace_back("rerank");
+  return list;
 }
 
 void show(Call& call) {

@@ -251,10 +251,13 @@ service::Chat read_chat(const Field& body) {
   return chat;
 }
 
-void chat_completions(Call& call) {
+void chat_completions(Call& call) { answer_chat(call, {}); }
+
+void answer_chat(Call& call, const ChatExtras& extras) {
   const bool streams = call.body()["stream"].boolean().value_or(false);
   service::Generation job = read_job(call.body());
-  job.prompts.emplace_back(read_chat(call.body()));
+  std::get<service::Chat>(job.prompts.emplace_back(read_chat(call.body()))).go_template = extras.go_template;
+  job.truncate = extras.truncate;
   const int top = call.body()["top_logprobs"].integer().value_or(0);
   if (call.body()["logprobs"].boolean().value_or(false) || top != 0) job.top_logprobs = top;
   call.body()["modalities"].accept(json::Array{"text"});

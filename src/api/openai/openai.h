@@ -9,6 +9,16 @@ void chat_completions(Call& call);
 void completions(Call& call);
 void responses(Call& call);
 
+// What the library may ask of a chat, beyond OpenAI's fields.
+struct ChatExtras {
+  bool truncate = false;
+  std::optional<std::string> go_template;
+};
+void answer_chat(Call& call, const ChatExtras& extras);
+
+// The body gives the rest of the job.
+void answer_embeddings(Call& call, bool normalise, bool truncate);
+
 // The conversation in the body of a chat completion.
 service::Chat read_chat(const Field& body);
 

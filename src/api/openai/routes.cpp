@@ -16,28 +16,7 @@ std::string packed(const std::vector<float>& vector) {
   return store::base64({reinterpret_cast<const char*>(vector.data()), vector.size() * sizeof(float)});
 }
 
-void embeddings(Call& call) {
-  const service::EmbeddingJob job{.target = read_target(call.body()),
-                                  .inputs = read_raws(call.body()["input"]),
-                                  .dimensions = call.body()["dimensions"].integer()};
-  const std::string format = lower_case(call.body()["encoding_format"].string().value_or("float"));
-  if (format != "float" && format != "base64") call.body()["encoding_format"].refuse("must be float or base64");
-  openai::pass_over_bookkeeping(call.body());
-
-  const auto [vectors, usage] = embed(call, job);
-  json::Array data;
-  for (const std::vector<float>& vector : vectors) {
-    json::Object entry{{"object", "embedding"}, {"index", data.size()}};
-    entry.append("embedding", format == "base64" ? json::Value(packed(vector)) : json::array_of(vector));
-    data.emplace_back(std::move(entry));
-  }
-  json::Object reply{
-      {"object", "list"},
-      {"model", usage.model},
-      {"usage", json::Object{{"prompt_tokens", usage.prompt_tokens}, {"total_tokens", usage.prompt_tokens}}}};
-  reply.append("data", std::move(data));
-  call.reply(std::move(reply));
-}
+void embeddings(Call& call) { openai::answer_embeddings(call, true, false); }
 
 // Anthropic's clients list models at the same path.
 json::Object model_json(Call& call, const store::Entry& entry) {
@@ -67,6 +46,31 @@ void show_model(Call& call) {
 }
 
 }  // namespace
+
+void openai::answer_embeddings(Call& call, bool normalise, bool truncate) {
+  const service::EmbeddingJob job{.target = read_target(call.body()),
+                                  .inputs = read_raws(call.body()["input"]),
+                                  .dimensions = call.body()["dimensions"].integer(),
+                                  .normalise = normalise,
+                                  .truncate = truncate};
+  const std::string format = lower_case(call.body()["encoding_format"].string().value_or("float"));
+  if (format != "float" && format != "base64") call.body()["encoding_format"].refuse("must be float or base64");
+  pass_over_bookkeeping(call.body());
+
+  const auto [vectors, usage] = embed(call, job);
+  json::Array data;
+  for (const std::vector<float>& vector : vectors) {
+    json::Object entry{{"object", "embedding"}, {"index", data.size()}};
+    entry.append("embedding", format == "base64" ? json::Value(packed(vector)) : json::array_of(vector));
+    data.emplace_back(std::move(entry));
+  }
+  json::Object reply{
+      {"object", "list"},
+      {"model", usage.model},
+      {"usage", json::Object{{"prompt_tokens", usage.prompt_tokens}, {"total_tokens", usage.prompt_tokens}}}};
+  reply.append("data", std::move(data));
+  call.reply(std::move(reply));
+}
 
 std::vector<Route> openai_routes() {
   return {

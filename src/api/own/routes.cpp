@@ -1,14 +1,13 @@
 // What snug serves beyond its peers: plans, the scheduler's state, the page, and the OpenAPI document.
 #include <algorithm>
-#include <mutex>
 
 #include "api/call.h"
 #include "api/common.h"
 #include "api/ollama/show.h"
+#include "api/own/planning.h"
 #include "base/strings.h"
 #include "plan/plan_json.h"
-#include "scheduler/this_machine.h"
-#include "service/parameters.h"
+#include "scheduler/planning.h"
 #include "web/page.h"
 
 namespace snug::api {
@@ -20,35 +19,11 @@ namespace {
 using scheduler::Snapshot;
 
 void plan_model(Call& call) {
-  const Field body = call.body();
-  const std::shared_ptr<const service::Model> model = call.service().open({.model = read_model_name(body)});
-  const graph::Graph& graph = *model->weights.graph;
-  const service::Parameters& own = model->parameters;
-
-  const scheduler::Settings& settings = call.service().settings().scheduler;
-  const scheduler::Sharing sharing = call.service().snapshot().sharing;
-  plan::Wishes wishes = sharing.for_a_model(settings.wishes);
-  wishes.context = settings.context_for(graph);
-  wishes.parallel = settings.parallel.value_or(1);
-  const Field options = body["options"];
-  if (const int context = options["num_ctx"].integer().value_or(0); context > 0) wishes.context = context;
-  if (const int layers = options["num_gpu"].integer().value_or(own.gpu_layers.value_or(-1)); layers >= 0) {
-    wishes.gpu_layers = layers;
+  try {
+    call.reply(plan_for(call, {.model = read_model_name(call.body())}));
+  } catch (const scheduler::Refused& refused) {
+    call.reply(plan::to_json(refused.refusal()));
   }
-
-  auto [machine, outcome] = [&] {
-    // One at a time, since each may start a process that probes the cards.
-    static std::mutex planning;
-    const std::scoped_lock lock(planning);
-    return scheduler::plan_for_this_machine(graph, model->weights.files, wishes, {}, {}, sharing);
-  }();
-  if (!wishes.context && own.context_ceiling) {
-    service::keep_under_ceiling(outcome, *own.context_ceiling, graph, machine, wishes);
-  }
-  if (const auto* refusal = std::get_if<plan::Refusal>(&outcome)) return call.reply(plan::to_json(*refusal));
-  const auto& chosen = std::get<plan::Plan>(outcome);
-  call.warn(chosen.warnings);
-  call.reply(plan::to_json(chosen, plan::alternatives(graph, machine, wishes, chosen)));
 }
 
 json::Object describe(const Snapshot::Device& device, std::span<const Snapshot::Model> models) {

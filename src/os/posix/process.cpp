@@ -33,8 +33,8 @@ Descriptor above_reserved_numbers(const Descriptor& descriptor) {
   return moved;
 }
 
-pid_t spawn_self(std::string argument, const Descriptor& socket, ChildProcess::Errors errors) {
-  OwnProgram program = own_program();
+pid_t spawn_with_socket(OwnProgram program, std::string argument, const Descriptor& socket,
+                        ChildProcess::Errors errors) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, socket.get(), child_socket);
@@ -61,6 +61,16 @@ pid_t spawn_self(std::string argument, const Descriptor& socket, ChildProcess::E
   ::posix_spawn_file_actions_destroy(&actions);
   if (error != 0) fail_to_start(error);
   return id;
+}
+
+pid_t spawn_connected(OwnProgram program, std::string_view argument, ChildProcess::Errors errors,
+                      std::optional<Channel>& channel) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | socket_closed_on_exec, 0, ends.data()) != 0) fail_to_start(errno);
+  const Descriptor ours(ends[0]);
+  const Descriptor theirs(ends[1]);
+  channel.emplace(above_reserved_numbers(ours));
+  return spawn_with_socket(std::move(program), std::string(argument), above_reserved_numbers(theirs), errors);
 }
 
 // None if the status is lost, as it is when SIGCHLD is ignored.
@@ -96,12 +106,12 @@ std::string describe(int status) {
 }  // namespace
 
 ChildProcess::ChildProcess(std::string_view argument, Errors errors) : earlier_kills_(kills_for_memory()) {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | socket_closed_on_exec, 0, ends.data()) != 0) fail_to_start(errno);
-  const Descriptor ours(ends[0]);
-  const Descriptor theirs(ends[1]);
-  channel_.emplace(above_reserved_numbers(ours));
-  id_ = spawn_self(std::string(argument), above_reserved_numbers(theirs), errors);
+  id_ = spawn_connected(own_program(), argument, errors, channel_);
+}
+
+ChildProcess::ChildProcess(const std::filesystem::path& program, std::string_view argument)
+    : earlier_kills_(kills_for_memory()) {
+  id_ = spawn_connected({program.string(), program.string()}, argument, Errors::shown, channel_);
 }
 
 ChildProcess::~ChildProcess() {
