@@ -129,7 +129,10 @@ void StateTable::plan(std::span<const graph::Run> runs) {
       steps_.push_back({first_row, next.position - own.now.position, own.now.slot, next.slot});
       own.now = next;
     };
-    for (const Mark mark : own.checkpoints) go_to(mark);
+    // A pass may come in parts, and those past this run are for a later one.
+    for (const Mark mark : own.checkpoints) {
+      if (mark.position <= run.first_position + run.rows) go_to(mark);
+    }
     if (run.sequence == falls_back_) go_to(fallback_);
     go_to({run.first_position + run.rows, own.own});
     SNUG_ASSERT(own.now.position == run.first_position + run.rows && own.now.slot != fallback_.slot);

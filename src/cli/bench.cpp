@@ -10,6 +10,7 @@
 #include "engine/stopwatch.h"
 #include "os/memory.h"
 #include "os/processor.h"
+#include "plan/spread.h"
 #include "scheduler/bandwidth.h"
 #include "scheduler/integer_peak.h"
 
@@ -230,6 +231,7 @@ Options sized_for_tests(Options options) {
 }
 
 void check_tests(const BenchOptions& tests, const graph::Graph& model, const plan::Plan& plan, Console& console) {
+  if (tests.profile && plan::is_spread(plan)) fail(Failure::usage, "--profile times one host, and the model is spread");
   if (model.purpose != graph::Purpose::answers) {
     if (tests.check > 0) fail(Failure::usage, "this model does not answer, so it has no drafts to --check");
     if (tests.depth == 0 && tests.prompt <= plan.context) return;
@@ -289,6 +291,7 @@ BenchResult run_tests(const Options& options, Console& console) {
 // The limits are measured anew, since a machine's speed drifts, and in the memory that the worker has given back.
 BenchResult measure(const Options& options, Console& console) {
   BenchResult result = run_tests(options, console);
+  if (plan::is_spread(result.plan)) return result;
   if (std::ranges::count(result.plan.devices, plan::DeviceKind::gpu, &plan::DevicePlan::kind) > 0) return result;
   const int cores = std::min(result.plan.threads, os::usable_cores());
   // Each is a moment's reading, which other work can only lower.

@@ -12,6 +12,7 @@
 #include "cli/views.h"
 #include "os/processor.h"
 #include "plan/machine_file.h"
+#include "scheduler/survey.h"
 #include "scheduler/this_machine.h"
 #include "store/quantize.h"
 #include "text/tokenizer.h"
@@ -28,15 +29,44 @@ plan::Machine read_machine_file(const std::filesystem::path& path) {
   }
 }
 
+plan::Machine read_machine_files(const std::vector<std::filesystem::path>& paths) {
+  plan::Machine leader = read_machine_file(paths.front());
+  if (paths.size() == 1) return leader;
+  std::vector<std::string> names;
+  names.reserve(paths.size());
+  for (const std::filesystem::path& path : paths) names.push_back(path.stem().string());
+  names = plan::distinct_names(names);
+  auto peers = std::make_shared<plan::Peers>();
+  for (std::size_t index = 1; index < paths.size(); ++index) {
+    peers->others.push_back({{names[index]}, read_machine_file(paths[index])});
+  }
+  leader.peers = std::move(peers);
+  return leader;
+}
+
+plan::Machine with_link(plan::Machine machine, std::optional<double> bytes_per_second) {
+  if (!bytes_per_second) return machine;
+  if (!machine.peers) fail(Failure::usage, "--link needs several hosts: give --machine for each, or --hosts");
+  auto peers = std::make_shared<plan::Peers>(*machine.peers);
+  for (plan::Peer& peer : peers->others) peer.link.bytes_per_second = *bytes_per_second;
+  machine.peers = std::move(peers);
+  return machine;
+}
+
 }  // namespace
 
 void plan_command(const Options& given, Console& console) {
   // A faulty description is reported before any download, and this machine is read after it.
   std::optional<plan::Machine> machine;
-  if (given.machine) machine = read_machine_file(*given.machine);
+  if (!given.machines.empty()) machine = read_machine_files(given.machines);
   const Options options = is_previewed(given) ? given : with_model_settings(given, console);
   const OpenedModel model(options, console);
-  if (!machine && model.files().paths.empty()) machine = read_machine(options, console);
+  if (!machine && model.files().paths.empty()) {
+    machine = read_machine(options, console);
+    if (options.wishes.hosts.any()) machine->peers = scheduler::survey_hosts(machine->host, {}, options.wishes);
+  }
+  if (!machine && options.link) machine = model.plan_for_this_machine().machine;
+  if (machine) machine = with_link(*machine, options.link);
   const graph::Graph& graph = model.graph();
   scheduler::Planned planned = machine ? scheduler::Planned{*machine, plan::make_plan(graph, *machine, model.wishes())}
                                        : model.plan_for_this_machine();

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "scheduler/ranks.h"
 #include "text/answer_stream.h"
 
 namespace snug::cli {
@@ -45,7 +46,10 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-bool is_capable_terminal(os::Stream stream) { return os::is_terminal(stream) && variable("TERM") != "dumb"; }
+// mpirun gives its ranks a terminal, wherever its own output goes.
+bool is_capable_terminal(os::Stream stream) {
+  return os::is_terminal(stream) && variable("TERM") != "dumb" && !scheduler::rank_under_mpirun();
+}
 
 bool wants_colour(os::Stream stream) { return is_capable_terminal(stream) && variable("NO_COLOR").empty(); }
 
@@ -58,10 +62,10 @@ void Console::print(std::string_view text) {
 }
 
 void Console::print_answer(std::string_view piece) {
-  if (output_is_terminal_) {
+  if (output_is_terminal_ && !scheduler::rank_under_mpirun()) {
     print_styled(wrapper_.push(printable(piece), os::terminal_columns(os::Stream::output)));
   } else {
-    print_styled(piece);
+    print(piece);
   }
 }
 

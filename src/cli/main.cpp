@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <variant>
@@ -12,6 +13,7 @@
 #include "library/messages.h"
 #include "os/terminal.h"
 #include "scheduler/probe.h"
+#include "scheduler/ranks.h"
 #include "scheduler/worker.h"
 
 namespace snug::cli {
@@ -68,9 +70,7 @@ void dispatch(const Options& options, Console& console) {
   }
 }
 
-void carry_out(const std::variant<Options, std::string>& request, Console& console) {
-  if (const auto* help = std::get_if<std::string>(&request)) return console.print(*help);
-  const auto& options = std::get<Options>(request);
+void carry_out(const Options& options, Console& console) {
   try {
     dispatch(options, console);
   } catch (const Refused& refused) {
@@ -78,6 +78,41 @@ void carry_out(const std::variant<Options, std::string>& request, Console& conso
     if (options.json) console.print(to_json(refusal));
     throw Refused(refusal);
   }
+}
+
+// Any other command runs on each host by itself.
+bool pools_ranks(const Options& options) {
+  using enum Command;
+  const Command command = options.command;
+  if (command == serve)
+    fail(Failure::usage, "a server stays outside MPI: start it without mpirun, and give it --hosts");
+  if (command != run && command != plan && command != bench && command != perplexity) return false;
+  if (options.wishes.hosts.any()) fail(Failure::usage, "under mpirun the hosts are mpirun's: leave out --hosts");
+  return true;
+}
+
+// Returns the exit status.
+int take_request(std::variant<Options, std::string> request, Console& console) {
+  if (const auto* help = std::get_if<std::string>(&request)) {
+    console.print(*help);
+    return 0;
+  }
+  auto& options = std::get<Options>(request);
+  std::optional<scheduler::Gateway> gateway;
+  if (const std::optional<int> rank = scheduler::rank_under_mpirun(); rank && pools_ranks(options)) {
+    const std::chrono::seconds patience(options.wishes.hosts.patience_seconds);
+    if (*rank > 0) return scheduler::follow_leader(patience);
+    options.wishes.hosts.gateway = gateway.emplace(patience).path();
+    options.local = true;
+  }
+  carry_out(options, console);
+  return 0;
+}
+
+// On another host than the leader, where no flag reaches.
+std::filesystem::path own_store() {
+  const char* folder = std::getenv("SNUG_MODELS");
+  return folder != nullptr && *folder != '\0' ? folder : store::Store::default_directory();
 }
 
 int run_program(int argc, const char* const* argv) {
@@ -89,8 +124,7 @@ int run_program(int argc, const char* const* argv) {
   };
   try {
     if (argc == 2 && argv[1] == library::host_argument) host_for_library();
-    carry_out(read_command_line(argc, argv), console);
-    return 0;
+    return take_request(read_command_line(argc, argv), console);
   } catch (const OutputClosed&) {
     return 0;
   } catch (const Error& error) {
@@ -108,5 +142,7 @@ int run_program(int argc, const char* const* argv) {
 int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == snug::scheduler::worker_argument) return snug::scheduler::worker_main();
   if (argc == 2 && argv[1] == snug::scheduler::probe_argument) return snug::scheduler::probe_main();
+  const std::span<const char* const> arguments(argv, static_cast<std::size_t>(argc));
+  if (const auto status = snug::scheduler::play_part_in_job(arguments, snug::cli::own_store)) return *status;
   return snug::cli::run_program(argc, argv);
 }

@@ -10,6 +10,7 @@
 #include "models/models.h"
 #include "os/memory.h"
 #include "plan/editions.h"
+#include "plan/spread.h"
 #include "scheduler/draft_tokens.h"
 #include "store/preview.h"
 #include "store/reference.h"
@@ -136,6 +137,7 @@ LoadedModel::LoadedModel(
   scheduler::Planned planned = model_.plan_for_this_machine();
   apply_context_ceiling(planned.outcome, options.context_ceiling, graph(), planned.machine, model_.wishes(), console);
   const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
+  for (const std::string& note : plan::notes_on_hosts(plan)) console.note(printable(note));
   replanner_.emplace(graph(), model_.files(), model_.wishes(), std::move(planned.machine.gpus), plan);
 
   while_loading_ = [&] {

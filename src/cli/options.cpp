@@ -5,11 +5,13 @@
 #include <limits>
 
 #include "api/common.h"
+#include "backends/remote/job.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/input.h"
 #include "grammar/builder.h"
+#include "plan/spread.h"
 
 namespace snug::cli {
 namespace {
@@ -131,6 +133,41 @@ std::vector<Setting> memory_settings(plan::Wishes& wishes) {
       {"gpu-memory", "Use at most this much of each GPU: one size for all, or one for each", sizes(wishes.gpu_memory)},
       {"gpu-layers", "Put at most this many layers on GPUs; -1 is no limit", upper_bound(wishes.gpu_layers)},
   };
+}
+
+void check_host_count(std::size_t count) {
+  if (count > plan::max_hosts) fail(Failure::usage, "the limit is {} hosts", plan::max_hosts);
+}
+
+std::vector<Setting> hosts_settings(plan::Hosts& hosts) {
+  const auto add_hosts = [&hosts](std::string_view text) {
+    if (!remote::is_possible) fail(Failure::usage, "other hosts need Open MPI, which does not run on Windows");
+    for (const std::string& address : split_list(text)) {
+      remote::check_address(address);
+      hosts.addresses.push_back(address);
+      check_host_count(hosts.addresses.size());
+    }
+  };
+  return {{"hosts",
+           "Spread a model over this host and these, with commas between; needs Open MPI",
+           {"LIST", "", add_hosts}},
+          {"host-timeout", "Seconds of silence after which a host is taken to be lost",
+           number(hosts.patience_seconds, 1, 3600)}};
+}
+
+std::vector<Setting> machine_settings(Options& options) {
+  const auto add_machine = [&options](std::string_view text) {
+    if (text.empty()) fail(Failure::usage, "the path is empty");
+    options.machines.emplace_back(text);
+    check_host_count(options.machines.size());
+  };
+  const auto set_link = [&options](std::string_view text) { options.link = plan::parse_link_speed(text); };
+  return {{"machine",
+           "Plan for the machine that this file describes; with several, the first leads",
+           {"FILE", "", add_machine}},
+          {"link",
+           "The network's speed; otherwise it is measured, or 1Gbit/s between described machines",
+           {"SPEED", "", set_link}}};
 }
 
 std::vector<Setting> speculation_settings(Options& options, int default_tokens) {
@@ -373,9 +410,7 @@ std::vector<SettingGroup> declare_settings(Options& options) {
       {"Options",
        {run, plan, bench, tokenize, pull, list, show, remove, copy, push, create, serve, quantize, perplexity},
        {{"models", "The store's folder; otherwise OLLAMA_MODELS or ~/.ollama/models", path(options.models, "DIR")}}},
-      {"Options",
-       {plan},
-       {{"machine", "Plan for the machine that this file describes", path(options.machine, "FILE")}}},
+      {"Options", {plan}, machine_settings(options)},
       {"Options",
        {run, plan, bench, tokenize, pull, push, create, serve, quantize, perplexity},
        {{"insecure", "Use plain HTTP for a registry on a private network", toggle(options.insecure)}}},
@@ -399,6 +434,7 @@ std::vector<SettingGroup> declare_settings(Options& options) {
       {"Memory and devices", {run, plan, bench}, memory_settings(options.wishes)},
       {"Memory and devices", {perplexity}, memory_settings_but({"ctx", "parallel"}, options.wishes)},
       {"Memory and devices", {serve}, server_memory_settings(options.wishes)},
+      {"Other hosts", {run, plan, bench, perplexity, serve}, hosts_settings(options.wishes.hosts)},
       {served_model_title, {serve}, served_model_settings(options)},
       {"Adapters", {run, plan, bench, serve}, adapter_settings(options)},
       {"Speculation", {run, plan, serve}, speculation_settings(options, default_draft_tokens)},

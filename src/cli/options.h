@@ -77,9 +77,10 @@ struct Options {
   std::optional<int> chunks;
 
   std::optional<std::filesystem::path> models;
-  std::optional<std::filesystem::path> machine;
-  std::vector<std::string> adapters;  // beside MODEL's own
-  std::vector<float> adapter_scales;  // one for each
+  std::vector<std::filesystem::path> machines;  // the leader's first
+  std::optional<double> link;                   // bytes a second
+  std::vector<std::string> adapters;            // beside MODEL's own
+  std::vector<float> adapter_scales;            // one for each
   std::optional<std::filesystem::path> projector;
   plan::Wishes wishes;
   std::optional<std::string> draft;  // a MODEL

@@ -6,7 +6,9 @@
 #include "cli/input.h"
 #include "cli/interactive_chat.h"
 #include "cli/json_output.h"
+#include "os/site.h"
 #include "os/terminal.h"
+#include "scheduler/ranks.h"
 #include "service/request.h"
 #include "text/unicode.h"
 
@@ -33,6 +35,15 @@ std::string as_message(std::string_view piped, std::string_view words) {
   return message.append(words);
 }
 
+// Where mpirun's own input cannot be seen, a person is taken to be there if it stays silent.
+bool is_typed(const Options& options, Console& console) {
+  if (options.wishes.hosts.gateway.empty()) return os::is_terminal(os::Stream::input);
+  if (const std::optional<bool> known = scheduler::mpirun_reads_terminal()) return *known;
+  if (os::input_comes_within(std::chrono::seconds(1))) return false;
+  console.note("Nothing was piped in within a second, so stdin is taken to be a terminal.");
+  return true;
+}
+
 void answer_once(const Options& options, Console& console, const Prompt& prompt) {
   try {
     const Answer answer = converse(options, console, prompt)->ask(prompt);
@@ -45,7 +56,7 @@ void answer_once(const Options& options, Console& console, const Prompt& prompt)
 }  // namespace
 
 void run_command(const Options& options, Console& console) {
-  const bool typing = os::is_terminal(os::Stream::input);
+  const bool typing = is_typed(options, console);
   const bool has_words = !options.prompt_words.empty();
   if (typing && !has_words) {
     if (options.json) fail(Failure::usage, "--json needs a prompt, as an argument or on stdin");

@@ -9,6 +9,7 @@
 #include "base/bytes.h"
 #include "cli/console.h"
 #include "plan/cards.h"
+#include "plan/spread.h"
 
 namespace snug::cli {
 namespace {
@@ -97,11 +98,40 @@ std::string speed_view(const graph::Graph& model, const plan::Plan& plan) {
 
 std::string prompts_view(const plan::Plan& plan) {
   std::string text = fmt::format("Prompts  in batches of {}", plan.batch_tokens);
+  if (plan::is_spread(plan)) {
+    text = fmt::format("Prompts  in parcels of up to {}, on {} hosts at once", plan.spread->parcel_tokens,
+                       plan.spread->shares.size() + 1);
+  }
   if (plan.borrowing.device != 0) {
     text += printable(fmt::format("; from {} tokens, {} multiplies the CPU's weights too", plan.borrowing.from_tokens,
                                   plan.devices[plan.borrowing.device].id));
   }
   return text + "\n";
+}
+
+std::string devices_view(const graph::Graph& model, const plan::Plan& plan, Style style) {
+  std::string text;
+  for (const plan::DevicePlan& device : plan.devices) {
+    text += device.kind == plan::DeviceKind::disk ? disk_view(plan, device) : device_view(model, device, style);
+  }
+  return text;
+}
+
+std::string hosts_view(const graph::Graph& model, const plan::Plan& plan, Style style) {
+  std::string text;
+  if (plan::is_spread(plan))
+    text = fmt::format("\n== This host: {} and the head\n", plan::layers_in_words(plan.spread->own));
+  text += devices_view(model, plan, style);
+  if (!plan.spread) return text;
+  for (const plan::Share& share : plan.spread->shares) {
+    text += printable(fmt::format("\n== {}: {}, on {}, over a link of {:.3g} Gbit/s\n", share.contact.name,
+                                  plan::layers_in_words(share.layers), counted(share.plan.threads, "thread"),
+                                  share.link.bytes_per_second * 8e-9));
+    text += devices_view(model, share.plan, style);
+  }
+  for (const auto& [name, reason] : plan.spread->left_out)
+    text += printable(fmt::format("\n== {} is left out: {}\n", name, reason));
+  return text;
 }
 
 std::string alternatives_view(std::span<const plan::Alternative> alternatives) {
@@ -144,10 +174,7 @@ std::string plan_view(const graph::Graph& model, const plan::Plan& plan,
   if (plan.parallel > 1) text += fmt::format("; {} sequences share {}", plan.parallel, plan.kv_tokens);
   if (plan.kv_type != gguf::Type::f16) text += fmt::format("; cached in {}", gguf::info(plan.kv_type).name);
   text += fmt::format("\n{}{}", speed_view(model, plan), prompts_view(plan));
-  for (const plan::DevicePlan& device : plan.devices) {
-    text += device.kind == plan::DeviceKind::disk ? disk_view(plan, device) : device_view(model, device, style);
-  }
-  return text + alternatives_view(alternatives);
+  return text + hosts_view(model, plan, style) + alternatives_view(alternatives);
 }
 
 std::string machine_view(const plan::Machine& machine) {

@@ -23,9 +23,9 @@ constexpr Bytes header_copies = 3;  // as read, as a vocabulary, and sorted
 constexpr Bytes bytes_per_gbnf_byte = 8;
 
 // One sequence's place in its grammar.
-class Follower final : public Filter {
+class GrammarFollower final : public Filter {
  public:
-  Follower(const grammar::Lexicon& lexicon, grammar::Workspace& workspace) : matcher_(lexicon, workspace) {}
+  GrammarFollower(const grammar::Lexicon& lexicon, grammar::Workspace& workspace) : matcher_(lexicon, workspace) {}
 
   void follow(const Constraint& constraint, std::span<const Token> answer, std::span<const Token> end_tokens) {
     end_tokens_ = end_tokens;
@@ -76,7 +76,7 @@ struct Constraints::Tables {
   memory::Ledger grammars;  // a part of that, so that waiting requests cannot take the KV cache's room
   grammar::Lexicon lexicon;
   grammar::Workspace workspace;
-  std::vector<Follower> followers;
+  std::vector<GrammarFollower> followers;
   std::uint64_t compiled = 0;
 };
 
@@ -112,7 +112,7 @@ std::shared_ptr<const Constraint> Constraints::compile(std::string_view gbnf) {
 
 Filter& Constraints::after(int sequence, const Constraint& constraint, std::span<const Token> answer,
                            std::span<const Token> end_tokens) {
-  Follower& follower = tables_->followers[sequence];
+  GrammarFollower& follower = tables_->followers[sequence];
   follower.follow(constraint, answer, end_tokens);
   return follower;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/attention.h"
+#include "graph/share.h"
 #include "plan/needs.h"
 
 namespace snug::engine {
@@ -102,7 +103,7 @@ void Devices::resize_cache(int sequence, int tokens) {
     host_.kv().follow(pages_);
     pages_.states.roll_back(sequence, tokens);
     host_.states().drop_unused(pages_.states);
-    return;
+    return note({CacheStep::Kind::resize, sequence, tokens});
   }
   if (pages_.in_use() + wanted - had > granted_tokens_ / backends::page_tokens) throw GrantUsedUp();
   if (!window_has_room(wanted - had)) fail(Failure::memory, "the KV cache has no more room for sliding windows");
@@ -117,11 +118,13 @@ void Devices::resize_cache(int sequence, int tokens) {
     host_.kv().follow(pages_);
     throw;
   }
+  note({CacheStep::Kind::resize, sequence, tokens});
 }
 
 void Devices::mark(int sequence, const backends::Marks& marks) {
   pages_.window.mark(sequence, marks);
   pages_.states.settle(sequence);
+  note({.kind = CacheStep::Kind::mark, .sequence = sequence, .marks = marks});
 }
 
 bool Devices::end_serves(int prompt_end, int position) const {
@@ -143,7 +146,11 @@ void Devices::want_checkpoints(int sequence, int end) {
   backends::StateTable& states = pages_.states;
   const auto want = [&](int position, bool fork) {
     if (position <= states.position(sequence) || position > end) return;
-    states.want_checkpoint(sequence, position, fork, [this](int slot) { return provide_slot(slot); });
+    states.want_checkpoint(sequence, position, fork, [&](int slot) {
+      if (!provide_slot(slot)) return false;
+      note({fork ? CacheStep::Kind::fork_checkpoint : CacheStep::Kind::checkpoint, sequence, position});
+      return true;
+    });
   };
   const backends::Marks& marks = pages_.window.marks(sequence);
   const int fork = page_start(marks.fork);
@@ -154,8 +161,10 @@ void Devices::want_checkpoints(int sequence, int end) {
 }
 
 bool Devices::want_fallback(int sequence, int position) {
-  return !recurrent_ ||
-         pages_.states.want_fallback(sequence, position, [this](int slot) { return provide_slot(slot); });
+  if (!recurrent_) return true;
+  if (!pages_.states.want_fallback(sequence, position, [this](int slot) { return provide_slot(slot); })) return false;
+  note({CacheStep::Kind::fallback, sequence, position});
+  return true;
 }
 
 int Devices::resumable(int sequence, int tokens) const {
@@ -172,6 +181,7 @@ int Devices::shareable(int donor, int pages) const {
 bool Devices::window_has_room(int pages) {
   if (pages_.window.window() == 0) return true;
   pages_.window.slide();
+  note({CacheStep::Kind::slide});
   return pages_.window.in_use() + pages <= window_pages_;
 }
 
@@ -180,6 +190,37 @@ void Devices::share_cache(int sequence, int donor, int pages) {
   pages_.share(sequence, donor, pages);
   pages_.states.share(sequence, donor, pages * backends::page_tokens);
   host_.states().drop_unused(pages_.states);
+  note({CacheStep::Kind::share, sequence, pages, donor});
+}
+
+void Devices::note(const CacheStep& step) {
+  if (pipeline_) pipeline_->note(step);
+}
+
+void Devices::repeat(const CacheStep& step) {
+  const auto provide = [this](int slot) {
+    host_.states().add_slot(slot);
+    return true;
+  };
+  switch (step.kind) {
+    case CacheStep::Kind::resize:
+      return resize_cache(step.sequence, step.count);
+    case CacheStep::Kind::mark:
+      return mark(step.sequence, step.marks);
+    case CacheStep::Kind::slide:
+      window_has_room(0);
+      return;
+    case CacheStep::Kind::checkpoint:
+    case CacheStep::Kind::fork_checkpoint:
+      if (!recurrent_) return;
+      return pages_.states.want_checkpoint(step.sequence, step.count, step.kind != CacheStep::Kind::checkpoint,
+                                           provide);
+    case CacheStep::Kind::fallback:
+      if (recurrent_) pages_.states.want_fallback(step.sequence, step.count, provide);
+      return;
+    case CacheStep::Kind::share:
+      return share_cache(step.sequence, step.donor, step.count);
+  }
 }
 
 bool Devices::would_displace(int pages) const {
@@ -188,10 +229,33 @@ bool Devices::would_displace(int pages) const {
   return ledger_->unused() < host_page_bytes * pages || placement_.would_move(pages_.end_after(pages));
 }
 
-void Devices::run(const graph::Batch& batch) {
+void Devices::run(const graph::Batch& batch) { return pipeline_ ? pipeline_->run(batch) : run_stages(0, batch); }
+
+std::span<float> Devices::entry_rows(const graph::Batch& batch) {
+  if (!entry_) entry_ = graph::entry_of(*model_);
+  return {host_.rows_of(*entry_), batch.tokens.size() * (*model_)[*entry_].width};
+}
+
+std::span<const float> Devices::look_up(const graph::Batch& batch) {
+  for (std::size_t node = 0; node < model_->stages.front().end_node; ++node) run_on_host(node, batch);
+  return entry_rows(batch);
+}
+
+Devices::Results Devices::run_on(const graph::Batch& batch, std::string_view rows) {
+  for (std::size_t node = 0; node < model_->stages.front().end_node; ++node) {
+    if (std::holds_alternative<graph::RopeAngles>(model_->nodes[node].operation)) run_on_host(node, batch);
+  }
+  const std::span<float> entry = entry_rows(batch);
+  if (rows.size() != entry.size_bytes()) fail("a message from another host is damaged");
+  rows.copy(reinterpret_cast<char*>(entry.data()), rows.size());
+  run_stages(1, batch);
+  return {host_.rows_of(model_->logits), host_.rows_of(model_->pooled)};
+}
+
+void Devices::run_stages(std::size_t first, const graph::Batch& batch) {
   if (recurrent_) pages_.states.plan(batch.runs);
   const std::vector<graph::Stage>& stages = model_->stages;
-  for (std::size_t first = 0, end = 0; first < stages.size(); first = end) {
+  for (std::size_t end = first; first < stages.size(); first = end) {
     const int device = device_of(first);
     while (end < stages.size() && device_of(end) == device) ++end;
     if (device != 0) {

@@ -7,6 +7,7 @@
 #include "backends/cpu/backend.h"
 #include "engine/grant.h"
 #include "engine/moving.h"
+#include "engine/pipeline.h"
 #include "engine/stopwatch.h"
 #include "memory/watch.h"
 #include "plan/plan.h"
@@ -22,6 +23,13 @@ class Devices {
   Devices(const Devices&) = delete;
   Devices& operator=(const Devices&) = delete;
   ~Devices();
+
+  // For the leader of a spread model, whose graph is its share. From now on a pass goes through the other hosts first,
+  // and their caches follow these. The circuit must outlive it.
+  Pipeline& lead(Circuit& circuit, const plan::Plan& plan) { return pipeline_.emplace(circuit, *this, *model_, plan); }
+
+  // For the other hosts. Throws Failure::memory where the leader had room and this one has not.
+  void repeat(const CacheStep& step);
 
   // Loads the cards. Then the host's matrices take what room the ledger has left.
   void load(const Progress& progress);
@@ -79,10 +87,23 @@ class Devices {
   Stopwatch& stopwatch() { return stopwatch_; }
 
   // Of the last pass's `output`th output row. They last until a cache grows or `tend` is called.
-  std::span<const float> logits(int output) const { return host_.logits(output); }
-  std::span<const float> pooled(int row) const { return host_.pooled(row); }
+  std::span<const float> logits(int output) const {
+    return pipeline_ ? pipeline_->logits(output) : host_.logits(output);
+  }
+  std::span<const float> pooled(int row) const { return pipeline_ ? pipeline_->pooled(row) : host_.pooled(row); }
+
+  // The two halves of a pass over a share. What they return lasts until either is called again.
+  struct Results {
+    const float* logits;
+    const float* pooled;
+  };
+  std::span<const float> look_up(const graph::Batch& batch);
+  Results run_on(const graph::Batch& batch, std::string_view rows);
 
  private:
+  void note(const CacheStep& step);
+  void run_stages(std::size_t first, const graph::Batch& batch);
+  std::span<float> entry_rows(const graph::Batch& batch);
   bool worth_borrowing(const graph::Node& node, const graph::Batch& batch) const;
   bool provide_slot(int slot);
   void run_on_host(std::size_t node, const graph::Batch& batch);
@@ -102,6 +123,8 @@ class Devices {
   memory::Reservation withheld_;
   std::optional<memory::Watch> watch_;
   Stopwatch stopwatch_;
+  std::optional<Pipeline> pipeline_;
+  std::optional<graph::ValueId> entry_;
 };
 
 }  // namespace snug::engine

@@ -11,13 +11,24 @@
 #include "engine/sampler.h"
 #include "engine/sequences.h"
 #include "engine/speculator.h"
+#include "engine/stagger.h"
 #include "plan/needs.h"
+#include "plan/spread.h"
 
 namespace snug::engine {
+namespace {
+
+// A spread model's devices take a pass in parcels, so it may be longer than their batch.
+plan::Plan for_whole_passes(plan::Plan plan) {
+  if (plan::is_spread(plan)) plan.batch_tokens = plan.spread->pass_tokens;
+  return plan;
+}
+
+}  // namespace
 
 struct Engine::State {
   State(const graph::Graph& graph, std::vector<os::InputFile> parts, const plan::Plan& plan, const Progress& progress,
-        std::function<memory::Room()> read_room, Speculation speculation)
+        std::function<memory::Room()> read_room, Speculation speculation, Circuit* circuit)
       : model(graph),
         files(std::move(parts)),
         context(plan.context),
@@ -31,7 +42,7 @@ struct Engine::State {
         pool(plan.threads),
         devices(graph, files, plan, pool, ledger),
         images(graph, plan, files, pool, ledger),
-        sequences(devices, plan,
+        sequences(devices, for_whole_passes(plan),
                   {.free_spare = [this] { return speculator.drop_caches(); },
                    .rolled_back = [this] { speculator.follow_caches(); },
                    .limit = [this](auto running, auto wanted) { return images.limit(running, wanted); }}),
@@ -41,6 +52,8 @@ struct Engine::State {
     output_rows.reserve(static_cast<std::size_t>(plan::batch_limits(plan).outputs));
     events.reserve(output_rows.capacity());
     likeliest.reserve(output_rows.capacity() * max_top_logprobs);
+    SNUG_ASSERT(plan::is_spread(plan) == (circuit != nullptr));
+    if (circuit != nullptr) stagger.emplace(devices.lead(*circuit, plan), graph, plan);
     devices.load(progress);
     devices.become_elastic();
   }
@@ -69,6 +82,19 @@ struct Engine::State {
       if (token <= image_token(image_count) || token >= model.vocabulary) {
         fail("the prompt has the token {}, but the model has weights for only {} tokens", token, model.vocabulary);
       }
+    }
+  }
+
+  void stop_staggering() {
+    if (stagger) stagger->stop();
+  }
+
+  std::span<const Share> next_pass() {
+    try {
+      return sequences.next_pass();
+    } catch (const Error&) {
+      stop_staggering();
+      throw;
     }
   }
 
@@ -151,6 +177,7 @@ struct Engine::State {
   }
 
   std::span<const Event> end_jobs_with_bad_images() {
+    stop_staggering();
     events.clear();
     errors.clear();
     for (const Sequence& sequence : sequences.all()) {
@@ -220,6 +247,7 @@ struct Engine::State {
   Images images;
   Sequences sequences;
   Speculator speculator;
+  std::optional<Stagger> stagger;
 
   std::vector<Token> tokens;
   std::vector<graph::Run> runs;
@@ -230,9 +258,10 @@ struct Engine::State {
 };
 
 Engine::Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
-               const Progress& progress, std::function<memory::Room()> read_room, Speculation speculation)
+               const Progress& progress, std::function<memory::Room()> read_room, Speculation speculation,
+               Circuit* circuit)
     : state_(std::make_unique<State>(model, std::move(files), plan, progress, std::move(read_room),
-                                     std::move(speculation))) {}
+                                     std::move(speculation), circuit)) {}
 
 Engine::~Engine() = default;
 
@@ -262,11 +291,15 @@ void Engine::submit(Request request) {
   state_->sequences.enqueue(std::move(job));
 }
 
-void Engine::cancel(RequestId id) { state_->sequences.cancel(id); }
+void Engine::cancel(RequestId id) {
+  if (state_->sequences.has(id)) state_->stop_staggering();
+  state_->sequences.cancel(id);
+}
 
 bool Engine::idle() const { return state_->sequences.idle(); }
 
 void Engine::tend() {
+  if (state_->stagger && idle()) state_->stagger->rest();
   state_->images.tend();
   if (!state_->devices.tend()) return;
   state_->sequences.drop_old_caches();
@@ -275,13 +308,15 @@ void Engine::tend() {
 
 std::span<const Event> Engine::step() {
   tend();
-  const std::span<const Share> shares = state_->sequences.next_pass();
+  std::span<const Share> shares = state_->next_pass();
   if (!state_->images.work()) return state_->end_jobs_with_bad_images();
+  const auto group = state_->stagger ? state_->stagger->next_group(shares) : std::nullopt;
   if (shares.empty()) return {};
+  shares = group.value_or(shares);
   Stopwatch& stopwatch = state_->devices.stopwatch();
   stopwatch.stop();
   if (shares.front().sequence->job->request.profiled) stopwatch.start(state_->model.nodes.size());
-  state_->speculator.propose(shares);
+  state_->speculator.propose(shares, group.has_value());
   stopwatch.lap(Lap::drafting);
   state_->run(shares);
   state_->decide(shares);

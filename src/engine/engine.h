@@ -20,6 +20,8 @@
 
 namespace snug::engine {
 
+class Circuit;
+
 using RequestId = std::uint64_t;
 
 // What a request is for. All but an answer end with the prompt.
@@ -92,9 +94,10 @@ struct Speculation {
 class Engine {
  public:
   // Loads the weights. `model` must outlive the engine. Throws Failure::memory if the machine no longer has the room.
+  // With a spread plan, `model` is the leader's share, and the circuit leads to the others and outlives the engine.
   Engine(const graph::Graph& model, std::vector<os::InputFile> files, const plan::Plan& plan,
          const Progress& progress = ignore_progress, std::function<memory::Room()> read_room = memory::read_host_room,
-         Speculation speculation = {});
+         Speculation speculation = {}, Circuit* circuit = nullptr);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();

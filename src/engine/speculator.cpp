@@ -34,12 +34,13 @@ Speculator::Speculator(Speculation speculation, const graph::Graph& model, const
   tasks_.reserve(slots_.size());
 }
 
-void Speculator::propose(std::span<const Share> shares) {
+void Speculator::propose(std::span<const Share> shares, bool under_way) {
   follow_caches();
-  const int most = std::min(most_tokens_, batch_tokens_ - static_cast<int>(shares.size()));
+  const int most = under_way ? 0 : std::min(most_tokens_, batch_tokens_ - static_cast<int>(shares.size()));
   const std::span<Slot> slots(slots_.data(), shares.size());
-  decoding_ = std::ranges::all_of(
-      shares, [](const Share& share) { return std::ssize(share.sequence->cached) + 1 == share.sequence->job->size(); });
+  decoding_ = !under_way && std::ranges::all_of(shares, [](const Share& share) {
+    return std::ssize(share.sequence->cached) + 1 == share.sequence->job->size();
+  });
   for (std::size_t i = 0; i < shares.size(); ++i) {
     Slot& slot = slots[i];
     const Job& job = *shares[i].sequence->job;

@@ -21,7 +21,8 @@ class Speculator {
              Sampler& sampler, cpu::ThreadPool& pool, memory::Ledger& ledger, const Progress& progress);
 
   // Drafts for a pass, and makes room for the drafts in the caches. A pass that reads a prompt gets none.
-  void propose(std::span<const Share> shares);
+  // Nor does one whose tokens are `under_way` already.
+  void propose(std::span<const Share> shares, bool under_way);
   std::span<const Token> draft(std::size_t share) const { return slots_[share].checked; }
 
   // Runs the pass, and learns what it costs.

@@ -39,6 +39,45 @@ inline Request request(RequestId id, int prompt_size, int max_tokens) {
   return made;
 }
 
+// Two recurrent layers, and one that attends between them.
+inline gguf::Header hybrid_header(std::uint64_t vocabulary) {
+  gguf::Header header;
+  header.metadata.set("general.architecture", "qwen35");
+  header.metadata.set("qwen35.attention.layer_norm_rms_epsilon", 1e-5F);
+  const std::map<std::string, std::uint32_t> counts = {
+      {"block_count", 3},          {"context_length", 1024}, {"embedding_length", 64}, {"feed_forward_length", 32},
+      {"attention.head_count", 2}, {"ssm.conv_kernel", 4},   {"ssm.state_size", 32},   {"ssm.group_count", 1},
+      {"ssm.inner_size", 64},      {"ssm.time_step_rank", 2}};
+  for (const auto& [key, count] : counts) header.metadata.set("qwen35." + key, count);
+
+  std::string block;
+  const auto add = [&](const std::string& name, std::uint64_t columns, std::uint64_t rows = 1) {
+    const gguf::Type type = columns < 32 || rows == 1 ? gguf::Type::f32 : gguf::Type::q8_0;
+    header.tensors.push_back(
+        {block + name + (rows == 1 && columns == 2 ? "" : ".weight"), type, {columns, rows, 1, 1}});
+  };
+  for (const char* name : {"token_embd", "output"}) add(name, 64, vocabulary);
+  add("output_norm", 64);
+  for (int layer = 0; layer < 3; ++layer) {
+    block = fmt::format("blk.{}.", layer);
+    for (const char* name : {"attn_norm", "post_attention_norm"}) add(name, 64);
+    for (const char* name : {"ffn_gate", "ffn_up"}) add(name, 64, 32);
+    add("ffn_down", 32, 64);
+    add(layer == 1 ? "attn_q" : "attn_qkv", 64, 128);
+    if (layer == 1) {
+      for (const char* name : {"attn_k", "attn_v", "attn_output"}) add(name, 64, 64);
+      for (const char* name : {"attn_q_norm", "attn_k_norm"}) add(name, 32);
+    } else {
+      for (const char* name : {"attn_gate", "ssm_out"}) add(name, 64, 64);
+      for (const char* name : {"ssm_alpha", "ssm_beta"}) add(name, 64, 2);
+      for (const char* name : {"ssm_a", "ssm_dt"}) add(name, 2);
+      add("ssm_conv1d", 4, 128);
+      add("ssm_norm", 32);
+    }
+  }
+  return header;
+}
+
 // The parameter is the number of experts.
 class EngineTest : public testing::TestWithParam<std::uint32_t> {
  protected:

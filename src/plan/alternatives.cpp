@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "plan/fit.h"
+#include "plan/spread.h"
 
 namespace snug::plan {
 namespace {
@@ -31,7 +32,7 @@ std::optional<Plan> shorter(const Problem& problem, const Budget& budget, const 
 
 std::vector<Alternative> alternatives(const graph::Graph& model, const Machine& machine, const Wishes& wishes,
                                       const Plan& plan) {
-  if (model.purpose != graph::Purpose::answers) return {};
+  if (model.purpose != graph::Purpose::answers || is_spread(plan)) return {};
   const Budget budget = host_budget(machine.host, wishes.memory);
   Wishes same = wishes;
   if (plan.draft_batch_tokens == 0) same.draft = nullptr;

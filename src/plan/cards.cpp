@@ -21,21 +21,23 @@ std::string known_cards(const Machine& machine) {
   return text;
 }
 
-// In the order in which they are named. A maker's name stands for every card that has it.
+// A maker's name stands for every card that has it.
+bool is_named(const Machine& machine, std::size_t index, const std::string& typed) {
+  const std::string name = lower_case(trimmed(typed));
+  return name == std::to_string(index) || name == lower_case(card_id(machine, index)) ||
+         name == lower_case(trimmed(machine.gpus[index].name));
+}
+
+// In the order in which they are named.
 std::vector<std::size_t> find_named(const Machine& machine, const std::vector<std::string>& names) {
   std::vector<std::size_t> found;
   for (const std::string& typed : names) {
-    const std::string name = lower_case(trimmed(typed));
-    bool known = false;
-    for (std::size_t index = 0; index < machine.gpus.size(); ++index) {
-      if (name != std::to_string(index) && name != lower_case(card_id(machine, index)) &&
-          name != lower_case(trimmed(machine.gpus[index].name))) {
-        continue;
-      }
-      known = true;
-      if (std::ranges::count(found, index) == 0) found.push_back(index);
+    if (!has_card(machine, typed)) {
+      fail(Failure::usage, "--devices names \"{}\", which is not there: {}", typed, known_cards(machine));
     }
-    if (!known) fail(Failure::usage, "--devices names \"{}\", which is not there: {}", typed, known_cards(machine));
+    for (std::size_t index = 0; index < machine.gpus.size(); ++index) {
+      if (is_named(machine, index, typed) && std::ranges::count(found, index) == 0) found.push_back(index);
+    }
   }
   return found;
 }
@@ -51,6 +53,13 @@ Budget card_budget(const Gpu& gpu, Bytes cap) {
 
 std::string card_id(const Machine& machine, std::size_t index) {
   return machine.gpus[index].id.empty() ? fmt::format("GPU{}", index) : machine.gpus[index].id;
+}
+
+bool has_card(const Machine& machine, const std::string& name) {
+  for (std::size_t index = 0; index < machine.gpus.size(); ++index) {
+    if (is_named(machine, index, name)) return true;
+  }
+  return false;
 }
 
 std::vector<Card> choose_cards(const Machine& machine, const Wishes& wishes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -45,10 +46,13 @@ struct Gpu {
   Bytes largest_buffer() const { return std::min(traits.max_allocation, max_allocation.value_or(~Bytes{0})); }
 };
 
+struct Peers;
+
 struct Machine {
   Host host;
   Disk disk;
   std::vector<Gpu> gpus;
+  std::shared_ptr<const Peers> peers;  // other hosts that it may use, as in spread.h
 };
 
 }  // namespace snug::plan

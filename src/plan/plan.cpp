@@ -7,6 +7,7 @@
 #include "plan/fit.h"
 #include "plan/refusal.h"
 #include "plan/search.h"
+#include "plan/spread.h"
 
 namespace snug::plan {
 namespace {
@@ -142,6 +143,7 @@ int layers_on_cards(const Plan& plan) {
 std::variant<Plan, Refusal> make_plan(const graph::Graph& model, const Machine& machine, const Wishes& asked) {
   check(model, asked);
   const Wishes wishes = suited(model, asked);
+  if (machine.peers) return spread_plan(model, machine, wishes);
   const Problem problem(model, machine, wishes);
   const Budget budget = host_budget(machine.host, wishes.memory);
   const int context = wishes.context ? *wishes.context : default_context(problem, budget);

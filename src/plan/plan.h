@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -20,6 +21,15 @@ inline constexpr int max_draft_tokens = 255;
 inline constexpr int max_parallel = 256;
 inline constexpr int max_threads = 1024;
 
+// Where other hosts are to be found.
+struct Hosts {
+  std::vector<std::string> addresses;  // to start ranks on
+  std::string gateway;                 // or else the way into the MPI job that this program is rank 0 of
+  int patience_seconds = 10;           // a host that is silent for so long is lost
+
+  bool any() const { return !addresses.empty() || !gateway.empty(); }
+};
+
 struct Wishes {
   std::optional<int> context;  // tokens a sequence: guaranteed or refused
   int parallel = 1;            // sequences at once
@@ -33,6 +43,11 @@ struct Wishes {
   const graph::Graph* draft = nullptr;  // a model that proposes them: on the CPU, with all its weights in memory
   std::optional<int> gpu_layers;        // at most
   bool images = true;                   // room for them, if the model reads any
+  Hosts hosts;
+
+  // What one host's share must agree on with the others.
+  int least_batch_tokens = 0;
+  int most_kv_tokens = max_kv_tokens;
 };
 
 enum class DeviceKind { cpu, gpu, disk, remote };
@@ -79,6 +94,8 @@ struct Borrowing {
   int from_tokens = 0;
 };
 
+struct Spread;
+
 struct Plan {
   int context = 0;
   int rope_context = 0;  // picks long RoPE's factors, so memory must not sway it; 0 stands for `context`
@@ -99,7 +116,8 @@ struct Plan {
   bool pages = false;                  // whether tokens then wait for weights from disk
   std::vector<DevicePlan> devices;     // the CPU, the cards in use, and the disk if any weights stay there
   std::vector<std::string> warnings;
-  bool images = false;  // whether it has room for them
+  bool images = false;                   // whether it has room for them
+  std::shared_ptr<const Spread> spread;  // if other hosts were on offer, as in spread.h
 };
 
 inline int rope_context(const Plan& plan) { return plan.rope_context > 0 ? plan.rope_context : plan.context; }

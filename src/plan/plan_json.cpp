@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/strings.h"
+#include "plan/spread.h"
 
 namespace snug::plan {
 namespace {
@@ -40,9 +41,33 @@ json::Value describe_borrowing(const Plan& plan) {
   return json::Object{{"id", plan.devices[plan.borrowing.device].id}, {"from_tokens", plan.borrowing.from_tokens}};
 }
 
+json::Object describe(const Share& share) {
+  return {{"name", share.contact.name},
+          {"first_layer", share.layers.first},
+          {"layers", share.layers.count()},
+          {"threads", share.plan.threads},
+          {"link_bandwidth", share.link.bytes_per_second}};
+}
+
+json::Object describe(const LeftOut& host) { return {{"name", host.name}, {"reason", host.reason}}; }
+
 json::Array describe_each(const auto& items) {
   json::Array list;
   for (const auto& item : items) list.emplace_back(describe(item));
+  return list;
+}
+
+// The other hosts' follow this one's.
+json::Array describe_devices(const Plan& plan, const Spread& spread) {
+  json::Array list = describe_each(plan.devices);
+  for (const Share& share : spread.shares) {
+    for (const DevicePlan& device : share.plan.devices) {
+      json::Object part = describe(device);
+      part.set("name", share.contact.name + (device.kind == DeviceKind::cpu ? "" : ": " + device.name));
+      part.set("kind", name_of(DeviceKind::remote)).set("host", share.contact.name);
+      list.emplace_back(part.set("kind_there", name_of(device.kind)));
+    }
+  }
   return list;
 }
 
@@ -54,6 +79,7 @@ std::string_view name_of(DeviceKind kind) {
 }
 
 json::Object to_json(const Plan& plan, std::span<const Alternative> alternatives) {
+  const Spread spread = plan.spread ? *plan.spread : Spread();
   return {{"fits", true},
           {"context", plan.context},
           {"parallel", plan.parallel},
@@ -65,7 +91,9 @@ json::Object to_json(const Plan& plan, std::span<const Alternative> alternatives
           {"images", plan.images},
           {"start_tokens_per_second", plan.start_tokens_per_second},
           {"tokens_per_second", plan.tokens_per_second},
-          {"devices", describe_each(plan.devices)},
+          {"devices", describe_devices(plan, spread)},
+          {"hosts", describe_each(spread.shares)},
+          {"hosts_left_out", describe_each(spread.left_out)},
           {"borrowing", describe_borrowing(plan)},
           {"alternatives", describe_each(alternatives)}};
 }

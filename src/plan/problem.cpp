@@ -17,8 +17,9 @@ Problem::Problem(const graph::Graph& graph, const Machine& given_machine, const 
       cards(choose_cards(machine, wishes)) {
   if (model.vision && wishes.images) {
     for_images = image_bytes(*model.vision);
-    if (model.vision->seen_whole) image_level = sizes.level_for(model.vision->most_tokens);
+    if (model.vision->seen_whole) causal_level = sizes.level_for(model.vision->most_tokens);
   }
+  if (wishes.least_batch_tokens > 0) causal_level = std::max(causal_level, sizes.level_for(wishes.least_batch_tokens));
   for (int card = 0; card < std::ssize(cards); ++card) {
     const std::optional<int> tokens = speed.borrowing_tokens(cards[card].gpu);
     if (!tokens || *tokens > wide_batch || (lender >= 0 && *tokens >= borrowing_tokens)) continue;

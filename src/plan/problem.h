@@ -33,7 +33,7 @@ struct Problem {
   int level_for(int batch_tokens, Extent extent) const;
 
   // An encoder's batch holds a whole input, and some models' a whole image.
-  int least_level(Extent extent) const { return model.causal ? image_level : sizes.level_for(extent.context); }
+  int least_level(Extent extent) const { return model.causal ? causal_level : sizes.level_for(extent.context); }
 
   const graph::Graph& model;
   const Machine& machine;
@@ -45,7 +45,7 @@ struct Problem {
   int lender = -1;           // the card that multiplies the host's matrices soonest, if any does
   int borrowing_tokens = 0;  // from how many tokens
   Bytes for_images = 0;      // on the host
-  int image_level = 0;
+  int causal_level = 0;      // the least that a causal model needs
 };
 
 }  // namespace snug::plan

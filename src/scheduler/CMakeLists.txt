@@ -1,1 +1,2 @@
 snug_part(scheduler BRIEF USES snug_engine)
+set_source_files_properties(words.cpp PROPERTIES COMPILE_DEFINITIONS SNUG_VERSION="${PROJECT_VERSION}")

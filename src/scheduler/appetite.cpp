@@ -7,6 +7,7 @@
 #include "plan/needs.h"
 #include "plan/search.h"
 #include "plan/sizes.h"
+#include "plan/spread.h"
 
 namespace snug::scheduler {
 namespace {
@@ -33,8 +34,10 @@ std::map<int, Bytes> peaks_on_card(const graph::Graph& model, const plan::Plan& 
 
 }  // namespace
 
-Appetite::Appetite(const graph::Graph& model, const plan::Wishes& wishes, const plan::Plan& plan)
+Appetite::Appetite(const graph::Graph& whole, const plan::Wishes& wishes, const plan::Plan& plan)
     : pool_tokens_(plan.kv_tokens), outside_ledger_(plan.devices.front().overhead) {
+  const graph::Graph share = plan::is_spread(plan) ? graph::share_of(whole, plan.spread->own) : graph::Graph();
+  const graph::Graph& model = plan::is_spread(plan) ? share : whole;
   bool has_cards = false;
   for (int index = 0; index < std::ssize(plan.devices); ++index) {
     const plan::DevicePlan& card = plan.devices[index];

@@ -15,7 +15,7 @@ namespace snug::scheduler {
 // Its lists have an item for the host, and then one for each of `cards()`.
 class Appetite {
  public:
-  Appetite(const graph::Graph& model, const plan::Wishes& wishes, const plan::Plan& plan);
+  Appetite(const graph::Graph& whole, const plan::Wishes& wishes, const plan::Plan& plan);
 
   // Indices into the plan's devices. A card that shares the host's memory counts there instead, and in full.
   std::vector<int> cards() const;

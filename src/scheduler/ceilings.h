@@ -20,9 +20,19 @@ struct Ceiling {
   bool operator==(const Ceiling&) const = default;
 };
 
+// Those of another host. They are not remembered.
+struct PeerCeilings {
+  bool lost = false;
+  std::optional<Ceiling> host;
+  std::map<std::string, Ceiling> cards;
+
+  bool operator==(const PeerCeilings&) const = default;
+};
+
 struct Ceilings {
   std::optional<Ceiling> host;
-  std::map<std::string, Ceiling> cards;  // by id
+  std::map<std::string, Ceiling> cards;        // by id
+  std::map<std::string, PeerCeilings> others;  // by name
 
   bool operator==(const Ceilings&) const = default;
 };

@@ -106,7 +106,7 @@ double measure_disk_speed(const std::filesystem::path& file, Bytes room) {
 
 double disk_speed_under(const fs::path& folder, Bytes room) {
   std::error_code ignored;
-  fs::path path = largest_file_under(folder);
+  fs::path path = fs::is_regular_file(folder, ignored) ? folder : largest_file_under(folder);
   if (path.empty()) {
     path = fs::absolute(folder, ignored);
     while (path.has_relative_path() && !fs::exists(path, ignored)) path = path.parent_path();

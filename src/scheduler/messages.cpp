@@ -4,6 +4,8 @@
 #include <tuple>
 #include <type_traits>
 
+#include "scheduler/words.h"
+
 namespace snug::scheduler {
 namespace {
 
@@ -17,6 +19,71 @@ concept Sequence = requires(T value) {
 
 using SharedText = std::shared_ptr<const std::string>;
 
+template <typename T>
+concept OnlyText =
+    std::is_same_v<T, Notice> || std::is_same_v<T, Greeting> || std::is_same_v<T, Echo> || std::is_same_v<T, FileBytes>;
+
+template <typename T>
+concept Optional =
+    std::is_same_v<T, std::shared_ptr<const plan::Spread>> || std::is_same_v<T, decltype(plan::Wishes::devices)>;
+
+// Those that go between hosts. Only the leader has a draft model.
+template <typename T>
+auto members_for_hosts(T& value) {
+  using Type = std::remove_const_t<T>;
+  if constexpr (std::is_same_v<Type, plan::Hosts>) {
+    auto& [addresses, gateway, patience] = value;
+    return std::tie(addresses, gateway, patience);
+  } else if constexpr (std::is_same_v<Type, plan::Wishes>) {
+    auto& [context, parallel, memory, threads, min_speed, kv_type, devices, gpu_memory, draft_tokens, draft, gpu_layers,
+           images, hosts, least_batch, most_kv] = value;
+    return std::tie(context, parallel, memory, threads, min_speed, kv_type, devices, gpu_memory, draft_tokens,
+                    gpu_layers, images, hosts, least_batch, most_kv);
+  } else if constexpr (std::is_same_v<Type, plan::Host>) {
+    auto& [memory, available, swap, limited_by, bandwidth, cores, multiply_adds] = value;
+    return std::tie(memory, available, swap, limited_by, bandwidth, cores, multiply_adds);
+  } else if constexpr (std::is_same_v<Type, plan::Gpu>) {
+    auto& [name, memory, free, bandwidth, max_allocation, shared, id, link, multiply_adds, traits, ceiling,
+           unsupported] = value;
+    return std::tie(name, memory, free, bandwidth, max_allocation, shared, id, link, multiply_adds, traits, ceiling,
+                    unsupported);
+  } else if constexpr (std::is_same_v<Type, plan::Machine>) {
+    auto& [host, disk, gpus, peers] = value;
+    return std::tie(host, disk, gpus);  // a host is not told of the others
+  } else if constexpr (std::is_same_v<Type, plan::Site>) {
+    auto& [system, limit, available] = value;
+    return std::tie(system, limit, available);
+  } else if constexpr (std::is_same_v<Type, plan::Contact>) {
+    auto& [name, address, rank] = value;
+    return std::tie(name, address, rank);
+  } else if constexpr (std::is_same_v<Type, plan::LeftOut>) {
+    auto& [name, reason] = value;
+    return std::tie(name, reason);
+  } else if constexpr (std::is_same_v<Type, plan::Share>) {
+    auto& [contact, link, beside_leader, layers, machine, wishes, plan] = value;
+    return std::tie(contact, link, beside_leader, layers, machine, wishes, plan);
+  } else if constexpr (std::is_same_v<Type, plan::Spread>) {
+    auto& [shares, own, pass_tokens, parcel_tokens, overhead_tokens, groups, left_out, hosts] = value;
+    return std::tie(shares, own, pass_tokens, parcel_tokens, overhead_tokens, groups, left_out, hosts);
+  } else if constexpr (std::is_same_v<Type, Survey>) {
+    auto& [model_path, wants_cards] = value;
+    return std::tie(model_path, wants_cards);
+  } else if constexpr (std::is_same_v<Type, Surveyed>) {
+    auto& [host_name, machine, site] = value;
+    return std::tie(host_name, machine, site);
+  } else if constexpr (std::is_same_v<Type, LoadShare>) {
+    auto& [model, header_bytes, share, next_rank] = value;
+    return std::tie(model, header_bytes, share, next_rank);
+  } else if constexpr (std::is_same_v<Type, AskDigest>) {
+    auto& [part, stretches] = value;
+    return std::tie(part, stretches);
+  } else {
+    static_assert(OnlyText<Type>);
+    auto& [text] = value;
+    return std::tie(text);
+  }
+}
+
 // A binding must name every member, so a new member cannot be left behind: this stops compiling.
 template <typename T>
 auto members(T& value) {
@@ -28,15 +95,15 @@ auto members(T& value) {
     auto& [paths, versions, adapter_scales] = value;
     return std::tie(paths, versions, adapter_scales);
   } else if constexpr (std::is_same_v<Type, Loss>) {
-    auto& [cause, card, held, message] = value;
-    return std::tie(cause, card, held, message);
+    auto& [cause, card, held, message, host] = value;
+    return std::tie(cause, card, held, message, host);
   } else if constexpr (std::is_same_v<Type, plan::Plan>) {
     auto& [context, rope_context, parallel, kv_tokens, window_tokens, batch_tokens, threads, ring_slots, cushion,
            draft_tokens, draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages, devices, warnings,
-           images] = value;
+           images, spread] = value;
     return std::tie(context, rope_context, parallel, kv_tokens, window_tokens, batch_tokens, threads, ring_slots,
                     cushion, draft_tokens, draft_batch_tokens, kv_type, stages, borrowing, start_speed, speed, pages,
-                    devices, warnings, images);
+                    devices, warnings, images, spread);
   } else if constexpr (std::is_same_v<Type, plan::DevicePlan>) {
     auto& [name, kind, layers, budget, limited_by, weights, kv, scratch, overhead, largest, id, traits, peak,
            expert_layers, start, shared] = value;
@@ -69,9 +136,11 @@ auto members(T& value) {
   } else if constexpr (std::is_same_v<Type, CheckStages>) {
     auto& [card, model, shape, capacity] = value;
     return std::tie(card, model, shape, capacity);
-  } else {
+  } else if constexpr (std::is_same_v<Type, Failed>) {
     auto& [id, failure, message] = value;
     return std::tie(id, failure, message);
+  } else {
+    return members_for_hosts(value);
   }
 }
 
@@ -83,6 +152,12 @@ void put(std::string& out, const T& value) {
     put(out, value->size());
     out.reserve(out.size() + value->size() + KiB);  // or what follows would double the room
     out.append(*value);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    put(out, value.size());
+    out.append(value);
+  } else if constexpr (Optional<T>) {
+    put(out, static_cast<bool>(value));
+    if (value) put(out, *value);
   } else if constexpr (Sequence<T>) {
     put(out, value.size());
     for (const auto& item : value) put(out, item);
@@ -102,10 +177,25 @@ void get(std::string_view& in, T& value) {
     std::memcpy(static_cast<void*>(&value), in.data(), sizeof value);
     in.remove_prefix(sizeof value);
   } else if constexpr (std::is_same_v<T, SharedText>) {
+    std::string text;
+    get(in, text);
+    value = std::make_shared<std::string>(std::move(text));
+  } else if constexpr (Optional<T>) {
+    char is_there = 0;
+    get(in, is_there);
+    if (is_there == 0) return;
+    std::remove_cvref_t<decltype(*value)> content;
+    get(in, content);
+    if constexpr (std::is_same_v<decltype(content), plan::Spread>) {
+      value = std::make_shared<plan::Spread>(std::move(content));
+    } else {
+      value = std::move(content);
+    }
+  } else if constexpr (std::is_same_v<T, std::string>) {
     std::size_t size = 0;
     get(in, size);
     expect(size <= in.size());
-    value = std::make_shared<std::string>(in.substr(0, size));
+    value = in.substr(0, size);
     in.remove_prefix(size);
   } else if constexpr (Sequence<T>) {
     std::size_t count = 0;
@@ -151,6 +241,10 @@ std::string_view encode(const Report& report, std::string& buffer) { return enco
 std::string_view encode(const Question& question, std::string& buffer) { return encode_variant(question, buffer); }
 
 std::string_view encode(const Answer& answer, std::string& buffer) { return encode_variant(answer, buffer); }
+
+std::string_view encode(const Word& word, std::string& buffer) { return encode_variant(word, buffer); }
+
+Word decode_word(std::string_view message) { return decode_variant<Word>(message); }
 
 Command decode_command(std::string_view message) { return decode_variant<Command>(message); }
 

@@ -52,8 +52,13 @@ struct Held {
   bool answers_grant = false;
 };
 
+// For the user.
+struct Notice {
+  std::string sentence;
+};
+
 // After a Loss the process ends.
-using Report = std::variant<Loading, Loaded, Peak, Event, Failed, Loss, Held>;
+using Report = std::variant<Loading, Loaded, Peak, Event, Failed, Loss, Held, Notice>;
 
 struct FindCards {};
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "plan/search.h"
+#include "plan/spread.h"
 
 namespace snug::scheduler {
 namespace {
@@ -58,6 +59,7 @@ void tell_of_losses(const plan::Plan& before, const plan::Plan& after, const War
   if (before.draft_batch_tokens > 0 && after.draft_batch_tokens == 0)
     warn("the draft model is left out, for lack of memory");
   if (before.images && !after.images) warn("images are left out, for lack of memory");
+  for (const std::string& note : plan::notes_on_hosts(after)) warn(note);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "plan/spread.h"
 
 namespace snug::scheduler {
 namespace {
@@ -33,21 +34,41 @@ std::optional<Ceiling> lowered_host_ceiling(const Loss& loss, const plan::Plan& 
 
 std::string culprit(const Loss& loss) {
   if (loss.cause == Cause::card) return "card " + loss.card;
+  if (loss.cause == Cause::lost) return "job";
   return loss.cause == Cause::crashed ? "snug" : "host";
 }
+
+bool is_about_memory(const Loss& loss) { return loss.cause != Cause::crashed && loss.cause != Cause::lost; }
 
 }  // namespace
 
 std::optional<Ceiling> lowered_ceiling(const Loss& loss, const plan::Plan& plan, int earlier) {
-  if (loss.cause == Cause::crashed) return std::nullopt;
+  if (!is_about_memory(loss)) return std::nullopt;
   return loss.cause == Cause::card ? card_ceiling(loss, plan, earlier) : lowered_host_ceiling(loss, plan, earlier);
 }
 
+// Another host's losses never end the tries: they end its part.
+std::string Recovery::note_on_peer(const Loss& loss, const plan::Plan& plan) {
+  const auto is_its = [&](const plan::Share& share) { return share.contact.name == loss.host; };
+  const plan::Plan& there = std::ranges::find_if(plan.spread->shares, is_its)->plan;
+  const int earlier = losses_[fmt::format("{} of {}", culprit(loss), loss.host)]++;
+  PeerCeilings& ceilings = ceilings_.others[loss.host];
+  if (loss.cause == Cause::lost || earlier + (loss.cause == Cause::card ? 0 : 1) >= max_restarts) {
+    ceilings.lost = true;
+    return fmt::format("{}; restarting without it", loss.message);
+  }
+  const std::optional<Ceiling> ceiling = lowered_ceiling(loss, there, earlier);
+  if (!ceiling) return fmt::format("{}; restarting", loss.message);
+  (loss.cause == Cause::card ? ceilings.cards[loss.card] : ceilings.host.emplace()) = *ceiling;
+  return fmt::format("{}; restarting with less memory there", loss.message);
+}
+
 std::string Recovery::note(const Loss& loss, const plan::Plan& plan) {
+  if (!loss.host.empty()) return note_on_peer(loss, plan);
   const int earlier = losses_[culprit(loss)]++;
   if (earlier >= max_restarts) {
-    fail(loss.cause == Cause::crashed ? Failure::failed : Failure::memory, "{}; giving up after {} restarts",
-         loss.message, max_restarts);
+    fail(is_about_memory(loss) ? Failure::memory : Failure::failed, "{}; giving up after {} restarts", loss.message,
+         max_restarts);
   }
   const std::optional<Ceiling> ceiling = lowered_ceiling(loss, plan, earlier);
   if (!ceiling) return fmt::format("{}; restarting ({} of {})", loss.message, earlier + 1, max_restarts);

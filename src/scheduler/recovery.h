@@ -16,6 +16,7 @@ enum class Cause {
   killed_for_memory,  // by the kernel
   killed,             // by a person, or by a program that watches the memory
   crashed,            // anything that is not about memory
+  lost,               // another host is silent or of no use, or the MPI job has ended
 };
 
 struct Loss {
@@ -23,6 +24,7 @@ struct Loss {
   std::string card;  // its id
   Bytes held = 0;    // in our buffers on that card, or else by the whole process at its peak; 0 where unknown
   std::string message;
+  std::string host;  // its name, if it is another one's loss
 };
 
 // For each card, for the host and for crashes, between one finished request and the next.
@@ -45,6 +47,8 @@ class Recovery {
   const Ceilings& ceilings() const { return ceilings_; }
 
  private:
+  std::string note_on_peer(const Loss& loss, const plan::Plan& plan);
+
   std::map<std::string, int> losses_;  // by who is at fault
   Ceilings ceilings_;
 };

@@ -55,15 +55,17 @@ std::vector<std::uint64_t> read_numbers(const fs::path& path) {
 
 }  // namespace
 
+fs::path cache_folder() {
+  if (const auto cache = absolute_path_in("XDG_CACHE_HOME")) return *cache / "snug";
+  if (const auto home = absolute_path_in("HOME")) return *home / ".cache" / "snug";
+  return {};
+}
+
 // The processor is part of every name, since machines may share a home folder.
 Record::Record(std::string_view kind, std::string_view subject) {
   const std::size_t hash = std::hash<std::string>()(fmt::format("{}\n{}", os::processor_name(), subject));
   const std::string name = fmt::format("{}-{:016x}", kind, hash);
-  if (const auto cache = absolute_path_in("XDG_CACHE_HOME")) {
-    path_ = *cache / "snug" / name;
-  } else if (const auto home = absolute_path_in("HOME")) {
-    path_ = *home / ".cache" / "snug" / name;
-  }
+  if (const fs::path folder = cache_folder(); !folder.empty()) path_ = (folder / name).string();
 }
 
 std::optional<std::vector<std::uint64_t>> Record::recall(std::size_t count) const {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,9 @@
 #include <vector>
 
 namespace snug::scheduler {
+
+// Empty for a user without a home.
+std::filesystem::path cache_folder();
 
 // A record is a file of its own, which is replaced in one step, so that writers need no lock.
 class Record {

@@ -7,6 +7,7 @@
 #include "os/memory.h"
 #include "os/process.h"
 #include "plan/budget.h"
+#include "plan/spread.h"
 #include "scheduler/draft_tokens.h"
 
 namespace snug::scheduler {
@@ -132,7 +133,7 @@ void Runner::refuse_context(const Loadable& model, const Setup& setup, int conte
 std::optional<Bytes> Runner::resident_bytes() const {
   if (process_ == 0) return 0;
   const Bytes bytes = phase_ == Phase::leaving ? 0 : os::anonymous_resident_bytes(process_);
-  return bytes == 0 ? std::nullopt : std::optional(bytes);
+  return bytes == 0 ? std::nullopt : std::optional(bytes + (plan::is_spread(setup_->plan) ? plan::mpi_bytes : 0));
 }
 
 Bytes Runner::bound_on_host() const {
@@ -310,7 +311,7 @@ void Runner::make_setup() {
 
   std::unique_lock lock(supervisor_.mutex);
   check_wanted();
-  const Sharing sharing = supervisor_.sharing();
+  Sharing sharing = supervisor_.sharing();
   wishes = sharing.for_a_model(std::move(wishes));
   if (const std::optional<int> layers = guests_.all().front()->needs.gpu_layers; layers >= 0) {
     wishes.gpu_layers = std::min(*layers, wishes.gpu_layers.value_or(plan::max_context));
@@ -319,6 +320,7 @@ void Runner::make_setup() {
 
   const Warn warn = notices();
   Planned planned = plan_for_this_machine(graph, model_.files, wishes, {}, warn, sharing);
+  sharing.peers = planned.machine.peers;
 
   std::vector<int> contexts;
   if (const std::optional<int> standard = context_of({}, settings, graph)) contexts.push_back(*standard);
@@ -337,6 +339,7 @@ void Runner::make_setup() {
   auto& plan = std::get<plan::Plan>(planned.outcome);
   plan.rope_context = settings.context_for(graph).value_or(graph.trained_context);
   for (const std::string& warning : plan.warnings) warn(warning);
+  for (const std::string& note : plan::notes_on_hosts(plan)) warn(note);
   wishes.context.reset();  // so that a restart may shorten it, and fail only the requests that no longer fit
   replanner_.emplace(graph, model_.files, wishes, planned.machine.gpus, plan);
   Appetite appetite(graph, wishes, plan);

@@ -11,6 +11,7 @@
 #include "scheduler/disk_speed.h"
 #include "scheduler/integer_peak.h"
 #include "scheduler/remembered.h"
+#include "scheduler/survey.h"
 
 namespace snug::scheduler {
 namespace {
@@ -69,6 +70,8 @@ class Planner {
       if (found != sharing.free_on_cards.end()) card.free = std::max(card.free, found->second);
     }
     disk_speed_ = remembered_disk_speed(largest_part(files));
+    if (wishes.hosts.any() && model.causal)
+      peers_ = sharing.peers ? sharing.peers : survey_hosts(host_, files, wishes, ceilings);
   }
 
   const plan::Host& host() const { return host_; }
@@ -77,7 +80,7 @@ class Planner {
   Planned plan_on(const plan::Host& host) {
     for (;;) {
       // What needs no disk when that is as fast as memory needs none at all.
-      plan::Machine machine{host, {disk_speed_.value_or(host.bytes_per_second)}, gpus_};
+      plan::Machine machine{host, {disk_speed_.value_or(host.bytes_per_second)}, gpus_, peers_};
       Outcome outcome = plan::make_plan(model_, machine, wishes_);
       if (!disk_speed_ && may_page(outcome)) {
         const Bytes room = std::min(host.available, wishes_.memory.value_or(host.available));
@@ -99,13 +102,14 @@ class Planner {
   Cards cards_;
   std::vector<plan::Gpu> gpus_;
   std::optional<double> disk_speed_;
+  std::shared_ptr<const plan::Peers> peers_;
 };
 
 }  // namespace
 
-plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn) {
+plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn, const plan::Wishes& wishes) {
   plan::Machine machine{.host = read_host()};
-  if (worth_probing(machine.host, {})) machine.gpus = Cards(warn).read({}, {}, {});
+  if (worth_probing(machine.host, wishes)) machine.gpus = Cards(warn).read({}, {}, {});
   std::erase_if(machine.gpus, [](const plan::Gpu& card) { return card.bytes_per_second == 0; });
   if (!folder.empty()) machine.disk.bytes_per_second = disk_speed_under(folder, machine.host.available);
   return machine;

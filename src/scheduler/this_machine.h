@@ -21,8 +21,9 @@ using Warn = std::function<void(std::string_view)>;
 
 // This machine as it is now. The memory that this process holds counts as available, since a plan allows for it.
 // Speeds are measured once, briefly, and remembered. The disk is the one that holds `folder`: its speed is 0 unless it
-// is remembered or a file in there shows it.
-plan::Machine read_machine(const std::filesystem::path& folder = {}, const Warn& warn = {});
+// is remembered or a file in there shows it. `folder` may be that file. Wishes for no card save the search for them.
+plan::Machine read_machine(const std::filesystem::path& folder = {}, const Warn& warn = {},
+                           const plan::Wishes& wishes = {});
 
 struct Planned {
   plan::Machine machine;  // as the planner saw it
@@ -34,6 +35,7 @@ struct Sharing {
   std::optional<Bytes> available;              // on the host
   Bytes server_bytes = 0;                      // that have been taken off that
   std::map<std::string, Bytes> free_on_cards;  // by id
+  std::shared_ptr<const plan::Peers> peers;    // if they have just been asked
 
   // The wishes for one model, from those for the whole server.
   plan::Wishes for_a_model(plan::Wishes wishes) const;

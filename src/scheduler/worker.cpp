@@ -66,6 +66,8 @@ struct Worker::State {
     }
     Report report = decode_report(*message);
     if (const auto* reading = std::get_if<Peak>(&report)) peak = std::max(peak, reading->resident);
+    if (const auto* notice = std::get_if<Notice>(&report); notice != nullptr && hooks.notice)
+      hooks.notice(notice->sentence);
     if (const auto* held = std::get_if<Held>(&report)) hooks.holds(held->holding, held->answers_grant);
     if (const auto* failed = std::get_if<Failed>(&report); failed != nullptr && !failed->id) {
       throw Error(failed->failure, failed->message);
@@ -86,7 +88,7 @@ struct Worker::State {
     for (std::optional<Loss> loss;;) {
       std::optional<Report> report = receive(milliseconds(50), loss);
       if (loss || (report && std::holds_alternative<Loaded>(*report))) return loss;
-      if (report && std::holds_alternative<Peak>(*report)) continue;
+      if (report && !std::holds_alternative<Loading>(*report)) continue;
       if (report) latest = std::get<Loading>(std::move(*report));
       hooks.progress(latest.step, latest.done, latest.total);
     }
@@ -116,7 +118,7 @@ struct Worker::State {
     mark_replayed();
     const std::string sentence = recovery.note(loss, load.plan);
     if (hooks.notice) hooks.notice(sentence);
-    if (loss.cause != Cause::card && loss.cause != Cause::crashed) {
+    if (loss.host.empty() && loss.cause != Cause::card && loss.cause != Cause::crashed && loss.cause != Cause::lost) {
       const std::optional<Ceiling>& ceiling = recovery.ceilings().host;
       if (!review) review = Review{.before = load.plan};
       review->due = hooks.now() + (ceiling ? ceiling->lifetime + record_lag : review_pause);

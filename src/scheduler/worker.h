@@ -62,7 +62,7 @@ struct Unfinished {
 struct WorkerHooks {
   // Called at least ten times a second while the model loads, so that a throw can stop the load.
   Progress progress = ignore_progress;
-  // Gets one sentence for each lost process.
+  // Gets one sentence for each lost process, and for what another host has to tell.
   std::function<void(std::string_view)> notice;
   // Plans for a restart, once the lost worker's memory is back. Without it the old plan is used again.
   // If it throws Failure::memory, it is asked again for some two seconds before that error stands.

@@ -10,6 +10,7 @@
 #include "os/memory.h"
 #include "os/process.h"
 #include "scheduler/child.h"
+#include "scheduler/crew.h"
 #include "scheduler/messages.h"
 #include "scheduler/worker.h"
 
@@ -184,6 +185,11 @@ void answer_requests(engine::Engine& engine, Parent& parent) {
 
 void serve(const Load& load, Parent& parent) {
   Model model = open_model(load.model);
+  std::optional<Crew> crew;
+  if (plan::is_spread(load.plan)) {
+    crew.emplace(open_again(load.model), load.plan, [&](const Report& report) { parent.tell(report); });
+    model.graph = graph::share_of(model.graph, load.plan.spread->own);
+  }
   Model draft;
   engine::Speculation speculation;
   if (!load.draft.paths.empty()) {
@@ -195,7 +201,8 @@ void serve(const Load& load, Parent& parent) {
     parent.tell(Loading{std::string(step), done, total});
   };
   engine::Engine engine(model.graph, std::move(model.files), load.plan, progress, memory::read_host_room,
-                        std::move(speculation));
+                        std::move(speculation), crew ? &*crew : nullptr);
+  if (crew) crew->await_loads();
   parent.tell(Peak{os::peak_resident_bytes()});
   parent.tell(Loaded{});
   answer_requests(engine, parent);
@@ -223,6 +230,10 @@ int work_for(os::Channel channel) {
     } else {
       parent.tell(Failed{std::nullopt, error.failure(), error.what()});
     }
+  } catch (const HostLost& lost) {
+    parent.tell(lost.loss());
+  } catch (const remote::JobLost& lost) {
+    parent.tell(Loss{.cause = Cause::lost, .message = lost.what()});
   } catch (const std::bad_alloc&) {
     parent.tell(refusal("the system refused memory to the model's process"));
   } catch (const std::exception& error) {

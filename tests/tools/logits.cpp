@@ -2,7 +2,7 @@
 //
 //   logits MODEL CONTEXT THREADS BATCH_TOKENS "TOKEN..." "POSITION..." [NAME=VALUE...]
 //
-// The names are memory, kv-type, devices, gpu-memory and gpu-layers, as snug's flags, and lora=SCALE:FILE.
+// The names are memory, kv-type, devices, gpu-memory, gpu-layers and hosts, as snug's flags, and lora=SCALE:FILE.
 // Without `devices` it uses no card.
 #include <algorithm>
 #include <cstdio>
@@ -21,7 +21,9 @@
 #include "gguf/reader.h"
 #include "models/models.h"
 #include "plan/plan.h"
+#include "scheduler/crew.h"
 #include "scheduler/probe.h"
+#include "scheduler/ranks.h"
 #include "scheduler/this_machine.h"
 
 namespace snug {
@@ -56,6 +58,8 @@ void apply_setting(const std::string& setting, plan::Wishes& wishes) {
     wishes.devices = split_at_commas(value);
   } else if (name == "gpu-memory") {
     for (const std::string& size : split_at_commas(value)) wishes.gpu_memory.push_back(parse_bytes(size));
+  } else if (name == "hosts") {
+    wishes.hosts.addresses = split_at_commas(value);
   } else if (name == "gpu-layers") {
     wishes.gpu_layers = std::stoi(value);
   } else {
@@ -94,10 +98,19 @@ void run(const std::vector<std::string>& args) {
     }
   }
   gguf::ModelFile file = gguf::open(paths, adapter_scales);
-  const graph::Graph model = models::build_graph(file.header);
+  graph::Graph model = models::build_graph(file.header);
   plan::Plan plan = make_plan(model, file, wishes);
-  plan.batch_tokens = std::min(plan.batch_tokens, std::stoi(args[3]));
-  engine::Engine engine(model, std::move(file.parts), plan);
+  std::optional<scheduler::Crew> crew;
+  if (plan::is_spread(plan)) {
+    for (const std::string& note : plan::notes_on_hosts(plan)) fmt::print(stderr, "{}\n", note);
+    crew.emplace(file, plan, [](const scheduler::Report& /*report*/) {});
+    crew->await_loads();
+    model = graph::share_of(model, plan.spread->own);
+  } else {
+    plan.batch_tokens = std::min(plan.batch_tokens, std::stoi(args[3]));
+  }
+  engine::Engine engine(model, std::move(file.parts), plan, ignore_progress, memory::read_host_room, {},
+                        crew ? &*crew : nullptr);
 
   const auto tokens = parse_list<Token>(args[4]);
   for (const auto position : parse_list<std::size_t>(args[5])) {
@@ -111,6 +124,8 @@ void run(const std::vector<std::string>& args) {
 
 int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == snug::scheduler::probe_argument) return snug::scheduler::probe_main();
+  const std::span<const char* const> arguments(argv, static_cast<std::size_t>(argc));
+  if (const auto status = snug::scheduler::play_part_in_job(arguments, nullptr)) return *status;
   try {
     snug::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
