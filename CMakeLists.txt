@@ -16,6 +16,7 @@ endif()
 option(SNUG_GPU "Use GPUs, if ggml is found" ON)
 option(SNUG_TESTS "Build the tests" OFF)
 option(SNUG_WERROR "Treat warnings as errors" OFF)
+set(SNUG_PARTS "" CACHE STRING "Build only these parts, for a target that lacks the others' libraries")
 
 # Most of a file's time goes to the libraries' templates, which its neighbours use too. The price is that the private
 # names of a namespace must differ from file to file.
@@ -52,11 +53,15 @@ include(cmake/Part.cmake)
 # From the bottom up: a part may use only those before it.
 foreach(part base os json gguf text grammar memory graph image backends models plan engine chat store scheduler service http web
              library api cli)
-  add_subdirectory(src/${part})
+  if(NOT SNUG_PARTS OR part IN_LIST SNUG_PARTS)
+    add_subdirectory(src/${part})
+  endif()
 endforeach()
 
-include(cmake/Install.cmake)
+if(TARGET snug)
+  include(cmake/Install.cmake)
+endif()
 
-if(SNUG_TESTS)
+if(SNUG_TESTS AND TARGET snug_scheduler)
   add_subdirectory(tests)
 endif()

@@ -1,4 +1,4 @@
-"""Passes the sources of a finished build, with their flags, through clang-tidy or the MinGW compiler."""
+"""Passes the sources of a finished build, with their flags, through clang-tidy, or Clang as for macOS."""
 
 import argparse
 import hashlib
@@ -16,10 +16,10 @@ ROOT = Path(__file__).resolve().parent.parent
 # Not parsing the templates that nothing uses saves a fifth of the time.
 TIDY = ["clang-tidy-16", "--quiet", "--extra-arg=-w", "--extra-arg=-fdelayed-template-parsing"]
 TIDY += [f"--config-file={ROOT / '.clang-tidy'}"]
-MINGW = "x86_64-w64-mingw32-g++-posix"
-PORTABLE_PARTS = ["base", "json", "gguf", "text", "grammar", "memory", "graph", "backends", "models", "plan", "engine"]
-# The only headers of this system that MinGW sees, so that any other shows as an error.
-PORTABLE_HEADERS = ["fmt", "nlohmann", "pcre2.h", "utf8proc.h"]
+# Of our systems it is the least like Linux: libc++, no GNU extensions, and a uint64_t that is not size_t.
+MACOS_CLANG = ["zig", "c++", "-target", "x86_64-macos", "-Xclang", "-fsyntax-only", "-S", "-o", "/dev/null"]
+# The only headers of this system that it sees, so that any other shows as an error.
+LIBRARY_HEADERS = "boost CLI curl fmt histedit.h libexif nlohmann openssl pcre2.h png*.h turbojpeg.h utf8proc.h webp zstd*.h"
 
 
 @dataclass(frozen=True)
@@ -77,22 +77,25 @@ def tidy(build: Path, jobs: int) -> bool:
 
 
 def is_portable(unit: Unit) -> bool:
-    return unit.target.startswith(tuple(f"src/{part}/" for part in PORTABLE_PARTS)) and "_test.dir/" not in unit.target
+    return unit.target.startswith("src/") and not unit.target.startswith("src/os/") and "_test.dir/" not in unit.target
 
 
-def mingw(build: Path, jobs: int) -> bool:
+def libcxx(build: Path, jobs: int) -> bool:
     with tempfile.TemporaryDirectory() as headers:
-        for name in PORTABLE_HEADERS:
-            Path(headers, name).symlink_to(Path("/usr/include", name))
+        for pattern in LIBRARY_HEADERS.split():
+            for folder in Path("/usr/include"), Path("/usr/include/x86_64-linux-gnu"):
+                for path in folder.glob(pattern):
+                    subprocess.check_call(["cp", "--recursive", "--symbolic-link", path, headers])
 
         def check(unit: Unit) -> bool:
-            return succeeds([MINGW, *unit.flags, "-isystem", headers, "-o", "/dev/null", "-c", str(unit.source)])
+            flags = [flag for flag in unit.flags if flag not in GCC_FLAGS]
+            return succeeds([*MACOS_CLANG, *flags, "-isystem", headers, str(unit.source)])
 
         return check_all(check, [unit for unit in read_units(build) if is_portable(unit)], jobs)
 
 
 def main() -> int:
-    checks = {"tidy": tidy, "mingw": mingw}
+    checks = {"tidy": tidy, "libcxx": libcxx}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("build", type=Path)

@@ -98,6 +98,7 @@ install_library() {
     png) build_package libpng1.6 -DPNG_{EXECUTABLES,SHARED,TESTS}=OFF ;;
     webp) build_package libwebp -DWEBP_BUILD_{ANIM_UTILS,CWEBP,DWEBP,EXTRAS,GIF2WEBP,IMG2WEBP,LIBWEBPMUX,VWEBP,WEBPINFO,WEBPMUX}=OFF ;;
     exif) unpack libexif; build "$recipes/libexif" "-Dsources=$sources/libexif" ;;
+    zlib) unpack zlib; build "$recipes/zlib" "-Dsources=$sources/zlib" ;;
     # With Windows' own TLS and certificates.
     curl-schannel)
       build_package curl -D{CURL_USE_SCHANNEL,HTTP_ONLY}=ON \

@@ -15,11 +15,12 @@ from model_writer import BLOCKS, Model, write_model
 ORACLES = ROOT / "tests/oracles"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
+EMULATOR = os.environ.get("SNUG_EMULATOR", "").split()  # for a build for another processor
 
 
 def snug_logits(model, tokens=TOKENS, positions=POSITIONS, *, threads=2, batch_tokens=CONTEXT) -> np.ndarray:
     lists = [" ".join(map(str, numbers)) for numbers in (tokens, positions)]
-    command = [BUILD / "tests/logits", model, str(CONTEXT), str(threads), str(batch_tokens), *lists]
+    command = [*EMULATOR, BUILD / "tests/logits", model, str(CONTEXT), str(threads), str(batch_tokens), *lists]
     rows = subprocess.check_output(command, timeout=HANG_SECONDS)
     return np.frombuffer(rows, np.float32).reshape(len(positions), -1)
 
