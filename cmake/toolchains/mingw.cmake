@@ -15,4 +15,9 @@ set(PKG_CONFIG_ARGN --static)
 
 # GCC aligns the stack to 16 bytes only here, yet spills AVX registers with moves that demand more (its bug 54412).
 set(CMAKE_CXX_FLAGS_INIT -Wa,-muse-unaligned-vector-move)
+string(APPEND CMAKE_CXX_FLAGS_INIT " -Wa,-mbig-obj")  # an unoptimised unit has more than 32,767 sections
+
+# The program is one file.
 set(CMAKE_EXE_LINKER_FLAGS_INIT -static)
+string(APPEND CMAKE_CXX_FLAGS_INIT " -DPCRE2_STATIC -DUTF8PROC_STATIC")
+set(OPENSSL_USE_STATIC_LIBS ON)

@@ -1,11 +1,16 @@
 find_package(CLI11 REQUIRED)
-pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+if(WIN32)
+  set(other_editor line_editor)
+else()
+  set(other_editor line_editor_windows)
+  pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+endif()
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 snug_part(cli BRIEF
   USES snug_api
-  PRIVATE CLI11::CLI11 PkgConfig::LIBEDIT PkgConfig::UTF8PROC
-  EXCLUDE "^main\\.cpp$")
+  PRIVATE CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:PkgConfig::LIBEDIT> PkgConfig::UTF8PROC
+  EXCLUDE "^(main|${other_editor})\\.cpp$")
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS SNUG_VERSION="${PROJECT_VERSION}")
 # It runs once, for microseconds, and optimising its library's templates would only lengthen the build.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "cli/input.h"
 #include "image/decode.h"
+#include "os/conventions.h"
 #include "store/text.h"
 
 namespace snug::cli {
@@ -40,7 +41,7 @@ std::optional<fs::path> existing_file(std::string_view written) {
     unescaped += written[i];
   }
   for (std::string path : {std::string(written), unescaped}) {
-    if (path.starts_with("~/")) path.replace(0, 1, store::setting("HOME"));
+    if (path.starts_with("~/")) path.replace(0, 1, store::setting(os::home_variable));
     if (std::error_code ignored; fs::is_regular_file(path, ignored)) return path;
   }
   return std::nullopt;
@@ -70,7 +71,8 @@ void warn_of_near_miss(std::string_view word, Console& console) {
   if (existing_file(word)) {
     console.warn(fmt::format("{0} is taken as text: to send the image, write ./{0}", word));
   } else if (std::ranges::any_of(std::array{"/", "./", "../", "~/"},
-                                 [&](auto start) { return word.starts_with(start); })) {
+                                 [&](auto start) { return word.starts_with(start); }) ||
+             (os::is_windows && word.find('\\') != npos)) {
     console.warn(fmt::format("{} is taken as text, because there is no such file", word));
   }
 }
@@ -85,8 +87,9 @@ std::vector<std::string> take_images(std::string& text, Console& console) {
   for (std::size_t end = end_of_name(rest, 0); end != npos; end = end_of_name(rest, 0)) {
     const std::string_view head = rest.substr(0, end);
     const std::vector<std::size_t> starts = starts_in(head);
-    const auto start = std::ranges::find_if(
-        starts, [&](std::size_t at) { return head.find('/', at) != npos && existing_file(head.substr(at)); });
+    const auto start = std::ranges::find_if(starts, [&](std::size_t at) {
+      return head.find_first_of(os::path_separators, at) != npos && existing_file(head.substr(at));
+    });
     std::size_t first = end;
     if (start != starts.end()) {
       first = *start;

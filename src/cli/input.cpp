@@ -1,7 +1,5 @@
 #include "cli/input.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -16,22 +14,26 @@
 namespace snug::cli {
 namespace {
 
+// `bytes` follow the byte order mark. A path is the standard library's one converter that is not deprecated.
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  std::u16string units;
+  for (; bytes.size() >= 2; bytes.remove_prefix(2)) {
+    const auto high = static_cast<unsigned char>(bytes[big_endian ? 0 : 1]);
+    const auto low = static_cast<unsigned char>(bytes[big_endian ? 1 : 0]);
+    units += static_cast<char16_t>(high * 256 + low);
+  }
+  try {
+    if (bytes.empty()) return std::filesystem::path(units).string();
+  } catch (const std::runtime_error&) {
+  }
+  fail("it cannot be read as UTF-16. Save it as UTF-8");
+}
+
 // Windows PowerShell's `>` writes UTF-16.
 std::string as_utf8(std::string_view file) {
-  std::string bytes(file);
-  if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) {
-    std::string text(2 * bytes.size(), '\0');
-    char* in = bytes.data();
-    char* out = text.data();
-    std::size_t unread = bytes.size();
-    std::size_t room = text.size();
-    if (iconv_t converter = iconv_open("UTF-8", "UTF-16"); reinterpret_cast<std::intptr_t>(converter) != -1) {
-      iconv(converter, &in, &unread, &out, &room);
-      iconv_close(converter);
-    }
-    if (unread > 0) fail("it cannot be read as UTF-16. Save it as UTF-8");
-    bytes = text.substr(0, text.size() - room);
-  }
+  const bool big_endian = file.starts_with("\xfe\xff");
+  std::string bytes =
+      big_endian || file.starts_with("\xff\xfe") ? from_utf16(file.substr(2), big_endian) : std::string(file);
   const std::size_t valid = std::min(text::valid_prefix_size(bytes), bytes.find('\0'));
   if (valid == bytes.size()) return bytes;
   fail("line {} is not UTF-8 text. Save the file as UTF-8", std::count(bytes.data(), bytes.data() + valid, '\n') + 1);

@@ -5,6 +5,7 @@
 #include "cli/conversation.h"
 #include "cli/image_paths.h"
 #include "cli/line_editor.h"
+#include "os/conventions.h"
 #include "os/terminal.h"
 #include "service/request.h"
 
@@ -18,9 +19,9 @@ constexpr std::string_view chat_help = R"(  /clear     Forget the conversation
   /bye       Leave, as Ctrl-D does
   /?         Show this help
 
-  """        Begin and end a message of several lines; pasted text needs none
+  """        Begin and end a message of several lines{}
   ./cat.png  The path of an image shows it to a model that reads images
-  Up, Down   Bring back earlier messages, and Ctrl-R searches them
+  Up, Down   Bring back earlier messages, and {} searches them
   Ctrl-C     Stop the answer, or drop what you have typed
 )";
 
@@ -113,7 +114,8 @@ void chat_interactively(const Options& options, Console& console) {
       conversation.clear();
       console.note("The conversation is forgotten.\n");
     } else if (command == "/?" || command == "/help") {
-      console.note(chat_help);
+      console.note(fmt::format(chat_help, os::is_windows ? ", also a pasted one" : "; pasted text needs none",
+                               os::is_windows ? "F8" : "Ctrl-R"));
     } else {
       console.note(fmt::format("Unknown command {}. Type /? for help.\n", command));
     }

@@ -19,6 +19,7 @@
 #include <boost/beast/http/status.hpp>
 
 #include "base/strings.h"
+#include "os/conventions.h"
 
 namespace snug::http {
 namespace {
@@ -431,7 +432,8 @@ struct Server::State {
     const auto v4 =
         std::find_if(found.begin(), found.end(), [](auto& one) { return one.endpoint().address().is_v4(); });
     const tcp::endpoint endpoint = *(v4 == found.end() ? found.begin() : v4);
-    acceptor = tcp::acceptor(io, endpoint);
+    // On Windows, reusing an address means taking it from a server that still listens there.
+    acceptor = tcp::acceptor(io, endpoint, !os::is_windows);
   }
 
   bool make_room() {

@@ -1,6 +1,7 @@
 // How much memory this process may still take, and how much it has taken.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/bytes.h"
@@ -13,6 +14,8 @@ struct HostMemory {
   Bytes available = 0;     // the least room under any limit, with reclaimable memory credited and without swap
   Bytes swap = 0;          // for information only
   std::string limited_by;  // who set `available`, in words that follow "limited by"
+  // The room under the commit limit beyond `available`, where what a card holds counts against that limit too.
+  std::optional<Bytes> spare_commit;
 };
 
 HostMemory read_host_memory(const SystemFiles& files = {});

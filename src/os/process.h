@@ -45,6 +45,9 @@ class ChildProcess {
   std::optional<Channel> channel_;
   int id_ = 0;
   std::uint64_t earlier_kills_ = 0;
+#ifdef _WIN32
+  std::unique_ptr<Descriptor> handle_;
+#endif
 };
 
 // What a process holds that the system cannot reclaim. 0 once it is dying.

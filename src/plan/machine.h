@@ -20,6 +20,8 @@ struct Host {
   double bytes_per_second = 0;
   int cores = 1;
   double multiply_adds_per_second = 0;  // of bytes, by all cores at their peak; 0 where unknown
+  // Windows charges what a card holds to its commit limit. What cards take beyond this comes out of `available`.
+  std::optional<Bytes> spare_commit;
 };
 
 struct Disk {

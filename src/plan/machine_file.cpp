@@ -157,8 +157,9 @@ class Section {
 };
 
 Host parse_host(const Json& json) {
-  const Section section(json, "host",
-                        {"memory", "available", "bandwidth", "swap", "cores", "multiply_adds", "limited_by"});
+  const Section section(
+      json, "host",
+      {"memory", "available", "bandwidth", "swap", "cores", "multiply_adds", "limited_by", "spare_commit"});
   Host host{.memory = section.size("memory"),
             .available = section.part_of_memory("available"),
             .swap = section.find("swap") != nullptr ? section.size("swap") : 0,
@@ -166,6 +167,7 @@ Host parse_host(const Json& json) {
             .bytes_per_second = section.bandwidth(),
             .cores = default_cores,
             .multiply_adds_per_second = section.multiply_adds()};
+  if (section.find("spare_commit") != nullptr) host.spare_commit = section.size("spare_commit");
   if (const Json* cores = section.find("cores")) {
     if (!cores->is_number_unsigned() || cores->get<std::uint64_t>() - 1 >= max_cores) {
       section.refuse("cores", fmt::format("a whole number from 1 to {}", max_cores));
@@ -223,6 +225,7 @@ std::string format_machine(const Machine& machine) {
   host["available"] = machine.host.available;
   host["limited_by"] = machine.host.limited_by;
   host["swap"] = machine.host.swap;
+  if (machine.host.spare_commit) host["spare_commit"] = *machine.host.spare_commit;
   host["bandwidth"] = std::llround(machine.host.bytes_per_second);
   host["cores"] = machine.host.cores;
   if (machine.host.multiply_adds_per_second > 0) host["multiply_adds"] = machine.host.multiply_adds_per_second;

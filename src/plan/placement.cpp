@@ -102,9 +102,27 @@ class Search {
     consider(busy_, arrangement, tight);
   }
 
+  // What the cards' own memory takes of the host's budget, since both count against a commit limit. None if that has
+  // room for all of their memory.
+  std::optional<Bytes> beyond_spare_commit(const std::vector<int>& cards, const Arrangement& arrangement) const {
+    const Host& host = problem_.machine.host;
+    if (!host.spare_commit) return std::nullopt;
+    const Bytes spare = *host.spare_commit + left_of(budget_under(host.available), budget_);
+    Bytes most = 0;
+    Bytes taken = 0;
+    for (const int index : cards) {
+      const Card& card = problem_.cards[index];
+      if (card.gpu.shares_host_memory) continue;
+      most += card.budget.bytes;
+      taken += arrangement.held[index] + reserves_[index] + card.gpu.traits.allowance;
+    }
+    return most <= spare ? std::nullopt : std::optional(left_of(taken, spare));
+  }
+
   void consider(const std::vector<int>& cards, const Arrangement& arrangement, bool tight) {
+    const std::optional<Bytes> committed = beyond_spare_commit(cards, arrangement);
     Bytes drivers = 0;
-    Bytes lent = 0;
+    Bytes lent = committed.value_or(0);
     for (const int card : cards) {
       const Gpu& gpu = problem_.cards[card].gpu;
       drivers += gpu.traits.host_allowance;
@@ -127,8 +145,9 @@ class Search {
     best_.seconds = on_the_host + 1e-9 * static_cast<double>(arrangement.card_time);
     best_.limits.assign(problem_.cards.size(), 0);
     for (const int card : cards) {
-      best_.limits[card] = rooms_[card] + reserves_[card];
-      if (!problem_.cards[card].gpu.shares_host_memory) continue;
+      const bool shares = problem_.cards[card].gpu.shares_host_memory;
+      best_.limits[card] = (committed && !shares ? arrangement.held[card] : rooms_[card]) + reserves_[card];
+      if (!shares) continue;
       best_.limits[card] = std::min(best_.limits[card], arrangement.held[card] + shared_reserves_[card]);
     }
   }

@@ -51,6 +51,26 @@ TEST(Placement, ACardSlowerThanTheHostServesOnlyIfItIsNamedOrBeatsTheDisk) {
   EXPECT_GT(short_of_memory.tokens_per_second, 4 * planned(with(5 * GiB), {.context = 4096}).tokens_per_second);
 }
 
+TEST(Placement, TheHostAndItsCardsShareACommitLimit) {
+  Machine machine = with(6 * GiB, {card(12 * GiB, 400e9)});
+  const Plan unbound = planned(machine, {.context = 4096});
+  EXPECT_EQ(layers_on_cards(unbound), 32);
+  EXPECT_GT(unbound.devices[1].peak, 8 * GiB);
+
+  double speed = 0;
+  for (const Bytes spare : {0 * GiB, 2 * GiB, 5 * GiB, 12 * GiB}) {
+    machine.host.spare_commit = spare;
+    const Plan plan = planned(machine, {.context = 4096});
+    Bytes committed = 0;
+    for (const DevicePlan& device : plan.devices) committed += device.peak + device.overhead;
+    EXPECT_LE(committed, 6 * GiB + spare);
+    EXPECT_EQ(on_disk(plan) > 0, spare < 5 * GiB);
+    EXPECT_GT(plan.tokens_per_second, 0.999 * speed);
+    speed = plan.tokens_per_second;
+  }
+  EXPECT_EQ(speed, unbound.tokens_per_second);
+}
+
 TEST(Placement, LayersLeaveOneByOneAsTheCacheGrows) {
   const Plan plan = planned(with(40 * GiB, {card(10 * GiB, 400e9)}), {});
   EXPECT_EQ(plan.context, 131072);

@@ -11,6 +11,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "os/conventions.h"
 #include "os/processor.h"
 #include "os/system_files.h"
 
@@ -56,8 +57,8 @@ std::vector<std::uint64_t> read_numbers(const fs::path& path) {
 }  // namespace
 
 fs::path cache_folder() {
-  if (const auto cache = absolute_path_in("XDG_CACHE_HOME")) return *cache / "snug";
-  if (const auto home = absolute_path_in("HOME")) return *home / ".cache" / "snug";
+  if (const auto cache = absolute_path_in(os::cache_variable)) return *cache / "snug";
+  if (const auto home = absolute_path_in(os::home_variable)) return *home / ".cache" / "snug";
   return {};
 }
 

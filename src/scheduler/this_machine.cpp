@@ -43,7 +43,8 @@ plan::Host read_host() {
           .limited_by = memory.limited_by,
           .bytes_per_second = memory_bandwidth(cores, memory.available),
           .cores = cores,
-          .multiply_adds_per_second = core_peak() * cores};
+          .multiply_adds_per_second = core_peak() * cores,
+          .spare_commit = memory.spare_commit};
 }
 
 // Where a driver has no room, the system would kill the probe or a neighbour, for cards that no plan could use.

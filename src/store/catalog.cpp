@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "store/file_names.h"
 #include "store/files.h"
 #include "store/sha256.h"
 
@@ -47,7 +48,8 @@ Listing list_models(const Layout& layout, std::string_view prefix) {
   if (layout.directory().empty()) return listing;
   for (const fs::path& path : layout.all_manifests()) {
     const fs::path folder = path.parent_path().lexically_relative(layout.manifests());
-    const std::optional<Name> name = parse_name(folder.generic_string() + ":" + path.filename().string());
+    const std::optional<Name> name =
+        parse_name(without_escapes(folder.generic_string() + ":" + path.filename().string()));
     if (!name || !lower_case(name->tagged()).starts_with(lower_case(trimmed(prefix)))) continue;
     try {
       listing.entries.push_back(read_entry(layout, *name, path));

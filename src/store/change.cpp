@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "os/conventions.h"
 #include "os/output_file.h"
 #include "store/files.h"
 
@@ -39,7 +40,8 @@ void forget_old_uploads(const Layout& layout, std::vector<Layer>& candidates) {
 
 // Inside blobs/, which may be on a disk of its own. Ollama prunes the files there, but not the folders.
 fs::path make_partial_folder(const Layout& layout) {
-  if (layout.directory().empty()) fail("there is no folder for models, since HOME is not set. Set SNUG_MODELS");
+  if (layout.directory().empty())
+    fail("there is no folder for models, since {} is not set. Set SNUG_MODELS", os::home_variable);
   fs::path folder = layout.blobs() / "partial";
   make_folder(folder);
   return folder;
@@ -86,11 +88,11 @@ void Change::remove(const Name& name) const {
   const Manifest previous = current(name);
   fs::path path = layout_.manifest_path(name);
   fs::remove(path);
-  // Only a folder that is empty goes.
+  // Only a folder that is empty goes. Windows would remove a junction to one that is not.
   std::error_code ignored;
   for (int level = 0; level < 3; ++level) {
     path = path.parent_path();
-    if (fs::is_symlink(path) || !fs::remove(path, ignored)) break;
+    if (fs::is_symlink(path) || !fs::is_empty(path, ignored) || !fs::remove(path, ignored)) break;
   }
   remove_unused(previous.blobs());
 }

@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "gguf/reader.h"
+#include "os/conventions.h"
 #include "os/output_file.h"
 #include "store/catalog.h"
 #include "store/import.h"
@@ -27,7 +28,7 @@ std::string tidied(const std::string& text, const fs::path& folder) {
 }
 
 std::string path_of(const std::string& written, const fs::path& folder) {
-  return written.starts_with("~/") ? setting("HOME") + written.substr(1) : (folder / written).string();
+  return written.starts_with("~/") ? setting(os::home_variable) + written.substr(1) : (folder / written).string();
 }
 
 Reference resolve_source(const Layout& layout, const std::string& from, const fs::path& folder) {

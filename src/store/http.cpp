@@ -85,6 +85,8 @@ class Client::Connection {
     set(CURLOPT_MAXREDIRS, max_redirects);
     set(CURLOPT_CONNECTTIMEOUT, 30L);
     set(CURLOPT_BUFFERSIZE, static_cast<long>(256 * KiB));
+    // Windows' TLS would otherwise fail wherever a list of revoked certificates is out of reach.
+    set(CURLOPT_SSL_OPTIONS, static_cast<long>(CURLSSLOPT_REVOKE_BEST_EFFORT));
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_ERRORBUFFER, error_.data());
     set(CURLOPT_HEADERFUNCTION, &Connection::on_header);

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "os/conventions.h"
 #include "store/base64.h"
 #include "store/files.h"
 #include "store/sha256.h"
@@ -58,7 +59,7 @@ std::string make_nonce() {
 }
 
 std::optional<std::string> sign_token_request(std::string_view url) {
-  const std::string home = setting("HOME");
+  const std::string home = setting(os::home_variable);
   const std::filesystem::path path = std::filesystem::path(home) / ".ollama" / "id_ed25519";
   if (home.empty() || size_on_disk(path) == 0) return std::nullopt;
 

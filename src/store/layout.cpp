@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "os/conventions.h"
+#include "store/file_names.h"
 #include "store/files.h"
 
 namespace snug::store {
@@ -26,7 +28,8 @@ Paths children_called(const Paths& folders, const std::string& part) {
 // Follows the name as far as the store has it.
 fs::path locate(const fs::path& manifests, const Name& name) {
   Paths places = {manifests};
-  for (const std::string& part : {name.host, name.space, name.model, name.tag}) {
+  for (const std::string& typed : {name.host, name.space, name.model, name.tag}) {
+    const std::string part = os::is_windows ? escaped_for_windows(typed) : typed;
     const Paths found = children_called(places, part);
     places = found.empty() ? Paths{places.front() / part} : found;
   }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "os/conventions.h"
 #include "store/files.h"
 #include "store/text.h"
 
@@ -38,7 +39,8 @@ SafetensorsFolder folder_at(const fs::path& path, std::string_view quant, conver
 // PATH and QUANT in PATH:QUANT.
 std::pair<std::string_view, std::string_view> split_quant(std::string_view model) {
   const std::size_t colon = model.rfind(':');
-  if (colon == std::string_view::npos) return {model, ""};
+  const bool ends_drive = os::is_windows && colon == 1 && model.find_first_of(os::path_separators) == 2;
+  if (colon == std::string_view::npos || ends_drive) return {model, ""};
   return {model.substr(0, colon), model.substr(colon + 1)};
 }
 

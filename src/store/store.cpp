@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "gguf/reader.h"
+#include "os/conventions.h"
 #include "os/processor.h"
 #include "store/change.h"
 #include "store/choice.h"
@@ -138,7 +139,7 @@ NamedBlobs find_blobs(const Layout& layout, const Digests& digests) {
 
 fs::path Store::default_directory() {
   if (const std::string chosen = setting("OLLAMA_MODELS"); !chosen.empty()) return chosen;
-  const std::string home = setting("HOME");
+  const std::string home = setting(os::home_variable);
   return home.empty() ? fs::path() : fs::path(home) / ".ollama" / "models";
 }
 

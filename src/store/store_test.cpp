@@ -8,6 +8,7 @@
 #include <set>
 
 #include "store/choice.h"
+#include "store/file_names.h"
 #include "store/layout.h"
 #include "store/registry.h"
 #include "store/sha256.h"
@@ -30,6 +31,19 @@ std::string outcome(const std::function<std::string()>& job) {
 }
 
 std::string parts(const Name& name) { return name.host + " " + name.space + " " + name.model + " " + name.tag; }
+
+TEST(FileNames, WhatWindowsWouldRefuseOrChangeIsEscaped) {
+  for (const auto& [part, file] : Cases{{"localhost:5000", "localhost%3A5000"},
+                                        {"v1.", "v1%2E"},
+                                        {"nul", "%6Eul"},
+                                        {"Com1.q4", "%43om1.q4"},
+                                        {"console", "console"},
+                                        {"llama3.2", "llama3.2"}}) {
+    EXPECT_EQ(escaped_for_windows(part), file);
+    EXPECT_EQ(without_escapes(file), part);
+  }
+  EXPECT_EQ(without_escapes("%zz%4"), "%zz%4");
+}
 
 TEST(Name, FillsInDefaultsAndKeepsCase) {
   for (const auto& [text, expected] : Cases{

@@ -1,4 +1,4 @@
-find_file(MARKDOWN_IT markdown-it.js REQUIRED PATHS /usr/share/javascript/markdown-it
+find_file(MARKDOWN_IT markdown-it.js REQUIRED PATHS /usr/share/javascript/markdown-it NO_CMAKE_FIND_ROOT_PATH
           DOC "markdown-it's bundle for browsers, which Debian has in libjs-markdown-it")
 file(GLOB page_files CONFIGURE_DEPENDS page/*)
 

@@ -8,28 +8,14 @@
 #include <array>
 #include <climits>
 #include <cstdint>
-#include <cstring>
 #include <string>
 
 #include "base/error.h"
+#include "os/framing.h"
 #include "os/posix/descriptor.h"
 
 namespace snug::os {
 namespace {
-
-using Length = std::uint32_t;  // goes before each message
-
-void check_length(Bytes length) {
-  if (length <= Channel::max_message) return;
-  fail("a message of {} between snug's processes is over the limit of {}", format_bytes(length),
-       format_bytes(Channel::max_message));
-}
-
-// The room of a large message is not kept for good.
-void empty(std::string& buffer) {
-  buffer.clear();
-  if (buffer.capacity() > MiB) buffer.shrink_to_fit();
-}
 
 // For events on the socket. False when the time is up, a signal has arrived or the bell has rung. -1 is no descriptor.
 bool wait_on(int socket, short events, int bell, std::chrono::milliseconds timeout) {
@@ -68,8 +54,7 @@ struct Channel::State {
   Descriptor socket;
   std::string outgoing;
   std::size_t sent = 0;
-  std::string incoming;
-  std::size_t taken = 0;
+  Inbox inbox;
   bool ended = false;
 
   void write_some() {
@@ -82,36 +67,20 @@ struct Channel::State {
       fail("cannot write to snug's other process: {}", error_text());
     }
     if (sent < outgoing.size()) return;
-    empty(outgoing);
+    empty_buffer(outgoing);
     sent = 0;
   }
 
   void read_some() {
-    incoming.erase(0, std::exchange(taken, 0));
     std::array<char, 16 * KiB> piece;
     const ssize_t count = ::recv(socket.get(), piece.data(), piece.size(), 0);
     if (count > 0) {
-      incoming.append(piece.data(), static_cast<std::size_t>(count));
+      inbox.add({piece.data(), static_cast<std::size_t>(count)});
     } else if (count == 0 || errno == ECONNRESET) {
       ended = true;
     } else if (errno != EAGAIN && errno != EINTR) {
       fail("cannot read from snug's other process: {}", error_text());
     }
-  }
-
-  std::optional<std::string_view> take_message() {
-    if (taken == incoming.size()) {
-      empty(incoming);
-      taken = 0;
-    }
-    const std::string_view rest = std::string_view(incoming).substr(taken);
-    Length length = 0;
-    if (rest.size() < sizeof length) return std::nullopt;
-    std::memcpy(&length, rest.data(), sizeof length);
-    check_length(length);
-    if (rest.size() < sizeof length + length) return std::nullopt;
-    taken += sizeof length + length;
-    return rest.substr(sizeof length, length);
   }
 
   bool wait(short events, std::chrono::milliseconds timeout, const Bell* bell = nullptr) const {
@@ -129,9 +98,7 @@ Channel& Channel::operator=(Channel&&) noexcept = default;
 Channel::~Channel() = default;
 
 void Channel::send(std::string_view message) {
-  check_length(message.size());
-  const auto length = static_cast<Length>(message.size());
-  state_->outgoing.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
+  append_message(state_->outgoing, message);
   state_->write_some();
 }
 
@@ -144,7 +111,7 @@ void Channel::flush() {
 std::optional<std::string_view> Channel::receive(std::chrono::milliseconds timeout, const Bell* bell) {
   // The time starts again whenever bytes move, which they do only until a message is whole or all are sent.
   for (;;) {
-    if (const auto message = state_->take_message()) return message;
+    if (const auto message = state_->inbox.take()) return message;
     const bool sending = !state_->outgoing.empty();
     if (state_->ended || !state_->wait(sending ? POLLIN | POLLOUT : POLLIN, timeout, bell)) return std::nullopt;
     if (sending) state_->write_some();
