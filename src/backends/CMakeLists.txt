@@ -30,8 +30,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   snug_kernels(snug_backends avx_vnni -mavx2 -mavxvnni -mfma -mf16c)
   snug_kernels(snug_backends delta_rule_avx2 -mavx2 -mfma)
   # GCC 12 warns of its own intrinsics' deliberately undefined vectors.
-  snug_kernels(snug_backends avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c
-               -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
+             -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  snug_kernels(snug_backends avx512 ${avx512})
+  snug_kernels(snug_backends avx512_vnni ${avx512} -mavx512vnni)
   if(TARGET backends_test)
     snug_kernels(backends_test avx512_emulated -mavx2 -mfma -mf16c -O1 -Wno-psabi)
     snug_kernels(backends_test avx_vnni_emulated -mavx2 -mfma -mf16c -O1)

@@ -33,9 +33,9 @@ InstructionSets instruction_sets() {
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
   sets.avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   sets.avx_vnni = sets.avx2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
-  sets.avx512_vnni = sets.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                     __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-                     __builtin_cpu_supports("avx512vnni");
+  sets.avx512 = sets.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  sets.avx512_vnni = sets.avx512 && __builtin_cpu_supports("avx512vnni");
 #elif defined(__aarch64__) && defined(__APPLE__)
   sets.neon_dot = sysctl_number("hw.optional.arm.FEAT_DotProd") == 1U;
   sets.neon_i8mm = sets.neon_dot && sysctl_number("hw.optional.arm.FEAT_I8MM") == 1U;

@@ -24,7 +24,8 @@ void evict_from_caches(std::span<const std::byte> bytes);
 struct InstructionSets {
   bool avx2 = false;  // with FMA and F16C
   bool avx_vnni = false;
-  bool avx512_vnni = false;  // with F, BW, DQ and VL
+  bool avx512 = false;  // F, BW, DQ and VL
+  bool avx512_vnni = false;
   bool neon_dot = false;
   bool neon_i8mm = false;
 };

@@ -7,6 +7,6 @@ namespace {
 struct Native;
 }
 
-constexpr Kernels avx512_kernels = make_kernels<Avx512<Native>>("AVX-512 VNNI");
+constexpr Kernels avx512_kernels = make_kernels<Avx512<Native>>("AVX-512");
 
 }  // namespace snug::cpu

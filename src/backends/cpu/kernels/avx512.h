@@ -5,16 +5,44 @@
 
 namespace snug::cpu {
 
-// `Origin` keeps the two builds' code apart.
+// `Origin` keeps apart the code of the files that build on it.
 template <class Origin>
 struct Avx512 : Vectors<16> {
   static constexpr int tile = 8;
-  static constexpr DotKind dot_kind = DotKind::wide;
+  static constexpr DotKind dot_kind = DotKind::narrow;
 
   SNUG_INLINE static __m512i raw(Words words) { return reinterpret_cast<__m512i>(words); }
 
+  // Spelled out for the same reason as in Avx2.
   SNUG_INLINE static Words dot(Words sum, Words weights, Words inputs) {
-    return reinterpret_cast<Words>(_mm512_dpbusd_epi32(raw(sum), raw(weights), raw(inputs)));
+    Words products;
+    asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(sum), "=v"(products) : "v"(weights), "v"(inputs));
+    return sum;
+  }
+
+  SNUG_INLINE static Words dot(Words weights, Words inputs) {
+    Words products;
+    asm volatile("vpmaddubsw %2, %1, %0" : "=v"(products) : "v"(weights), "v"(inputs));
+    return products;
+  }
+
+  SNUG_INLINE static Words dot_crossed(Words sum, Words a, Words b, Words c, Words d) {
+    Words left;
+    Words right;
+    asm volatile("vpaddw %3, %4, %1\n\tvpaddw %5, %6, %2\n\tvpmaddwd %1, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(sum), "=&v"(left), "=v"(right)
+                 : "v"(a), "v"(b), "v"(c), "v"(d));
+    return sum;
+  }
+
+  // A sign of 0 leaves its byte, where AVX2 clears it: the weight that it stands for is 0 anyway.
+  SNUG_INLINE static Words with_signs(Words bytes, Words signs) {
+    return reinterpret_cast<Words>(
+        _mm512_mask_sub_epi8(raw(bytes), _mm512_movepi8_mask(raw(signs)), __m512i{}, raw(bytes)));
+  }
+
+  SNUG_INLINE static Words widen(const std::int8_t* from) {
+    return reinterpret_cast<Words>(_mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
   }
 
   template <class Vector>

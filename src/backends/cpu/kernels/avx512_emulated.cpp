@@ -1,4 +1,4 @@
-// The AVX-512 kernels on SIMDe, so that they are tested on processors that have only AVX2.
+// The AVX-512 VNNI kernels on SIMDe, so that they are tested on processors that have only AVX2.
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
@@ -36,11 +36,11 @@ struct Emulated;
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define SNUG_UNROLL  // with either, it would take minutes to build
 #define SNUG_INLINE inline
-#include "backends/cpu/kernels/avx512.h"
+#include "backends/cpu/kernels/avx512_vnni.h"
 
 namespace snug::cpu {
 
 extern const Kernels emulated_avx512_kernels;
-constexpr Kernels emulated_avx512_kernels = make_kernels<Avx512<Emulated>>("AVX-512 on SIMDe");
+constexpr Kernels emulated_avx512_kernels = make_kernels<Avx512Vnni<Emulated>>("AVX-512 VNNI on SIMDe");
 
 }  // namespace snug::cpu

@@ -109,6 +109,7 @@ extern const Kernels neon_kernels;
 
 // Only where the processor has them.
 const Kernels& avx_vnni_kernels();
+const Kernels& avx512_vnni_kernels();
 const Kernels& neon_i8mm_kernels();
 
 }  // namespace snug::cpu
