@@ -1,6 +1,11 @@
 add_executable(logits tools/logits.cpp)
 target_link_libraries(logits PRIVATE snug_scheduler)
 
+if(LINUX)
+  add_library(faults MODULE tools/faults.cpp)
+  target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
 # The cards' tests build models, and so cannot be among those of `backends`.
 set(gpu ${PROJECT_SOURCE_DIR}/src/backends/gpu)
 add_executable(gpu_test ${gpu}/footprint_test.cpp)

@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 constexpr Bytes room_for_manifest = MiB;
 constexpr std::string_view upload_prefix = "upload-";
 constexpr std::chrono::hours upload_life(24);
+constexpr std::string_view doubt_prefix = "doubt-";
 
 void make_folder(const fs::path& folder) {
   std::error_code error;
@@ -33,6 +34,26 @@ void forget_old_uploads(const Layout& layout, std::vector<Layer>& candidates) {
     if (!file.starts_with(upload_prefix) || fs::last_write_time(path, error) > expiry || error) continue;
     fs::remove(path, error);
     if (!path.has_extension()) candidates.push_back({.sha256 = file.substr(upload_prefix.size())});
+  }
+}
+
+fs::path doubt_note(const Layout& layout, const Layer& blob) {
+  return make_partial_folder(layout) / fmt::format("{}{}", doubt_prefix, blob.sha256);
+}
+
+// Notes that no name may be using the blob, so that a kill cannot leave it there for good.
+void doubt(const Layout& layout, const Layer& blob) {
+  try {
+    const os::OutputFile note(doubt_note(layout, blob));
+  } catch (const Error&) {
+    return;  // a full disk must not stand in the way of a deletion
+  }
+}
+
+void add_doubted(const Layout& layout, std::vector<Layer>& candidates) {
+  for (const fs::path& path : entries_of(make_partial_folder(layout))) {
+    const std::string file = path.filename().string();
+    if (file.starts_with(doubt_prefix)) candidates.push_back({.sha256 = file.substr(doubt_prefix.size())});
   }
 }
 
@@ -62,9 +83,13 @@ fs::path upload_note(const Layout& layout, std::string_view sha256) {
 Change::Change(Layout layout)
     : layout_(std::move(layout)), lock_(make_partial_folder(layout_) / "commit.lock", [] {}) {}
 
+// A read that fails is no damage, and taking it for one would lose the name's template and leave its blobs behind.
 Manifest Change::current(const Name& name) const {
+  const fs::path path = layout_.manifest_path(name);
+  if (!fs::is_regular_file(path) || size_on_disk(path) > MiB) return {};
+  const std::string json = read_small_file(path);
   try {
-    return layout_.manifest(name).value_or(Manifest{});
+    return parse_manifest(json);
   } catch (const Error&) {
     return {};
   }
@@ -80,6 +105,7 @@ void Change::set(const Name& name, std::string_view manifest_json) const {
   const Manifest previous = current(name);
   const fs::path path = layout_.manifest_path(name);
   make_folder(path.parent_path());
+  for (const Layer& layer : previous.blobs()) doubt(layout_, layer);
   replace_file(path, layout_.manifests() / ".partial", manifest_json);
   remove_unused(previous.blobs());
 }
@@ -87,6 +113,7 @@ void Change::set(const Name& name, std::string_view manifest_json) const {
 void Change::remove(const Name& name) const {
   const Manifest previous = current(name);
   fs::path path = layout_.manifest_path(name);
+  for (const Layer& layer : previous.blobs()) doubt(layout_, layer);
   fs::remove(path);
   // Only a folder that is empty goes. Windows would remove a junction to one that is not.
   std::error_code ignored;
@@ -97,6 +124,11 @@ void Change::remove(const Name& name) const {
   remove_unused(previous.blobs());
 }
 
+void Change::add_blob(const fs::path& file, const Layer& layer) const {
+  if (!layout_.has_blob(layer)) doubt(layout_, layer);
+  os::move_into_place(file, layout_.blob(layer));
+}
+
 void Change::add_upload(const fs::path& file, const std::string& sha256) const {
   const fs::path note = upload_note(layout_, sha256);
   replace_file(note, fs::path(note) += ".new", "");
@@ -105,19 +137,25 @@ void Change::add_upload(const fs::path& file, const std::string& sha256) const {
 
 void Change::remove_unused(std::vector<Layer> candidates) const {
   forget_old_uploads(layout_, candidates);
+  add_doubted(layout_, candidates);
   if (candidates.empty()) return;
+  std::vector<Layer> unused = candidates;
   try {
     for (const fs::path& path : layout_.all_manifests()) {
       if (fs::is_directory(path)) continue;
       const std::string json = read_small_file(path);
       // A search of the text also finds a digest in a manifest of a kind that snug cannot read.
-      std::erase_if(candidates, [&](const Layer& layer) { return json.find(layer.sha256) != std::string::npos; });
+      std::erase_if(unused, [&](const Layer& layer) { return json.find(layer.sha256) != std::string::npos; });
     }
   } catch (const Error&) {
     return;  // the unreadable manifest may need any of them
   }
-  std::error_code ignored;
-  for (const Layer& layer : candidates) fs::remove(layout_.blob(layer), ignored);
+  std::error_code error;
+  for (const Layer& layer : unused) {
+    fs::remove(layout_.blob(layer), error);
+    if (error) std::erase_if(candidates, [&](const Layer& other) { return other.sha256 == layer.sha256; });
+  }
+  for (const Layer& settled : candidates) fs::remove(doubt_note(layout_, settled), error);
 }
 
 }  // namespace snug::store

@@ -31,10 +31,14 @@ class Change {
   // Empty if there is none, or it is damaged.
   Manifest current(const Name& name) const;
 
+  // Moves a verified file in, for a `set` that is to follow. If none does, a later change deletes it.
+  void add_blob(const std::filesystem::path& file, const Layer& layer) const;
+
   // Moves a verified file in as a blob that no name uses yet.
   void add_upload(const std::filesystem::path& file, const std::string& sha256) const;
 
-  // Deletes those blobs that no name uses, among these and the uploads of over a day ago.
+  // Deletes those blobs that no name uses, among these, the uploads of over a day ago, and what a change that
+  // was cut short has left.
   void remove_unused(std::vector<Layer> candidates) const;
 
  private:

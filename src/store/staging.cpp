@@ -22,6 +22,12 @@ namespace fs = std::filesystem;
 
 std::string short_hash(std::string_view text) { return sha256_hex(text).substr(0, 16); }
 
+void place(const Change& change, const Layout& layout, const std::vector<StagedFile>& files) {
+  for (const auto& [layer, path] : files) {
+    if (path != layout.blob(layer) && fs::exists(path)) change.add_blob(path, layer);
+  }
+}
+
 }  // namespace
 
 std::string_view media_type_of(const fs::path& path) {
@@ -64,13 +70,6 @@ std::optional<fs::path> Staging::hold(const Layer& layer) const {
   return layout_.has_blob(layer) ? std::optional(layout_.blob(layer)) : std::nullopt;
 }
 
-void Staging::place(const std::vector<StagedFile>& files) const {
-  for (const StagedFile& file : files) {
-    const fs::path blob = layout_.blob(file.layer);
-    if (file.path != blob && fs::exists(file.path)) os::move_into_place(file.path, blob);
-  }
-}
-
 void Staging::require_room(Bytes more) const { store::require_room(layout_, name_.text(), more); }
 
 void Staging::discard() const { remove_partials_but(""); }
@@ -108,10 +107,11 @@ std::string Staging::config_of(const std::vector<StagedFile>& files, std::string
 Paths Staging::commit(const std::vector<StagedFile>& files, std::string_view source) const {
   const std::string config = config_of(files, source);
   Manifest manifest = {{std::string(config_media_type), sha256_hex(config), config.size()}, {}};
+  replace_file(partial("config"), partial("text"), config);
 
   const Change change(layout_);
-  replace_file(layout_.blob(manifest.config), partial("config"), config);
-  place(files);
+  change.add_blob(partial("config"), manifest.config);
+  place(change, layout_, files);
   Paths blobs;
   for (const StagedFile& file : files) {
     blobs.push_back(layout_.blob(file.layer));
@@ -124,17 +124,17 @@ Paths Staging::commit(const std::vector<StagedFile>& files, std::string_view sou
         std::ranges::any_of(files, [&](const auto& file) { return file.layer.media_type == layer.media_type; });
     return !replaced && layer.media_type != adapter_media_type && layout_.has_blob(layer);
   });
+  discard();  // first, since a pull that finds the name up to date would not come back to do it
   change.set(name_, to_json(manifest));
-  discard();
   return blobs;
 }
 
 Paths Staging::commit_manifest(const std::vector<StagedFile>& files, std::string_view json) const {
   config_of(files, "");
   const Change change(layout_);
-  place(files);
-  change.set(name_, json);
+  place(change, layout_, files);
   discard();
+  change.set(name_, json);
   return layout_.model_files(name_).value_or(Paths{});
 }
 

@@ -58,7 +58,6 @@ class Staging {
   Paths commit_manifest(const std::vector<StagedFile>& files, std::string_view json) const;
 
  private:
-  void place(const std::vector<StagedFile>& files) const;
   void remove_partials_but(const std::string& prefix) const;
 
   Layout layout_;
