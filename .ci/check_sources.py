@@ -19,7 +19,9 @@ TIDY += [f"--config-file={ROOT / '.clang-tidy'}"]
 # Of our systems it is the least like Linux: libc++, no GNU extensions, and a uint64_t that is not size_t.
 MACOS_CLANG = ["zig", "c++", "-target", "x86_64-macos", "-Xclang", "-fsyntax-only", "-S", "-o", "/dev/null"]
 # The only headers of this system that it sees, so that any other shows as an error.
-LIBRARY_HEADERS = "boost CLI curl fmt histedit.h libexif nlohmann openssl pcre2.h png*.h turbojpeg.h utf8proc.h webp zstd*.h"
+LIBRARY_HEADERS = (
+    "boost CLI curl fmt histedit.h libexif nlohmann openssl pcre2.h png*.h turbojpeg.h utf8proc.h webp zstd*.h"
+)
 
 
 @dataclass(frozen=True)

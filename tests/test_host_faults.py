@@ -37,7 +37,12 @@ def full(*values):
     ("kind", "action"),
     [
         ("memory", "fail"),
-        *(full(kind, action) for kind in CAUSES for action in ("fail", "fail-from") if (kind, action) != ("memory", "fail")),
+        *(
+            full(kind, action)
+            for kind in CAUSES
+            for action in ("fail", "fail-from")
+            if (kind, action) != ("memory", "fail")
+        ),
     ],
 )
 def test_a_fault_at_each_call_of_a_run(kind, action, paged, snug, tmp_path):
@@ -108,7 +113,10 @@ def test_a_fault_at_each_call_of_a_server_costs_at_most_that_request(kind, snug,
         unload()
         for call, (text, error) in faults.sweep(kind, "fail", load_and_ask):
             assert server.process.poll() is None, call
-            assert names_the_cause(kind, error) and expected.startswith(text) if error else text == expected, (call, error)
+            assert names_the_cause(kind, error) and expected.startswith(text) if error else text == expected, (
+                call,
+                error,
+            )
             assert ask() == (expected, ""), call
             unload()
         assert "crashed" not in server.log()

@@ -113,7 +113,9 @@ def test_mpirun_gives_the_same_answer_once(snug, model):
     piped = "A story. " * 9
     spread = snug("run", model, *QUESTION, "--json", stdin=piped, under=(*MPIRUN, "-n", 3), env=EVEN)
     assert json.loads(spread.stdout)["tokens"] == snug.json("run", model, *QUESTION, stdin=piped)["tokens"]
-    assert re.search(r"layers 1 to 2 on .* \(rank 1\), layers 3 to 4 on .* \(rank 2\), and layers 5 to 6", spread.stderr)
+    assert re.search(
+        r"layers 1 to 2 on .* \(rank 1\), layers 3 to 4 on .* \(rank 2\), and layers 5 to 6", spread.stderr
+    )
 
 
 @pytest.mark.full
@@ -230,7 +232,9 @@ def test_a_mishap_in_mid_answer_loses_no_token(mishap, long_answer, snug, model,
 
 @pytest.mark.full
 def test_parallel_answers_are_those_of_one_process_and_idle_ranks_rest(snug, model, tmp_path):
-    bodies = [BODY | {"prompt": "Once " * count, "options": {"seed": count, "num_predict": 60}} for count in range(1, 9)]
+    bodies = [
+        BODY | {"prompt": "Once " * count, "options": {"seed": count, "num_predict": 60}} for count in range(1, 9)
+    ]
     flags = (model, "--alias", "m", "--ctx", 512, "--parallel", 4)
     with serve(snug, *flags) as server:
         expected = [answer_of(server, body) for body in bodies]

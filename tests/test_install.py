@@ -79,7 +79,9 @@ def test_it_answers_as_the_built_program_does(installed, snug, tiny_model):
 
 def test_it_finds_cards_with_its_own_ggml(installed, prefix, cards, tmp_path):
     log = tmp_path / "log"
-    assert [card["id"] for card in installed.json("machine", env=cards.env() | {"SNUG_GPU_LOG": log})["gpus"]] == cards.ids
+    assert [
+        card["id"] for card in installed.json("machine", env=cards.env() | {"SNUG_GPU_LOG": log})["gpus"]
+    ] == cards.ids
     if not cards.real:
         assert re.findall("loading (.*)", log.read_text())[0] == str(prefix / "lib/snug/libggml-vulkan.so")
         assert "The ggml authors" in (prefix / "share/doc/snug/licences/ggml").read_text()

@@ -148,7 +148,11 @@ def test_a_pull_over_https_is_resumed_after_ctrl_c(snug, real_model):
 
     with closing(MockHub(tls)) as hub:
         hub.files = {"smol-Q8_0.gguf": weights}
-        snug.env |= {"HF_ENDPOINT": hub.url.replace("127.0.0.1", "localhost"), "SSL_CERT_FILE": "", "CURL_CA_BUNDLE": ""}
+        snug.env |= {
+            "HF_ENDPOINT": hub.url.replace("127.0.0.1", "localhost"),
+            "SSL_CERT_FILE": "",
+            "CURL_CA_BUNDLE": "",
+        }
         assert "certificate" in snug("pull", name, status=1).stderr
 
         snug.env["SSL_CERT_FILE"] = windows_path(certificate)

@@ -296,8 +296,9 @@ BenchResult measure(const Options& options, Console& console) {
   const int cores = std::min(result.plan.threads, os::usable_cores());
   // Each is a moment's reading, which other work can only lower.
   for (int reading = 0; reading < 4; ++reading) {
-    result.limit = {.bytes = std::max(result.limit.bytes, scheduler::measure_memory_bandwidth(cores, 8 * MiB)),
-                    .multiply_adds = std::max(result.limit.multiply_adds, scheduler::measure_integer_peak(cores))};
+    result.limit = {
+        .bytes = std::max(result.limit.bytes, scheduler::measure_memory_bandwidth(cores, 8 * MiB)),
+        .multiply_adds = std::max(result.limit.multiply_adds, scheduler::measure_integer_peak(cores, true))};
   }
   return result;
 }

@@ -7,9 +7,29 @@
 #include <sys/auxv.h>
 #endif
 
+#if defined(__x86_64__) && defined(__linux__)
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #include "os/processor.h"
 
 namespace snug::os {
+namespace {
+
+// Linux saves the tile registers only for a process that has asked.
+[[maybe_unused]] bool may_use_tiles() {
+#if defined(__x86_64__) && defined(__linux__)
+  constexpr int request_permission = 0x1023;
+  constexpr int tile_data = 18;
+  static const bool granted = ::syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  return granted;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
 
 void evict_from_caches([[maybe_unused]] std::span<const std::byte> bytes) {
 #if defined(__x86_64__)
@@ -36,6 +56,9 @@ InstructionSets instruction_sets() {
   sets.avx512 = sets.avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   sets.avx512_vnni = sets.avx512 && __builtin_cpu_supports("avx512vnni");
+  constexpr unsigned tiles_of_bytes = 3U << 24;
+  sets.amx = sets.avx512_vnni && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 &&
+             (edx & tiles_of_bytes) == tiles_of_bytes && may_use_tiles();
 #elif defined(__aarch64__) && defined(__APPLE__)
   sets.neon_dot = sysctl_number("hw.optional.arm.FEAT_DotProd") == 1U;
   sets.neon_i8mm = sets.neon_dot && sysctl_number("hw.optional.arm.FEAT_I8MM") == 1U;

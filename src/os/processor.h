@@ -26,6 +26,7 @@ struct InstructionSets {
   bool avx_vnni = false;
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
+  bool amx = false;  // for bytes, beside AVX-512 VNNI
   bool neon_dot = false;
   bool neon_i8mm = false;
 };

@@ -40,8 +40,8 @@ auto members_for_hosts(T& value) {
     return std::tie(context, parallel, memory, threads, min_speed, kv_type, devices, gpu_memory, draft_tokens,
                     gpu_layers, images, hosts, least_batch, most_kv);
   } else if constexpr (std::is_same_v<Type, plan::Host>) {
-    auto& [memory, available, swap, limited_by, bandwidth, cores, multiply_adds] = value;
-    return std::tie(memory, available, swap, limited_by, bandwidth, cores, multiply_adds);
+    auto& [memory, available, swap, limited_by, bandwidth, cores, multiply_adds, spare_commit] = value;
+    return std::tie(memory, available, swap, limited_by, bandwidth, cores, multiply_adds, spare_commit);
   } else if constexpr (std::is_same_v<Type, plan::Gpu>) {
     auto& [name, memory, free, bandwidth, max_allocation, shared, id, link, multiply_adds, traits, ceiling,
            unsupported] = value;

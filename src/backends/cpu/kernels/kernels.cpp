@@ -8,6 +8,7 @@ std::vector<const Kernels*> available_kernels() {
   [[maybe_unused]] const os::InstructionSets sets = os::instruction_sets();
   std::vector<const Kernels*> kernels;
 #if defined(__x86_64__)
+  if (sets.amx) kernels.push_back(&amx_kernels());
   if (sets.avx512_vnni) kernels.push_back(&avx512_vnni_kernels());
   if (sets.avx512) kernels.push_back(&avx512_kernels);
   if (sets.avx_vnni) kernels.push_back(&avx_vnni_kernels());

@@ -97,6 +97,7 @@ struct Kernels {
 
   // Multiplies and adds bytes as fast as the processor can, and returns how many. A round takes some nanoseconds.
   std::uint64_t (*peak)(int rounds) = nullptr;
+  std::uint64_t (*tile_peak)(int rounds) = nullptr;  // likewise, where many inputs have a unit of their own
 };
 
 // Those that this processor can run, the fastest first. The last is the portable one.
@@ -110,6 +111,7 @@ extern const Kernels neon_kernels;
 // Only where the processor has them.
 const Kernels& avx_vnni_kernels();
 const Kernels& avx512_vnni_kernels();
+const Kernels& amx_kernels();
 const Kernels& neon_i8mm_kernels();
 
 }  // namespace snug::cpu

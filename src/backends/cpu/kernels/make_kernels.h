@@ -52,17 +52,11 @@ std::uint64_t peak(int rounds) {
   return std::uint64_t{DotsSquares<S> ? 8 : 4} * S::lanes * chains * rounds;
 }
 
-template <class S, class... Types>
-Kernels::Multiply find_quantized(gguf::Type type, TypeList<Types...> /*types*/) {
+// What `kernel_of` gives for that one of `Types`.
+template <class... Types>
+Kernels::Multiply find_kernel(gguf::Type type, TypeList<Types...> /*types*/, auto kernel_of) {
   Kernels::Multiply found = nullptr;
-  ((found = type == Types::format.type ? multiply_quantized<S, Types> : found), ...);
-  return found;
-}
-
-template <class S, class... Types>
-Kernels::Multiply find_floats(gguf::Type type, TypeList<Types...> /*types*/) {
-  Kernels::Multiply found = nullptr;
-  ((found = type == Types::format.type ? multiply_floats<S, Types> : found), ...);
+  ((found = type == Types::format.type ? kernel_of(Types{}) : found), ...);
   return found;
 }
 
@@ -70,7 +64,9 @@ Kernels::Multiply find_floats(gguf::Type type, TypeList<Types...> /*types*/) {
 template <class S>
 constexpr Kernels with_integers_of(std::string_view name, Kernels kernels) {
   kernels.name = name;
-  kernels.multiply_quantized = [](gguf::Type type) { return find_quantized<S>(type, QuantizedTypes{}); };
+  kernels.multiply_quantized = [](gguf::Type type) {
+    return find_kernel(type, QuantizedTypes{}, []<class Type>(Type) { return &multiply_quantized<S, Type>; });
+  };
   kernels.quantize_by_32 = quantize_by_32<S>;
   kernels.quantize_by_256 = quantize_by_256<S>;
   kernels.peak = peak<S>;
@@ -81,7 +77,10 @@ template <class S>
 consteval Kernels make_kernels(std::string_view name) {
   using A = Activations<S>;
   const Kernels for_floats = {
-      .multiply_floats = [](gguf::Type type) { return find_floats<S>(type, FloatTypes{}); },
+      .multiply_floats =
+          [](gguf::Type type) {
+            return find_kernel(type, FloatTypes{}, []<class Type>(Type) { return &multiply_floats<S, Type>; });
+          },
       .silu = A::template apply<A::silu>,
       .gelu = A::template apply<A::gelu>,
       .tanh = A::template apply<tanh<S>>,

@@ -72,7 +72,8 @@ template <class S, int count>
 SNUG_INLINE std::int32_t cross_of(const std::int8_t* quants) {
   Words<S> sums = {};
   for (int i = 0; i < count; i += 4 * S::lanes) {
-    const auto bytes = load<S, Words<S>>(quants + i);
+    Words<S> bytes = {};
+    __builtin_memcpy(&bytes, quants + i, count < 4 * S::lanes ? count : 4 * S::lanes);
     sums += S::dot_pairs(signed_pair<S>(bytes, 0, 1), signed_pair<S>(bytes, 2, 3));
   }
   std::uint32_t sum = 0;
