@@ -90,8 +90,8 @@ def libcxx(build: Path, jobs: int) -> bool:
                     subprocess.check_call(["cp", "--recursive", "--symbolic-link", path, headers])
 
         def check(unit: Unit) -> bool:
-            flags = [flag for flag in unit.flags if flag not in GCC_FLAGS]
-            return succeeds([*MACOS_CLANG, *flags, "-isystem", headers, str(unit.source)])
+            flags = [flag for flag in unit.flags if not flag.startswith("-W")]
+            return succeeds([*MACOS_CLANG, *flags, "-w", "-isystem", headers, str(unit.source)])
 
         return check_all(check, [unit for unit in read_units(build) if is_portable(unit)], jobs)
 

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -165,9 +166,12 @@ def real_model(pulled) -> Path:
 @pytest.fixture(scope="session")
 def hub_files():
     """Gives a folder with those files of a Hugging Face repository that match the patterns, kept in .cache."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, list_repo_files
 
     def download(repository: str, *patterns: str) -> Path:
-        return Path(snapshot_download(repository, allow_patterns=list(patterns), cache_dir=CACHE / "huggingface"))
+        """Not a snapshot, since some mirrors list a branch and no revision."""
+        names = [name for name in list_repo_files(repository) if any(fnmatch(name, each) for each in patterns)]
+        paths = [hf_hub_download(repository, name, cache_dir=CACHE / "huggingface") for name in names]
+        return Path(paths[0].removesuffix(names[0]))
 
     return download

@@ -68,7 +68,7 @@ class MockHub:
             return Reply(307, headers={"Location": request.target.replace(path[at : at + len(REPOSITORY)], REPOSITORY)})
         if path == f"/api/models/{REPOSITORY}":
             revision = hashlib.sha1(b"".join(name.encode() + data for name, data in self.files.items())).hexdigest()
-            self._revisions[revision] = dict(self.files)
+            self._revisions[revision] = self._revisions["main"] = dict(self.files)
             reply = Reply(200, json.dumps({"id": REPOSITORY, "sha": revision}).encode())
         elif path.startswith(f"/api/models/{REPOSITORY}/tree/"):
             reply = self._tree(path, int(parse_qs(url.query).get("cursor", ["0"])[0]))

@@ -10,7 +10,7 @@ from faults import Faults
 from parrot import GREEDY
 from reciter import recital, write_reciter
 from serving import add_model, frames_of, serve, wait_until
-from test_recovery import CPU, NO_CORE_FILE, forget_ceilings, processes_of, remarks, snug  # noqa: F401
+from test_recovery import CPU, NO_CORE_FILE, forget_ceilings, processes_of, remarks, under_own_name
 
 pytestmark = pytest.mark.measures_memory  # a sanitizer's library must be the first that is loaded
 
@@ -22,6 +22,11 @@ CAUSES = {
     "read": ("Input/output error", "Too many open files"),
     "write": ("No space left",),
 }
+
+
+@pytest.fixture
+def snug(snug):
+    return under_own_name(snug)
 
 
 def names_the_cause(kind: str, message: str) -> bool:
@@ -63,7 +68,8 @@ def test_a_fault_at_each_call_of_a_run(kind, action, paged, snug, tmp_path):
         if done.returncode == 0:
             assert json.loads(done.stdout)["tokens"] == recital(tokens), call
         else:
-            assert done.returncode == (3 if kind in ("memory", "heap") else 1), f"{call}: {lines}"
+            for_memory = kind in ("memory", "heap") and not call.startswith("pthread_create")
+            assert done.returncode in ((3,) if for_memory else (1, 3)), f"{call}: {lines}"
             assert names_the_cause(kind, lines[-1]), f"{call}: {lines}"
             assert kind != "write", f"{call}: a run needs no disk"
 

@@ -49,6 +49,10 @@ def addresses(hosts) -> str:
     return ",".join(host.address for host in hosts)
 
 
+def in_memory(plan) -> list[dict]:
+    return [device for device in plan["devices"] if device.get("kind_there", device["kind"]) != "disk"]
+
+
 def logits(snug, model, *settings, env=None, under=(), positions=POSITIONS):
     lists = [" ".join(map(str, numbers)) for numbers in (TOKENS, positions)]
     command = [*under, BUILD / "tests/logits", model, str(CONTEXT), "1", str(CONTEXT), *lists, *settings]
@@ -63,11 +67,11 @@ def logits(snug, model, *settings, env=None, under=(), positions=POSITIONS):
 def test_four_desktops_hold_the_405b(snug, tmp_path):
     path = write_model(tmp_path / "405b.gguf", LLAMA_405B, sparse=True)
     plan = snug.json("plan", path, *DESKTOP * 4, "--link", "1Gbit/s", "--ctx", 4096)
-    assert [device["kind"] for device in plan["devices"]] == ["cpu", "remote", "remote", "remote"]
-    assert [device.get("kind_there", "cpu") for device in plan["devices"]] == ["cpu"] * 4
-    assert all(device["total"] <= device["budget"] < 61e9 for device in plan["devices"])
+    memories = in_memory(plan)
+    assert [device["kind"] for device in memories] == ["cpu", "remote", "remote", "remote"]
+    assert all(device["total"] <= device["budget"] < 61e9 for device in memories)
     assert sum(device["layers"] for device in plan["devices"]) == LLAMA_405B.layers
-    assert sum(device["weights"] for device in plan["devices"]) == pytest.approx(path.stat().st_size, rel=0.02)
+    assert sum(device["weights"] for device in memories) == pytest.approx(path.stat().st_size, rel=0.02)
     assert plan["tokens_per_second"] > 0.1
     refusal = snug.json("plan", path, *DESKTOP * 2, "--ctx", 4096, status=3)
     assert refusal["needed"] > 230e9 > 122e9 > refusal["available"]
@@ -80,11 +84,11 @@ def test_a_plan_says_who_is_left_out(snug, model):
 def test_under_mpirun_memory_is_each_ranks(snug, tmp_path):
     path = write_model(tmp_path / "large.gguf", LARGE, sparse=True)
     plan = snug.json("plan", path, "--ctx", 256, "--memory", "210M", under=(*MPIRUN, "-n", 2), env=EVEN)
-    assert [(device["kind"], device["limited_by"]) for device in plan["devices"]] == [
+    assert [(device["kind"], device["limited_by"]) for device in in_memory(plan)] == [
         ("cpu", "--memory"),
         ("remote", "--memory"),
     ]
-    assert all(190 * MIB < device["budget"] <= 210 * MIB for device in plan["devices"])
+    assert all(190 * MIB < device["budget"] <= 210 * MIB for device in in_memory(plan))
 
 
 @pytest.mark.parametrize(
@@ -239,7 +243,8 @@ def test_parallel_answers_are_those_of_one_process_and_idle_ranks_rest(snug, mod
     with serve(snug, *flags) as server:
         expected = [answer_of(server, body) for body in bodies]
     with network(tmp_path, 3) as hosts, hosts[0].visited():
-        with serve(snug, *flags, "--hosts", addresses(hosts), under=hosts[0].launcher, env=EVEN) as server:
+        flags += ("--hosts", addresses(hosts))
+        with serve(snug, *flags, under=hosts[0].launcher, env=EVEN) as server:
             with ThreadPoolExecutor(8) as pool:
                 assert list(pool.map(lambda body: answer_of(server, body), bodies)) == expected
             time.sleep(1)

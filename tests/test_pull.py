@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import signal
 import socket
 import ssl
@@ -196,6 +197,12 @@ def test_an_update_frees_the_old_file_once_no_name_uses_it(store, hub, tiny):
     store.pull(f"{NAME}:Q4_K_M")
     assert not old.exists()
     store.blob(store.manifest()["config"])
+
+
+def test_a_mirror_that_lists_only_the_branch(store, hub, tiny):
+    hub.tamper = lambda request, reply: Reply(404) if re.search("/tree/(?!main)", request.target) else None
+    store.pull()
+    assert store.model() == [tiny]
 
 
 def test_a_push_during_the_pull_does_not_mix_revisions(store, hub, tiny):

@@ -131,9 +131,9 @@ def test_stop_grammar_bias_and_logprobs(package, noisy, tmp_path):
         assert "".join(map(text_of, noisy("a", grammar=grammar, stop=stop, stream=True))) == "zwölf"
     assert text_of(noisy("", grammar=package.LlamaGrammar.from_json_schema('{"const": 7}'))).strip() == "7"
 
-    (q,) = noisy.tokenize(b"q", add_bos=False)[-1:]
+    (q,) = noisy.tokenize(b"q", add_bos=False)
     logprobs = noisy("abc", max_tokens=2, logprobs=3, logit_bias={q: 100, 5: -math.inf})["choices"][0]["logprobs"]
-    assert (logprobs["tokens"], logprobs["text_offset"]) == (["q", "q"], [3, 4])
+    assert (logprobs["tokens"], logprobs["text_offset"]) == ([" q", " q"], [3, 5])
     assert logprobs.keys() == {"tokens", "text_offset", "token_logprobs", "top_logprobs"}
 
 
@@ -231,12 +231,12 @@ PROMPTS = {
 
 
 @pytest.mark.parametrize("name", PROMPTS)
-def test_a_chat_format_gives_its_prompt(name, noisy, monkeypatch):
-    monkeypatch.setattr(noisy, "chat_format", name)
+def test_a_chat_format_gives_its_prompt(name, package, tiny_model):
     turns = [("system", "S"), ("user", "U"), ("assistant", "A"), ("user", "V")]
     messages = [{"role": role, "content": text} for role, text in turns]
-    chat = noisy.create_chat_completion(messages, max_tokens=1, logprobs=True, **GREEDY)
-    raw = noisy(PROMPTS[name], max_tokens=1, logprobs=0, **GREEDY)
+    with package.Llama(tiny_model, n_ctx=512, chat_format=name, verbose=False) as llm:
+        chat = llm.create_chat_completion(messages, max_tokens=1, logprobs=True, **GREEDY)
+        raw = llm(PROMPTS[name], max_tokens=1, logprobs=0, **GREEDY)
     assert chat["usage"] == raw["usage"]
     assert chat["choices"][0]["logprobs"]["content"][0]["logprob"] == raw["choices"][0]["logprobs"]["token_logprobs"][0]
 
@@ -263,7 +263,7 @@ def test_what_snug_cannot_do_is_named(package, noisy, tiny_model, tmp_path):
     for attempt, error, words in [
         (lambda: package.Llama(tmp_path / "absent.gguf"), ValueError, "absent.gguf"),
         (lambda: package.Llama("mistyped"), package.ModelNotFound, "mistyped is no file"),
-        (lambda: package.Llama(tmp_path / "page.gguf"), package.SnugError, "GGUF"),
+        (lambda: package.Llama(tmp_path / "page.gguf"), package.SnugError, "an HTML page"),
         (lambda: package.Llama(tiny_model, rope_freq_scale=0.5), ValueError, "rope_freq_scale"),
         (lambda: package.Llama(tiny_model, type_k=8), ValueError, "must be the same"),
         (lambda: package.Llama(tiny_model, memory="lots"), ValueError, "memory: "),

@@ -33,7 +33,11 @@ def reciter(tmp_path_factory):
 
 @pytest.fixture
 def snug(snug):
-    """Runs under a name of its own, which its other processes inherit."""
+    return under_own_name(snug)
+
+
+def under_own_name(snug):
+    """Its other processes inherit the name."""
     link = snug.home / "snug"
     link.symlink_to(snug.path)
     snug.path = link

@@ -1,4 +1,4 @@
-"""Whatever call a change of the store dies or fails at, the store is whole, and a second try ends as a clean one does."""
+"""Whatever call a change of the store dies or fails at, the store is whole, and a second try succeeds."""
 
 import json
 import shutil

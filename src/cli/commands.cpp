@@ -21,7 +21,7 @@ namespace snug::cli {
 namespace {
 
 plan::Machine read_machine_file(const std::filesystem::path& path) {
-  const std::string json = read_small_file(path, plan::max_machine_file);
+  const std::string json = read_text_file(path, plan::max_machine_file);
   try {
     return plan::parse_machine(json);
   } catch (const Error& error) {

@@ -26,20 +26,23 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
     if (bytes.empty()) return std::filesystem::path(units).string();
   } catch (const std::runtime_error&) {
   }
-  fail("it cannot be read as UTF-16. Save it as UTF-8");
+  fail("the text starts as UTF-16, and cannot be read as that. Save it as UTF-8");
 }
 
-// Windows PowerShell's `>` writes UTF-16.
-std::string as_utf8(std::string_view file) {
-  const bool big_endian = file.starts_with("\xfe\xff");
-  std::string bytes =
-      big_endian || file.starts_with("\xff\xfe") ? from_utf16(file.substr(2), big_endian) : std::string(file);
+std::string as_utf8(std::string file) {
+  std::string bytes = without_utf16(std::move(file));
   const std::size_t valid = std::min(text::valid_prefix_size(bytes), bytes.find('\0'));
   if (valid == bytes.size()) return bytes;
   fail("line {} is not UTF-8 text. Save the file as UTF-8", std::count(bytes.data(), bytes.data() + valid, '\n') + 1);
 }
 
 }  // namespace
+
+std::string without_utf16(std::string bytes) {
+  const bool big_endian = bytes.starts_with("\xfe\xff");
+  if (!big_endian && !bytes.starts_with("\xff\xfe")) return bytes;
+  return from_utf16(std::string_view(bytes).substr(2), big_endian);
+}
 
 void require_room_for_input(Bytes size, const os::HostMemory& memory) {
   constexpr Bytes copies = 8;  // on its way through the template and the tokenizer, while strings grow
@@ -74,9 +77,9 @@ std::string read_small_file(const std::filesystem::path& path, Bytes limit) {
 }
 
 std::string read_text_file(const std::filesystem::path& path, Bytes limit) {
-  const std::string bytes = read_small_file(path, limit);
+  std::string bytes = read_small_file(path, limit);
   try {
-    return as_utf8(bytes);
+    return as_utf8(std::move(bytes));
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }

@@ -12,6 +12,9 @@ namespace snug::cli {
 // Some four million tokens.
 inline constexpr Bytes max_input = 16 * MiB;
 
+// Windows PowerShell writes UTF-16 with a byte order mark. That becomes UTF-8, and other bytes stay as they are.
+std::string without_utf16(std::string bytes);
+
 // All of stdin, exactly. Throws past `max_input`.
 std::string read_standard_input();
 

@@ -327,7 +327,7 @@ Setting host_setting(Options& options, std::string_view help) {
 std::vector<Setting> listening_settings(Options& options) {
   ServeOptions& serve = options.serve;
   const auto read_keys = [&options](std::string_view path) {
-    const std::string text = read_small_file(path, 1 * MiB);
+    const std::string text = read_text_file(path, 1 * MiB);
     add_words(std::string_view(text).substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0), options.api_keys);
   };
   return {

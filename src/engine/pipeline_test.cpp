@@ -112,7 +112,7 @@ TEST_P(PipelineTest, TheHostsCachesFollowTheLeadersWithWindows) {
 }
 
 TEST_P(PipelineTest, TheHostsRecurrentStatesFollowTheLeaders) {
-  use(hybrid_header(8));
+  model = write_hybrid(8, path);
   expect_the_wholes_logits_in_a_crowd();
 }
 

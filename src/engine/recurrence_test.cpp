@@ -11,17 +11,7 @@ class RecurrenceTest : public EngineTest {
  protected:
   static constexpr int vocabulary = 8;  // so few that even a random text repeats, and so gives drafts
 
-  RecurrenceTest() {
-    models::test::write_model(hybrid_header(vocabulary), path);
-    const gguf::Header header = gguf::open({&path, 1}).header;
-    std::fstream file(path, std::ios::binary | std::ios::in | std::ios::out);
-    for (const char* name : {"blk.0.ssm_a", "blk.2.ssm_a"}) {
-      const std::array slow_decays = {-0.001F, -0.02F};
-      file.seekp(static_cast<std::streamoff>(header.find(name)->offset));
-      file.write(reinterpret_cast<const char*>(slow_decays.data()), sizeof slow_decays);
-    }
-    model = models::build_graph(header);
-  }
+  RecurrenceTest() { model = write_hybrid(vocabulary, path); }
 
   plan::Plan roomy_plan(int parallel, int draft_tokens = 0) const {
     const plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};

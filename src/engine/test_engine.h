@@ -78,6 +78,19 @@ inline gguf::Header hybrid_header(std::uint64_t vocabulary) {
   return header;
 }
 
+// Its states fade slowly, where random rates would make them grow without bound.
+inline graph::Graph write_hybrid(std::uint64_t vocabulary, const std::filesystem::path& path) {
+  models::test::write_model(hybrid_header(vocabulary), path);
+  const gguf::Header header = gguf::open({&path, 1}).header;
+  std::fstream file(path, std::ios::binary | std::ios::in | std::ios::out);
+  for (const char* name : {"blk.0.ssm_a", "blk.2.ssm_a"}) {
+    const std::array slow_decays = {-0.001F, -0.02F};
+    file.seekp(static_cast<std::streamoff>(header.find(name)->offset));
+    file.write(reinterpret_cast<const char*>(slow_decays.data()), sizeof slow_decays);
+  }
+  return models::build_graph(header);
+}
+
 // The parameter is the number of experts.
 class EngineTest : public testing::TestWithParam<std::uint32_t> {
  protected:

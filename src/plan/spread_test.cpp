@@ -49,10 +49,12 @@ TEST(Spread, AnotherHostsCardTakesLayers) {
 }
 
 TEST(Spread, AHostThatWouldSlowTheRunIsLeftOutWithTheReason) {
-  Machine slow = with(16 * GiB);
+  Machine laptop = with(16 * GiB);
+  laptop.host.cores = 2;  // so that a second one is worth having for prompts
+  Machine slow = laptop;
   slow.host.bytes_per_second = 1e9;
-  const Machine machine = led_by(with(16 * GiB), {peer("slow", slow), peer("far", with(16 * GiB), {125e6, 0.2}),
-                                                  peer("small", with(40 * MiB)), peer("equal", with(16 * GiB))});
+  const Machine machine = led_by(laptop, {peer("slow", slow), peer("far", laptop, {125e6, 0.2}),
+                                          peer("small", with(40 * MiB)), peer("equal", laptop)});
   const Plan plan = spread_over(machine, {2048});
   EXPECT_THAT(
       notes_on_hosts(plan),

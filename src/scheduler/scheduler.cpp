@@ -150,8 +150,10 @@ struct Scheduler::State final : Supervisor {
     if (in_steps(std::exchange(for_requests, size)) != in_steps(size)) reconsider();
   }
 
+  // Always from a new reading, since a refusal must not rest on memory that has just been freed.
   Sharing sharing() override {
-    read_host(Clock::now());
+    next_reading = Clock::now();
+    read_host(next_reading);
     if (std::ranges::none_of(runners, [](const auto& runner) { return runner->setup() != nullptr; }))
       free_on_cards.clear();
     const Bytes kept = server_bytes + room_to_grow(host_budget().bytes);

@@ -101,7 +101,12 @@ Hub::Hub(std::string id, std::function<void()> waiting)
     : id_(std::move(id)), endpoint_(endpoint()), client_({token(), patience(), std::move(waiting)}) {
   try {
     pin_revision();
-    list_files();
+    try {
+      list_files(revision_);
+    } catch (const http::Refusal& refusal) {
+      if (refusal.response().status != 404) throw;
+      list_files("main");  // some mirrors list only that; the files still come from the revision, and are checked
+    }
   } catch (const http::Refusal& refusal) {
     explain(refusal);
   } catch (const Json::exception& error) {
@@ -118,8 +123,9 @@ void Hub::pin_revision() {
   }
 }
 
-void Hub::list_files() {
-  const std::string tree = fmt::format("{}/api/models/{}/tree/{}", endpoint_, id_, revision_);
+void Hub::list_files(std::string_view revision) {
+  files_.clear();
+  const std::string tree = fmt::format("{}/api/models/{}/tree/{}", endpoint_, id_, revision);
   std::string query = "?recursive=true";
   for (int page = 0; !query.empty(); ++page) {
     if (page == max_pages || files_.size() > max_files) fail("{} has more than {} files", id_, max_files);

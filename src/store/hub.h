@@ -34,7 +34,7 @@ class Hub {
  private:
   bool stream(http::Client& client, const HubFile& file, Bytes offset, Bytes size, const Receiver& receive) const;
   void pin_revision();
-  void list_files();
+  void list_files(std::string_view revision);
   [[noreturn]] void explain(const http::Refusal& refusal) const;
 
   std::string id_;

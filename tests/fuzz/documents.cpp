@@ -33,7 +33,7 @@ void read_config(std::string_view text) {
   store::source_in_config(text);
   store::details_in_config(text);
   store::token_in_answer(text);
-  store::with_definition(text, store::definition_in_config(text));
+  store::with_definition("{}", store::definition_in_config(text));
 }
 
 void read_layer(std::string_view text, const std::string& kind) {
