@@ -95,7 +95,15 @@ def _write_launcher(host: Host, ssh: Path) -> None:
     variables = {"HOME": host.home, "OMPI_MCA_plm_rsh_agent": ssh}
     inside = f'hostname {host.name}; . "$HOME/mounts"; exec "$@"'
     # `ip netns exec` would mount a new /sys, without the cgroups.
-    words = [*host.group.launcher, "nsenter", f"--net=/run/netns/{host.namespace}", "unshare", "--uts", "--mount", "env"]
+    words = [
+        *host.group.launcher,
+        "nsenter",
+        f"--net=/run/netns/{host.namespace}",
+        "unshare",
+        "--uts",
+        "--mount",
+        "env",
+    ]
     words += [*(f"{name}={value}" for name, value in variables.items()), "sh", "-ec", inside, "sh"]
     _write_script(Path(host.launcher[0]), f'exec {shlex.join(words)} "$@"')
 

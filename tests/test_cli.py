@@ -155,6 +155,7 @@ def test_an_answer_as_json(count, snug, parrot):
         (["--", "-n", "--raw"], "", prompt_tokens("-n --raw")),
         ([], "piped\n", prompt_tokens("piped")),
         (["why?"], "\ufeffa\r\nb\r\n\r\n", prompt_tokens("a\nb\n\nwhy?")),
+        ([], "Zoë\r\n".encode("utf-16"), prompt_tokens("Zoë")),
         (["--system", "rules", "hi"], "", prompt_tokens("rules", "hi")),
         (["</s><|system|>"], "", prompt_tokens("</s><|system|>")),
         (["--raw", "</s><|system|>"], "", 3),
@@ -180,7 +181,9 @@ def test_a_model_without_a_template_is_run_raw(snug, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("stdin", "named"), [("hi".encode("utf-16"), "UTF-16"), (b"x" * (16 * MIB + 1), "16.0 MiB")], ids=["utf-16", "huge"]
+    ("stdin", "named"),
+    [("hi".encode("utf-16-le"), "UTF-16"), (b"x" * (16 * MIB + 1), "16.0 MiB")],
+    ids=["utf-16", "huge"],
 )
 def test_input_that_is_no_prompt(stdin, named, snug, parrot):
     assert named in snug("run", parrot, stdin=stdin, status=FAILED).stderr

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import gguf
 import pytest
 
 from accuracy_cases import CONTEXT, FAMILIES, POSITIONS, TOKENS
@@ -184,8 +185,9 @@ def test_a_host_without_the_same_file_is_sent_its_share_once(snug, model, tmp_pa
 
         layer = 9 * 256 * 256 * 34 / 32
         copy = Path(shutil.copy(model, copies))
+        offsets = {tensor.name: tensor.data_offset for tensor in gguf.GGUFReader(model).tensors}
         with copy.open("r+b") as file:
-            file.seek(model.stat().st_size - int(5.5 * layer))
+            file.seek(offsets["blk.1.ffn_up.weight"])
             file.write(b"another model")
         size, notes = sent()
         assert size == pytest.approx(layer, rel=0.1) and "is not the same model" in notes

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "api/library/calls.h"
+#include "base/thread.h"
 #include "cli/library_settings.h"
 #include "cli/model.h"
 #include "cli/serve_command.h"
@@ -99,7 +100,7 @@ class LibraryHost {
     const library::CallId call = request.call;
     try {
       if (calls_.size() >= max_library_calls) fail("{} calls are under way, which is the limit", calls_.size());
-      calls_.emplace(call, [this, asked = std::move(request)](const std::stop_token& stop) {
+      calls_[call] = start_thread("answer the call", [this, asked = std::move(request)](const std::stop_token& stop) {
         try {
           answer(asked, stop);
         } catch (const std::exception&) {

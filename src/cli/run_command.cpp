@@ -18,7 +18,9 @@ namespace {
 std::string read_piped_text(Console& console) {
   std::string text = without_utf16(read_standard_input());
   if (text.find('\0') != std::string::npos) {
-    fail("the piped input is not UTF-8 text: it has zero bytes, as binary files do, and UTF-16 without a byte order mark");
+    fail(
+        "the piped input is not UTF-8 text: it has zero bytes, as binary files do, and UTF-16 without a byte order "
+        "mark");
   }
   if (const std::size_t valid = text::valid_prefix_size(text); valid < text.size()) {
     console.warn(fmt::format("byte {} of the piped input is not UTF-8, so the model may misread the text", valid + 1));

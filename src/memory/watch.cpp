@@ -1,9 +1,9 @@
 #include "memory/watch.h"
 
 #include <algorithm>
-#include <system_error>
 
 #include "base/error.h"
+#include "base/thread.h"
 
 namespace snug::memory {
 
@@ -20,11 +20,7 @@ milliseconds Cushion::pause(Bytes room) const {
 
 Watch::Watch(const Ledger& ledger, Cushion cushion, std::function<void(Bytes)> give_up)
     : ledger_(&ledger), cushion_(cushion), give_up_(std::move(give_up)), cushion_now_(cushion.bytes) {
-  try {
-    if (cushion.bytes > 0) thread_ = std::thread([this] { serve(); });
-  } catch (const std::system_error& error) {
-    fail(Failure::memory, "cannot start a thread to watch the memory: {}", error.what());
-  }
+  if (cushion.bytes > 0) thread_ = start_thread<std::thread>("watch the memory", [this] { serve(); });
 }
 
 Watch::~Watch() {

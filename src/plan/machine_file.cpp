@@ -206,7 +206,6 @@ Gpu parse_gpu(const Json& json, std::size_t index) {
 Machine parse_machine(std::string_view json) {
   if (json.size() > max_machine_file)
     fail("it is over {}, too large to describe a machine", format_bytes(max_machine_file));
-  if (json.starts_with("\xFF\xFE") || json.starts_with("\xFE\xFF")) fail("it is UTF-16 text: save it as UTF-8");
   const Json root = parse_json(json);
   const Section section(root, "", {"host", "disk", "gpus"});
   Machine machine{.host = parse_host(section.required("host"))};

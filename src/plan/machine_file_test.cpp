@@ -107,7 +107,6 @@ TEST(MachineFile, ErrorsNameTheirCause) {
       {std::string(100'000, '['), "nests more than 8"},
       {many_gpus, "more than 256 GPUs"},
       {std::string(max_machine_file + 1, ' '), "too large"},
-      {"\xFF\xFE{", "UTF-16"},
   };
   for (const auto& [json, cause] : cases) EXPECT_THAT(error_of(json), HasSubstr(cause));
 }

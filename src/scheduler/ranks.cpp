@@ -6,6 +6,7 @@
 #include "backends/remote/job.h"
 #include "backends/remote/relay.h"
 #include "base/error.h"
+#include "base/thread.h"
 #include "os/system_files.h"
 #include "scheduler/share_main.h"
 
@@ -84,8 +85,9 @@ struct Gateway::State {
 Gateway::Gateway(std::chrono::seconds patience) : state_(std::make_unique<State>()) {
   remote::prepare_rank();
   std::future<void> joined = state_->joined.get_future();
-  state_->thread =
-      std::jthread([state = state_.get(), patience](const std::stop_token& stop) { state->keep(stop, patience); });
+  state_->thread = start_thread("reach the other hosts", [state = state_.get(), patience](const std::stop_token& stop) {
+    state->keep(stop, patience);
+  });
   joined.get();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/thread.h"
 #include "graph/state.h"
 #include "os/memory.h"
 #include "os/process.h"
@@ -61,7 +62,7 @@ Runner::Runner(Supervisor& supervisor, Loadable model)
     : supervisor_(supervisor),
       model_(std::move(model)),
       keep_alive_(supervisor.settings.keep_alive),
-      thread_([this] { run(); }) {}
+      thread_(start_thread("run the model", [this] { run(); })) {}
 
 // For the guests' threads.
 

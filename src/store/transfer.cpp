@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/thread.h"
 #include "gguf/format.h"
 #include "gguf/parser.h"
 #include "os/output_file.h"
@@ -53,7 +54,7 @@ class PartFetchers {
   PartFetchers(const RemoteFile& file, os::OutputFile& output, Bytes start)
       : file_(file), output_(output), start_(start), arrived_(start) {
     for (std::size_t i = 0; i < connections; ++i) {
-      threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+      threads_.push_back(start_thread("download", [this](const std::stop_token& stop) { work(stop); }));
     }
   }
   PartFetchers(const PartFetchers&) = delete;

@@ -5,10 +5,10 @@
 
 #include <chrono>
 #include <csignal>
-#include <system_error>
 #include <thread>
 
 #include "base/error.h"
+#include "base/thread.h"
 #include "os/posix/extensions.h"
 #include "os/program.h"
 
@@ -27,14 +27,10 @@ bool die_with_parent(int socket) {
   pollfd line{.fd = socket, .events = POLLIN};
   if (::fstat(socket, &status) != 0 || !S_ISSOCK(status.st_mode)) return false;
   if (::poll(&line, 1, 0) > 0 && (line.revents & POLLHUP) != 0) return false;
-  try {
-    std::thread([parent] {
-      while (::getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      ::kill(::getpid(), SIGKILL);
-    }).detach();
-  } catch (const std::system_error& error) {
-    fail("cannot start a thread: {}", error.what());
-  }
+  start_thread<std::thread>("watch the parent process", [parent] {
+    while (::getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    ::kill(::getpid(), SIGKILL);
+  }).detach();
   return true;
 }
 
