@@ -68,7 +68,7 @@ def test_a_fault_at_each_call_of_a_run(kind, action, paged, snug, tmp_path):
         if done.returncode == 0:
             assert json.loads(done.stdout)["tokens"] == recital(tokens), call
         else:
-            for_memory = kind in ("memory", "heap") and not call.startswith("pthread_create")
+            for_memory = kind in ("memory", "heap") and "--threads" not in lines[-1]
             assert done.returncode in ((3,) if for_memory else (1, 3)), f"{call}: {lines}"
             assert names_the_cause(kind, lines[-1]), f"{call}: {lines}"
             assert kind != "write", f"{call}: a run needs no disk"

@@ -12,6 +12,9 @@
 
 namespace snug::os {
 
+// The exit status of a child that has too little memory even to say so.
+inline constexpr int starved_status = 12;
+
 struct Ending {
   bool killed = false;      // outright
   bool for_memory = false;  // and by the kernel, as far as its count of such kills shows

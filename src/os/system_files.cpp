@@ -1,18 +1,39 @@
 #include "os/system_files.h"
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <charconv>
-#include <fstream>
-#include <sstream>
+#include <cstdio>
+#include <memory>
+#include <system_error>
 
+#include "base/error.h"
 #include "base/strings.h"
 
 namespace snug::os {
 
 std::string SystemFiles::read(const std::string& path) const {
-  std::ostringstream text;
-  text << std::ifstream(root_ + path).rdbuf();
-  return std::move(text).str();
+  const auto close = [](std::FILE* opened) { std::fclose(opened); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen((root_ + path).c_str(), "rb"), close);
+  std::string text;
+  std::array<char, 4096> buffer{};
+  while (file && std::ferror(file.get()) == 0) {
+    text.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
+    if (std::feof(file.get()) != 0) return text;
+  }
+  const int error = errno;
+  if (error != EMFILE && error != ENFILE && error != ENOMEM && error != EIO) return "";
+  fail(error == ENOMEM ? Failure::memory : Failure::failed, "cannot read {}: {}", path,
+       std::generic_category().message(error));
+}
+
+std::string SystemFiles::read_if_possible(const std::string& path) const {
+  try {
+    return read(path);
+  } catch (const std::exception&) {
+    return "";
+  }
 }
 
 std::optional<std::uint64_t> SystemFiles::number(const std::string& path) const { return leading_number(read(path)); }

@@ -15,8 +15,12 @@ class SystemFiles {
   SystemFiles() = default;
   explicit SystemFiles(std::string root) : root_(std::move(root)) {}
 
-  // Empty where the file is missing or unreadable, as many are on any one kernel.
+  // Empty where the file is missing or forbidden, as many are on any one kernel. Throws for a passing failure, which
+  // must not be taken for the absence of a limit.
   std::string read(const std::string& path) const;
+
+  // Empty after any failure: for figures that only inform.
+  std::string read_if_possible(const std::string& path) const;
 
   // The number that the file starts with. None for "max" and "-1", which mean no limit.
   std::optional<std::uint64_t> number(const std::string& path) const;

@@ -9,12 +9,14 @@
 namespace snug::scheduler {
 
 // Gives `serve` the line to the parent, and returns the exit status.
-inline int serve_parent(const char* process_name, int (*serve)(os::Channel)) {
+int serve_parent(const char* process_name, const auto& serve) {
   try {
     return serve(os::join_parent(process_name));
   } catch (const Error& error) {
     fmt::print(stderr, "snug: {}\n", error.what());
     return error.failure() == Failure::usage ? 2 : 1;
+  } catch (const std::bad_alloc&) {
+    return os::starved_status;
   }
 }
 

@@ -8,6 +8,7 @@
 #include "os/process.h"
 #include "os/site.h"
 #include "scheduler/cards.h"
+#include "scheduler/child.h"
 #include "scheduler/stock.h"
 #include "scheduler/survey.h"
 
@@ -134,13 +135,10 @@ class Outpost final : public Supplier {
 }  // namespace
 
 int share_main(std::filesystem::path (*find_store)()) {
-  try {
-    Outpost outpost(os::join_parent("snug-share"), find_store);
+  return serve_parent("snug-share", [&](os::Channel channel) -> int {
+    Outpost outpost(std::move(channel), find_store);
     keep_outpost(outpost);
-  } catch (const Error& error) {
-    fmt::print(stderr, "snug: {}\n", error.what());
-    return error.failure() == Failure::usage ? 2 : 1;
-  }
+  });
 }
 
 }  // namespace snug::scheduler

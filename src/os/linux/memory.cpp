@@ -128,12 +128,14 @@ HostMemory read_host_memory_often() {
 }
 
 // getrusage would not do: its peak carries over from the parent.
-Bytes peak_resident_bytes() { return kibibytes_of(SystemFiles().read("/proc/self/status"), "VmHWM"); }
+Bytes peak_resident_bytes() { return kibibytes_of(SystemFiles().read_if_possible("/proc/self/status"), "VmHWM"); }
 
-Bytes anonymous_resident_bytes() { return kibibytes_of(SystemFiles().read("/proc/self/status"), "RssAnon"); }
+Bytes anonymous_resident_bytes() {
+  return kibibytes_of(SystemFiles().read_if_possible("/proc/self/status"), "RssAnon");
+}
 
 Bytes anonymous_resident_bytes(int process) {
-  return kibibytes_of(SystemFiles().read(fmt::format("/proc/{}/status", process)), "RssAnon");
+  return kibibytes_of(SystemFiles().read_if_possible(fmt::format("/proc/{}/status", process)), "RssAnon");
 }
 
 void trim_heap() { ::malloc_trim(0); }

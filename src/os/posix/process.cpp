@@ -123,6 +123,9 @@ Ending ChildProcess::end() {
   rusage usage{};
   const std::optional<int> status = kill_and_reap(std::exchange(id_, 0), &usage);
   if (!status) return {.description = "ended"};
+  if (WIFEXITED(*status) && WEXITSTATUS(*status) == starved_status) {
+    return {true, true, peak_resident_of(usage), "was refused memory"};
+  }
   const bool killed = WIFSIGNALED(*status) && WTERMSIG(*status) == SIGKILL;
   const bool for_memory = killed && kills_for_memory() > earlier_kills_;
   return {killed, for_memory, peak_resident_of(usage), describe(*status) + (for_memory ? " for lack of memory" : "")};

@@ -108,6 +108,7 @@ void kill_and_wait(const Descriptor& process, DWORD milliseconds) {
 
 Ending ending_with(DWORD status) {
   switch (status) {
+    case starved_status:
     case 0xC0000017:  // STATUS_NO_MEMORY
     case 0xC000012D:  // STATUS_COMMITMENT_LIMIT
     case 0xC00001AD:  // STATUS_FATAL_MEMORY_EXHAUSTION
