@@ -14,6 +14,17 @@ constexpr Bytes grain_bytes = 16 * KiB;
 // In the file's layout, the first panel that a thread takes has not been prefetched.
 constexpr Bytes file_grain_bytes = 256 * KiB;
 
+// Quantised inputs lie in bands of so many rows, and within a band chunk by chunk. So the kernels read long streams,
+// and the inputs of one job spread evenly over the sets of a cache.
+constexpr int band_rows = 64;
+
+Bytes chunk_stride(Inputs inputs) { return chunk_bytes * std::min(inputs.rows, band_rows); }
+
+Bytes quantized_offset(Inputs inputs, int row) {
+  const Bytes band_bytes = chunk_stride(inputs) * divide_up(inputs.columns, chunk_columns);
+  return band_bytes * (row / band_rows) + chunk_bytes * (row % band_rows);
+}
+
 // Weights as they lie in the file are repacked some columns at a time, so the same kernel adds them in the same order.
 void multiply_file_rows(Kernels::Multiply multiply, const Matrix& matrix, int row_count, PanelJob job) {
   constexpr int columns_at_once = 2 * chunk_columns;
@@ -38,8 +49,7 @@ Multiplication::WorkLayout::WorkLayout(Inputs inputs, std::span<const Projection
   const auto serve = [&](const Linear& linear) {
     const InputForm form = input_form(linear.type);
     std::optional<Bytes>& place = form == InputForm::scaled_by_32 ? by_32 : by_256;
-    if (form != InputForm::floats && !place)
-      place = take(chunk_bytes * divide_up(inputs.columns, chunk_columns) * inputs.rows);
+    if (form != InputForm::floats && !place) place = take(quantized_offset(inputs, round_up(inputs.rows, band_rows)));
   };
   for (const Projection& projection : projections) {
     serve(projection.up);
@@ -52,7 +62,11 @@ Multiplication::WorkLayout::WorkLayout(Inputs inputs, std::span<const Projection
 
 Multiplication::Multiplication(ThreadPool& pool, const Kernels& kernels, Inputs inputs,
                                std::span<const Projection> projections, const Routing& routing, std::byte* work)
-    : pool_(&pool), inputs_(inputs), projections_(projections), products_per_input_(routing.products_per_input) {
+    : pool_(&pool),
+      inputs_(inputs),
+      projections_(projections),
+      products_per_input_(routing.products_per_input),
+      group_(std::clamp(kernels.cached_numbers / inputs.columns / 32 * 32, 32, max_panel_inputs)) {
   const WorkLayout layout(inputs, projections, routing);
   const auto integers = [&](Bytes offset, int count) {
     return std::span(reinterpret_cast<int*>(work + offset), static_cast<std::size_t>(count));
@@ -68,10 +82,10 @@ Multiplication::Multiplication(ThreadPool& pool, const Kernels& kernels, Inputs 
     const InputForm form = input_form(linear.type);
     if (form == InputForm::floats) {
       return Prepared{kernels.multiply_floats(linear.type), linear.bias,
-                      reinterpret_cast<const std::byte*>(inputs.data), sizeof(float) * inputs.columns, panel_bytes};
+                      reinterpret_cast<const std::byte*>(inputs.data), false, panel_bytes};
     }
     const Bytes rounded = (form == InputForm::scaled_by_32 ? layout.by_32 : layout.by_256).value_or(0);
-    return Prepared{kernels.multiply_quantized(linear.type), linear.bias, work + rounded, chunk_bytes, panel_bytes};
+    return Prepared{kernels.multiply_quantized(linear.type), linear.bias, work + rounded, true, panel_bytes};
   };
   for (std::size_t i = 0; i < projections.size(); ++i) {
     ups_.at(i) = prepare(projections[i].up);
@@ -79,13 +93,12 @@ Multiplication::Multiplication(ThreadPool& pool, const Kernels& kernels, Inputs 
   }
 }
 
-// A chunk of all rows lies together, so that the kernels read the inputs as one stream.
 void Multiplication::quantize(const Kernels& kernels, const WorkLayout& layout, std::byte* work) const {
   if (!layout.by_32 && !layout.by_256) return;
   pool_->for_each(inputs_.rows, divide_up(16384, inputs_.columns), [&](std::ptrdiff_t row) {
     const float* values = inputs_.data + row * inputs_.columns;
-    std::byte* first = work + row * chunk_bytes;
-    const Bytes stride = chunk_bytes * inputs_.rows;
+    std::byte* first = work + quantized_offset(inputs_, static_cast<int>(row));
+    const Bytes stride = chunk_stride(inputs_);
     if (layout.by_32) kernels.quantize_by_32(values, inputs_.columns, first + *layout.by_32, stride);
     if (layout.by_256) kernels.quantize_by_256(values, inputs_.columns, first + *layout.by_256, stride);
   });
@@ -109,7 +122,8 @@ void Multiplication::multiply(const Prepared& linear, const Matrix& matrix, int 
   if (linear.bias != nullptr) std::copy_n(linear.bias + first_bias + panel * panel_rows, rows, start.begin());
   std::array<const std::byte*, max_panel_inputs> inputs;
   for (std::size_t i = 0; i < input_rows.size(); ++i) {
-    inputs[i] = linear.inputs + input_rows[i] * linear.input_stride;
+    inputs[i] = linear.inputs + (linear.quantized ? quantized_offset(inputs_, input_rows[i])
+                                                  : sizeof(float) * inputs_.columns * input_rows[i]);
     std::ranges::copy(start, sums + i * panel_rows);
   }
   const std::byte* weights = matrix.data + panel * linear.panel_bytes;
@@ -117,7 +131,7 @@ void Multiplication::multiply(const Prepared& linear, const Matrix& matrix, int 
                      .ahead = weights + prefetch_distance,
                      .columns = matrix.columns,
                      .inputs = inputs.data(),
-                     .chunk_stride = chunk_bytes * inputs_.rows,
+                     .chunk_stride = chunk_stride(inputs_),
                      .count = static_cast<int>(input_rows.size()),
                      .sums = sums};
   if (matrix.layout == Layout::panels) {
@@ -167,8 +181,7 @@ void Multiplication::run_panel(const Operand& operand, int panel, std::span<cons
 void Multiplication::run(std::span<const Operand> wave) const {
   std::array<int, most_wave_operands + 1> first_items{};
   for (std::size_t i = 0; i < wave.size(); ++i) {
-    first_items.at(i + 1) =
-        first_items[i] + wave[i].matrix.panels() * divide_up(counts_[wave[i].slice.expert], max_panel_inputs);
+    first_items.at(i + 1) = first_items[i] + wave[i].matrix.panels() * divide_up(counts_[wave[i].slice.expert], group_);
   }
   const bool from_file =
       std::ranges::any_of(wave, [](const Operand& each) { return each.matrix.layout == Layout::file; });
@@ -178,9 +191,9 @@ void Multiplication::run(std::span<const Operand> wave) const {
     const int* first = std::upper_bound(first_items.data(), first_items.data() + wave.size(), item) - 1;
     const Operand& operand = wave[first - first_items.data()];
     const int panels = operand.matrix.panels();
-    const int left = counts_[operand.slice.expert] - (item - *first) / panels * max_panel_inputs;
+    const int left = counts_[operand.slice.expert] - (item - *first) / panels * group_;
     run_panel(operand, (item - *first) % panels,
-              sorted_.subspan(ends_[operand.slice.expert] - left, std::min(left, max_panel_inputs)));
+              sorted_.subspan(ends_[operand.slice.expert] - left, std::min(left, group_)));
   });
 }
 

@@ -75,7 +75,7 @@ class Multiplication {
     Kernels::Multiply multiply = nullptr;
     const float* bias = nullptr;
     const std::byte* inputs = nullptr;
-    Bytes input_stride = 0;
+    bool quantized = false;
     Bytes panel_bytes = 0;
   };
 
@@ -89,6 +89,7 @@ class Multiplication {
   Inputs inputs_;
   std::span<const Projection> projections_;
   int products_per_input_;
+  int group_;              // the products that a panel takes at once
   std::span<int> sorted_;  // the products, by expert
   std::span<int> counts_;
   std::span<int> ends_;

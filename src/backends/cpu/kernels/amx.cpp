@@ -13,7 +13,7 @@ using Amx = Avx512Vnni<WithTiles>;
 template <class Type>
 void multiply_with_tiles(const PanelJob& job) {
   static const Kernels::Multiply on_vectors = avx512_vnni_kernels().multiply_quantized(Type::format.type);
-  constexpr int worth_a_tile = 12;
+  constexpr int worth_a_tile = Scheme<Amx, Type>::scaled ? 9 : 14;
   (job.count < worth_a_tile ? on_vectors : multiply_on_tiles<Amx, Type>)(job);
 }
 
@@ -35,6 +35,7 @@ const Kernels& amx_kernels() {
   static const Kernels kernels = [] {
     Kernels tiled = avx512_vnni_kernels();
     tiled.name = "AMX";
+    tiled.cached_numbers = 1 << 20;  // with their sums, three quarters of the second cache
     tiled.multiply_quantized = [](gguf::Type type) {
       return find_kernel(type, QuantizedTypes{}, []<class Type>(Type) { return &multiply_with_tiles<Type>; });
     };

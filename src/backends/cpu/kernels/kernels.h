@@ -84,6 +84,7 @@ struct Kernels {
   using Activate = void (*)(float* values, int count);  // `count` is a multiple of `panel_rows`
 
   std::string_view name;
+  int cached_numbers = 1 << 30;  // of inputs, past which a panel is better given fewer at a time
   Multiply (*multiply_floats)(gguf::Type) = nullptr;
   Multiply (*multiply_quantized)(gguf::Type) = nullptr;
   Quantize quantize_by_32 = nullptr;

@@ -10,8 +10,8 @@
 //                                         compiler regroups sums, spills, and bunches up the prefetches
 //
 // A narrow set also has dot(weights, inputs), with_signs(bytes, signs), widen(address) and dot_crossed(sum, a, b, c,
-// d). Any may have look_up_pairs<size>(table, indices), which replaces each 16-bit half, or dot_square(sums, inputs,
-// weights).
+// d). Any may have add_pairs(sum, a, b), look_up_pairs<size>(table, indices), which replaces each 16-bit half, or
+// dot_square(sums, inputs, weights).
 //
 // Each set's file is compiled with its own flags, so every function here is a template on the set: otherwise the linker
 // could hand code for one processor to another.

@@ -69,7 +69,12 @@ struct TileInputs {
       Words<S> mins = {};
       SNUG_UNROLL
       for (int pair = 0; pair < Scheme<S, Type>::groups / 2; ++pair) {
-        mins += S::dot_pairs(factors.min_pair(pair, part), repeat_word<S>(sums + 2 * pair));
+        const Words<S> pair_sums = repeat_word<S>(sums + 2 * pair);
+        if constexpr (requires { S::add_pairs(mins, mins, mins); }) {
+          mins = S::add_pairs(mins, factors.min_pair(pair, part), pair_sums);
+        } else {
+          mins += S::dot_pairs(factors.min_pair(pair, part), pair_sums);
+        }
       }
       product = S::fma(-to_floats<S>(mins), factors.m(0, part), product);
     }

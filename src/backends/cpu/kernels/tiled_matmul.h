@@ -7,21 +7,35 @@
 
 namespace snug::cpu {
 
-// A chunk of up to sixteen inputs, at the even distances that a tile's load needs.
+// Up to sixteen inputs' parts of a chunk.
 template <class S, class Chunk>
 struct InputRows {
-  const Chunk* chunks;
-  float* results;
-  int count;
+  using Spare = Words<S>[tile_rows][chunk_bytes / sizeof(Words<S>)];
 
-  SNUG_INLINE static InputRows at(const PanelJob& job, const ChunkPlace& chunk, int first, bool in_line, Chunk* spare) {
-    const auto chunk_of = [&](int i) { return reinterpret_cast<const Chunk*>(job.inputs[i] + chunk.input_offset); };
-    const int count = job.count - first < tile_rows ? job.count - first : tile_rows;
-    float* results = job.sums + first * panel_rows;
-    if (in_line && count == tile_rows) return {chunk_of(first), results, count};
-    for (int i = 0; i < count; ++i) spare[i] = *chunk_of(first + i);
-    return {spare, results, count};
+  InputRows() = default;
+
+  // A tile's rows must lie evenly. Where the inputs do not, their quants are copied to `spare`.
+  SNUG_INLINE InputRows(const PanelJob& job, const ChunkPlace& chunk, int first, bool in_line, Spare& spare)
+      : inputs(job.inputs + first),
+        offset(chunk.input_offset),
+        results(job.sums + first * panel_rows),
+        count(job.count - first < tile_rows ? job.count - first : tile_rows),
+        quants(inputs[0] + offset) {
+    if (in_line && count == tile_rows) return;
+    for (int row = 0; row < count; ++row) {
+      SNUG_UNROLL
+      for (int i = 0; i < 4; ++i) spare[row][i] = S::pin(load<S, Words<S>>(inputs[row] + offset + 64 * i));
+    }
+    quants = reinterpret_cast<const std::byte*>(spare);
   }
+
+  SNUG_INLINE const Chunk& operator[](int row) const { return *reinterpret_cast<const Chunk*>(inputs[row] + offset); }
+
+  const std::byte* const* inputs = nullptr;
+  std::size_t offset = 0;
+  float* results = nullptr;
+  int count = 0;
+  const std::byte* quants = nullptr;  // `chunk_bytes` apart
 };
 
 // Blocks of 32 have a float scale each, so each is a product of its own.
@@ -79,7 +93,7 @@ class TiledBlocks {
   template <int tile>
   SNUG_INLINE void multiply_block(const Rows& rows, int block) const {
     Registers::clear<tile>();
-    Registers::load<4 + tile % 2>(rows.chunks->quants + 32 * block, chunk_bytes);
+    Registers::load<4 + tile % 2>(rows.quants + 32 * block, chunk_bytes);
     Registers::load<6 + tile % 2>(weights_[block]);
     Registers::multiply<tile, 4 + tile % 2, 6 + tile % 2>();
   }
@@ -154,7 +168,7 @@ class TiledDigits {
 
   template <int inputs>
   SNUG_INLINE void multiply_quarter(const Rows& rows, int quarter) const {
-    Registers::stream<inputs>(rows.chunks->quants + 64 * quarter, chunk_bytes);
+    Registers::stream<inputs>(rows.quants + 64 * quarter, chunk_bytes);
     Registers::load<6>(low_ + 16 * quarter);
     Registers::multiply<0, inputs, 6, false>();
     Registers::load<7>(high_ + 16 * quarter);
@@ -171,13 +185,15 @@ template <class S, class Type>
 [[gnu::flatten]] void multiply_on_tiles(const PanelJob& job) {
   using Tiled = std::conditional_t<Scheme<S, Type>::scaled, TiledDigits<S, Type>, TiledBlocks<S, Type>>;
   using Rows = typename Tiled::Rows;
-  bool in_line = true;
-  for (int i = 1; i < job.count; ++i) in_line &= job.inputs[i] == job.inputs[i - 1] + chunk_bytes;
+  bool scattered[max_panel_inputs / tile_rows] = {};
+  for (int i = 0; i < job.count; ++i) {
+    scattered[i / tile_rows] |= i % tile_rows > 0 && job.inputs[i] != job.inputs[i - 1] + chunk_bytes;
+  }
 
   const typename Tiled::Registers registers;
   Tiled weights[2];
   typename Tiled::Totals totals[2];
-  typename Scheme<S, Type>::Chunk spares[2][tile_rows];
+  typename Rows::Spare spare;
   unsigned tiles = 0;
   Rows waiting{};
   const Tiled* waiting_weights = nullptr;
@@ -187,7 +203,7 @@ template <class S, class Type>
       const int row = 4 * quarter + i;
       if (row >= waiting.count) return;
       float* result = waiting.results + row * panel_rows;
-      store<S>(result, waiting_weights->add(totals[tiles % 2], row, waiting.chunks[row], load<S, Floats<S>>(result)));
+      store<S>(result, waiting_weights->add(totals[tiles % 2], row, waiting[row], load<S, Floats<S>>(result)));
     }
   };
   unsigned chunks = 0;
@@ -195,7 +211,7 @@ template <class S, class Type>
     Tiled& own = weights[chunks++ % 2];
     own.unpack(chunk);
     for (int first = 0; first < job.count; first += tile_rows) {
-      const Rows rows = Rows::at(job, chunk, first, in_line, spares[tiles % 2]);
+      const Rows rows(job, chunk, first, !scattered[first / tile_rows], spare);
       own.multiply(rows, totals[(tiles + 1) % 2], finish);
       ++tiles;
       waiting = rows;
