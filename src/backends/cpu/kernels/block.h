@@ -116,11 +116,12 @@ SNUG_INLINE Block<S> block_at(const std::byte* panel, int part) {
   return {panel + part * 4 * S::lanes, halves + part * 2 * S::lanes, singles + part * S::lanes};
 }
 
-// To the second cache only: lines on their way to the first take up buffers that the loads then wait for.
+// On processors without AVX-512, to the second cache only: lines on their way to the first take up buffers that the
+// loads then wait for.
 template <class S, int bytes>
 SNUG_INLINE void prefetch(const std::byte* start) {
   SNUG_UNROLL
-  for (int line = 0; line < bytes; line += 64) __builtin_prefetch(start + line, 0, 2);
+  for (int line = 0; line < bytes; line += 64) __builtin_prefetch(start + line, 0, S::lanes == 16 ? 3 : 2);
 }
 
 }  // namespace snug::cpu
