@@ -98,6 +98,7 @@ void Devices::resize_cache(int sequence, int tokens) {
   const int had = cache_pages(sequence);
   const int wanted = divide_up(tokens, backends::page_tokens);
   if (wanted <= had) {
+    if (pipeline_ && wanted < had) pipeline_->catch_up();
     pages_.resize(sequence, wanted);
     pages_.window.unsettle(sequence, tokens);
     host_.kv().follow(pages_);

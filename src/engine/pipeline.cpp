@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "engine/devices.h"
+#include "graph/attention.h"
 #include "graph/liveness.h"
+#include "graph/state.h"
 #include "plan/spread.h"
 
 namespace snug::engine {
@@ -49,6 +51,8 @@ Pipeline::Pipeline(Circuit& circuit, Devices& devices, const graph::Graph& model
     : circuit_(&circuit),
       devices_(&devices),
       spread_(plan.spread),
+      may_trail_(graph::window_of(model) == 0 && !graph::is_recurrent(model) &&
+                 model[model.pooled].rows != graph::Rows::tokens),
       logits_(model, model.logits, pass_limits(plan)),
       pooled_(model, model.pooled, pass_limits(plan)) {}
 
@@ -91,7 +95,12 @@ void Pipeline::finish(const graph::Batch& batch, int first_row, std::string_view
   }
 }
 
+void Pipeline::catch_up() {
+  for (; trailing_ > 0; --trailing_) finish({}, 0, incoming_.decode(circuit_->receive()));
+}
+
 void Pipeline::send_ahead(const graph::Batch& batch) {
+  catch_up();
   send(batch, 0, spread_->parcel_tokens);
   ++ahead_;
 }
@@ -109,19 +118,32 @@ void Pipeline::run(const graph::Batch& batch) {
     return finish(batch, 0, rows);
   }
   const int size = parcel_tokens_for(tokens, *spread_);
+  const bool trails = may_trail_ && batch.output_rows.empty();
   // One for each host to work on, and one on the wire to each.
+  const int most_under_way = static_cast<int>(spread_->shares.size()) + 2;
+  int under_way = trailing_;
   int sent = 0;
-  for (std::size_t parcel = 0; parcel <= spread_->shares.size() + 1 && sent < tokens; ++parcel) {
-    sent = send(batch, sent, size);
-  }
-  for (int done = 0; done < tokens; done += static_cast<int>(incoming_.tokens.size())) {
+  for (; under_way < most_under_way && sent < tokens; ++under_way) sent = send(batch, sent, size);
+  for (int done = 0; under_way > 0 && !(trails && sent == tokens);) {
     const std::string_view rows = incoming_.decode(circuit_->receive());
-    if (sent < tokens) sent = send(batch, sent, size);
-    finish(batch, done, rows);
+    if (sent < tokens) {
+      sent = send(batch, sent, size);
+    } else {
+      --under_way;
+    }
+    if (trailing_ > 0) {
+      --trailing_;
+      finish({}, 0, rows);
+    } else {
+      finish(batch, done, rows);
+      done += static_cast<int>(incoming_.tokens.size());
+    }
   }
+  trailing_ = under_way;
 }
 
 void Pipeline::rest() {
+  catch_up();
   circuit_->check();
   if (outgoing_.steps.empty()) return;
   circuit_->send(Parcel{outgoing_.steps}.encode({}, buffer_));

@@ -34,7 +34,11 @@ class Pipeline {
   // Lets those that were not run go to waste. Their tokens can be sent again, unless the model is recurrent.
   void forget_ahead();
 
+  // A pass that gives no result may leave its last parcels on their way, so that the next one's follow without a gap.
   void run(const graph::Batch& batch);
+
+  // Finishes those. It must come before a cache gives up a page.
+  void catch_up();
 
   // While there is nothing to run, and nothing is on its way.
   void rest();
@@ -60,6 +64,8 @@ class Pipeline {
   Circuit* circuit_;
   Devices* devices_;
   std::shared_ptr<const plan::Spread> spread_;
+  bool may_trail_;    // a window or a recurrent state changes between passes
+  int trailing_ = 0;  // parcels of earlier passes
   int ahead_ = 0;
   Parcel outgoing_;
   Parcel incoming_;

@@ -31,6 +31,8 @@ class LocalCircuit final : public Circuit {
 
   void check() override { EXPECT_TRUE(returning_.empty()); }
 
+  std::size_t under_way() const { return returning_.size(); }
+
   std::size_t most_under_way = 0;
 
  private:
@@ -54,6 +56,9 @@ class PipelineTest : public EngineTest {
     auto plan = std::get<plan::Plan>(plan::make_plan(model, machine, wishes));
     ASSERT_EQ(plan.spread->shares.size(), 2U);
     plan.kv_tokens = std::min(plan.kv_tokens, most_kv_tokens);
+    auto in_short_passes = std::make_shared<plan::Spread>(*plan.spread);
+    in_short_passes->pass_tokens = 96;
+    plan.spread = in_short_passes;
     own_share = graph::share_of(model, plan.spread->own);
     leader.emplace(own_share, gguf::open({&path, 1}).parts, plan, ignore_progress, memory::read_host_room,
                    Speculation{.length = wishes.draft_tokens}, &circuit.emplace(model, path, *plan.spread));
@@ -94,6 +99,24 @@ TEST_P(PipelineTest, AllHostsHaveAPieceOfAPromptAtOnce) {
   const Request one = request(1, 200, 3);
   EXPECT_TRUE(answer_all(*leader, {one})[1] == alone(one));
   EXPECT_GE(circuit->most_under_way, 3U);
+}
+
+TEST_P(PipelineTest, APromptsNextPassFollowsWithoutAGapAndACancelLeavesSoundPages) {
+  use(models::test::make_header({.layers = 3, .experts = GetParam()}));
+  spread({.context = 256});
+  Request one = request(1, 200, 3);
+  leader->submit(one);
+  leader->step();
+  EXPECT_GT(circuit->under_way(), 0U);
+  leader->cancel(1);
+  one.id = 2;
+  one.prompt.resize(80);
+  EXPECT_TRUE(answer_all(*leader, {one})[2] == alone(one));
+}
+
+TEST_P(PipelineTest, TheHostsCachesFollowTheLeaders) {
+  use(models::test::make_header({.layers = 3, .experts = GetParam()}));
+  expect_the_wholes_logits_in_a_crowd();
 }
 
 TEST_P(PipelineTest, AnswersGoRoundInTurn) {

@@ -19,7 +19,7 @@ namespace {
 constexpr int cutting_context = 2048;
 
 // What reading a share's weights once costs, in a prompt's tokens.
-constexpr int overhead_in_memory = 4;
+constexpr int overhead_in_memory = 16;  // from 4 with AVX2 to 24 with AMX, and too little is the worse error
 constexpr int overhead_on_cards = 64;
 constexpr int overhead_on_disk = 1024;
 

@@ -158,6 +158,14 @@ class Surveyor {
   plan::Peers& peers_;
 };
 
+// A reading varies by more than like machines differ, and believing it would cut their shares unevenly.
+void take_close_speeds_as_equal(plan::Host& host, const plan::Host& own) {
+  constexpr double noise = 1.25;
+  for (const auto speed : {&plan::Host::bytes_per_second, &plan::Host::multiply_adds_per_second}) {
+    if (host.*speed < noise * own.*speed && own.*speed < noise * host.*speed) host.*speed = own.*speed;
+  }
+}
+
 }  // namespace
 
 plan::Site read_site(const plan::Host& host) {
@@ -179,6 +187,7 @@ std::shared_ptr<const plan::Peers> survey_hosts(const plan::Host& own, const Mod
   } else {
     surveyor.ask_ranks(wishes.hosts.gateway);
   }
+  for (plan::Peer& peer : peers->others) take_close_speeds_as_equal(peer.machine.host, own);
   return peers;
 }
 
