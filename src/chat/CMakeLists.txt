@@ -5,3 +5,4 @@ snug_part(chat BRIEF USES snug_text snug_grammar PRIVATE PkgConfig::UTF8PROC TES
 file(GLOB templates CONFIGURE_DEPENDS templates/*.jinja)
 snug_embed(snug_chat snug::chat::template_file ${templates})
 
+target_compile_definitions(snug_chat PRIVATE $<$<PLATFORM_ID:Windows>:_POSIX_THREAD_SAFE_FUNCTIONS=200112L>)  # localtime_r

@@ -9,7 +9,7 @@ namespace snug::scheduler {
 ModelFiles files_of(const gguf::ModelFile& model) {
   ModelFiles files;
   for (const os::InputFile& part : model.parts) {
-    files.paths.push_back(part.path());
+    files.paths.push_back(part.path().string());
     files.versions.push_back(part.version());
   }
   for (const gguf::Adapter& adapter : model.header.adapters) files.adapter_scales.push_back(adapter.scale);
