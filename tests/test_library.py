@@ -42,7 +42,7 @@ def test_the_example_builds_with_cmake_and_pkg_config_against_a_moved_installati
     description = next(prefix.rglob("snug.pc"))
     flags = run("pkg-config", "--cflags", "--libs", description).stdout.split()
     strict = "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"
-    run("cc", *strict, EXAMPLE / "chat.c", *flags, f"-Wl,-rpath,{description.parent.parent}", "-o", tmp_path / "chat")
+    run("cc", *strict, EXAMPLE / "chat.c", *flags, "-o", tmp_path / "chat")
 
     for chat in (tmp_path / "build" / "chat", tmp_path / "chat"):
         assert run(chat, parrot, "Hello", env=snug.env).stdout == "polly " * 200 + "\n"

@@ -234,7 +234,7 @@ PROMPTS = {
 def test_a_chat_format_gives_its_prompt(name, package, tiny_model):
     turns = [("system", "S"), ("user", "U"), ("assistant", "A"), ("user", "V")]
     messages = [{"role": role, "content": text} for role, text in turns]
-    with package.Llama(tiny_model, n_ctx=512, chat_format=name, verbose=False) as llm:
+    with package.Llama(tiny_model, n_ctx=512, n_gpu_layers=2**31 - 1, chat_format=name, verbose=False) as llm:
         chat = llm.create_chat_completion(messages, max_tokens=1, logprobs=True, **GREEDY)
         raw = llm(PROMPTS[name], max_tokens=1, logprobs=0, **GREEDY)
     assert chat["usage"] == raw["usage"]

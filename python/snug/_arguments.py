@@ -44,7 +44,8 @@ def settings_of(model: str, arguments: Mapping[str, Any]) -> Json:
     for name, setting in (("n_ctx", "ctx"), ("n_threads", "threads")):
         if (count := given.pop(name, 0)) not in (0, -1):
             settings[setting] = count
-    settings["gpu_layers"] = given.pop("n_gpu_layers", None)
+    if (layers := given.pop("n_gpu_layers", None)) is not None:
+        settings["gpu_layers"] = min(layers, 1 << 20)  # programs say "all" with any large number
     scale = given.pop("lora_scale", 1)
     if adapter := given.pop("lora_path", None):
         settings["lora_scaled"] = f"{os.fsdecode(adapter)}:{scale}"

@@ -177,6 +177,7 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
   const std::vector<SettingGroup> groups = declare_settings(options);
 
   CLI::App app("snug runs language models within the memory that you have.", "snug");
+  app.allow_windows_style_options(false);  // a path or a prompt may start with a slash
   app.set_help_flag("-h,--help", "Print this help");
   app.set_version_flag("--version", "snug " SNUG_VERSION, "Print the version");
   app.require_subcommand(0, 1);

@@ -38,7 +38,7 @@ includedir=${libdir}/@headers@
 Name: snug
 Description: Runs language models within the memory that you have
 Version: @PROJECT_VERSION@
-Libs: -L${libdir} -lsnug
+Libs: -L${libdir} -Wl,-rpath,${libdir} -lsnug
 Cflags: -I${includedir}
 ]])
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/snug.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

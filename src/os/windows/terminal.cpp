@@ -93,8 +93,10 @@ std::size_t read_input(std::span<char> into) {
   if (is_terminal(Stream::input)) return read_console(into.size()).copy(into.data(), into.size());
   HANDLE input = handle_of(Stream::input);
   DWORD count = 0;
-  while (ReadFile(input, into.data(), static_cast<DWORD>(into.size()), &count, nullptr) != 0) {
-    if (count > 0 || GetFileType(input) != FILE_TYPE_PIPE) return count;  // a pipe passes an empty write on
+  // A pipe passes an empty write on. Under Wine, one that has ended gives nothing but those.
+  constexpr int most_empty_writes = 1000;
+  for (int empty = 0; ReadFile(input, into.data(), static_cast<DWORD>(into.size()), &count, nullptr) != 0; ++empty) {
+    if (count > 0 || GetFileType(input) != FILE_TYPE_PIPE || empty == most_empty_writes) return count;
   }
   const DWORD error = GetLastError();
   if (is_closed_pipe(error) || error == ERROR_HANDLE_EOF || error == ERROR_INVALID_HANDLE) return 0;
