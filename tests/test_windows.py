@@ -61,6 +61,10 @@ def serving(snug, *args):
         assert server.log().endswith("stopped\n")
 
 
+def test_the_os_tests(snug):
+    assert "[  PASSED  ]" in WindowsSnug(snug.home, WINDOWS_BUILD / "src/os/os_test.exe")().stdout
+
+
 def test_a_real_model_answers_alike_resident_and_paged(snug, real_model):
     model = windows_path(real_model)
     question = ("run", model, FRANCE, "--ctx", 256, "-n", 24, *GREEDY)
@@ -135,7 +139,9 @@ def test_an_answer_survives_its_worker(snug):
 def test_a_pull_over_https_is_resumed_after_ctrl_c(snug, real_model):
     key, certificate = snug.home / "key.pem", snug.home / "certificate.pem"
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
-    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    stranger = snug.home / "stranger.pem"
+    for made in (stranger, certificate):
+        subprocess.run([*command.split(), "-keyout", key, "-out", made], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     name, weights = f"hf.co/{REPOSITORY}", real_model.read_bytes()
@@ -150,7 +156,7 @@ def test_a_pull_over_https_is_resumed_after_ctrl_c(snug, real_model):
         hub.files = {"smol-Q8_0.gguf": weights}
         snug.env |= {
             "HF_ENDPOINT": hub.url.replace("127.0.0.1", "localhost"),
-            "SSL_CERT_FILE": "",
+            "SSL_CERT_FILE": windows_path(stranger),
             "CURL_CA_BUNDLE": "",
         }
         assert "certificate" in snug("pull", name, status=1).stderr

@@ -32,6 +32,8 @@ def wine(*args: object) -> None:
 @contextmanager
 def running() -> Iterator[None]:
     Path(SETTINGS["WINEPREFIX"]).mkdir(parents=True, exist_ok=True)
+    for left_over in ("--kill", "--wait"):  # by a run that was broken off
+        subprocess.run(["wineserver", left_over], env=os.environ | SETTINGS, check=False)
     wine("wineserver", "--persistent")
     try:
         wine("wine", "wineboot")
