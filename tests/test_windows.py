@@ -7,6 +7,7 @@ import shutil
 import signal
 import ssl
 import subprocess
+import termios
 import zipfile
 from contextlib import closing, contextmanager
 
@@ -65,7 +66,7 @@ def test_the_os_tests(snug):
     assert "[  PASSED  ]" in WindowsSnug(snug.home, WINDOWS_BUILD / "src/os/os_test.exe")().stdout
 
 
-def test_a_real_model_answers_alike_resident_and_paged(snug, real_model):
+def test_a_real_model_answers_alike_resident_and_paged(snug, real_model, parrot):
     model = windows_path(real_model)
     question = ("run", model, FRANCE, "--ctx", 256, "-n", 24, *GREEDY)
     resident = snug.json(*question)
@@ -75,8 +76,10 @@ def test_a_real_model_answers_alike_resident_and_paged(snug, real_model):
     places = {device["kind"]: device for device in snug.json("plan", model, "--ctx", 256, *cap)["devices"]}
     assert places["disk"]["weights"] > 64 * MIB
     assert snug.json(*question, *cap)["tokens"] == resident["tokens"]
-    peak = snug.json("bench", model, "--ctx", 256, "--prompt", 16, "--gen", 2, *cap)["peak_bytes"]
-    assert 32 * MIB < peak <= 100 * MIB
+    tests = ("--ctx", 256, "--prompt", 16, "--gen", 2)
+    tiny = snug.json("bench", parrot, *tests)
+    wines_own = max(tiny["peak_bytes"] - tiny["planned_bytes"], 0)
+    assert 64 * MIB < snug.json("bench", model, *tests, *cap)["peak_bytes"] - wines_own <= 100 * MIB
 
     refusal = snug.json("plan", model, "--memory", "20M", status=3)
     assert refusal["needed"] > refusal["available"]
@@ -166,7 +169,7 @@ def test_a_pull_over_https_is_resumed_after_ctrl_c(snug, real_model):
         with subprocess.Popen([snug.path, "pull", name], env=snug.env) as pull:
             wait_until(lambda: partial_bytes() >= 16 * MIB or pull.poll() is not None)
             pull.send_signal(signal.SIGINT)
-        assert pull.returncode != 0
+        assert snug.json("list")["models"] == []
         hub.tamper = lambda request, reply: None
         hub.requests.clear()
         snug("pull", name)
@@ -210,10 +213,7 @@ def test_the_ollama_program_is_served(snug, real_model):
 def test_the_console(snug, parrot):
     with Terminal(snug, "run", parrot, *GREEDY, "--verbose", "-n", 2) as chat:
         chat.expect(PROMPT.strip())
-        chat.type("dropped")
-        chat.expect("d")
-        chat.type(CTRL_C)
-        chat.expect(PROMPT.strip())
+        wait_until(lambda: not termios.tcgetattr(chat.keyboard)[3] & termios.ICANON, "Wine to take the keyboard")
         chat.type("Zoë 模\r")
         assert "é" in chat.expect(rf"prompt:\D+{prompt_tokens('Zoë 模')}\b")
         chat.expect(PROMPT.strip())

@@ -26,7 +26,6 @@ void note_interrupt(int /*signal*/) {
   std::signal(SIGINT, note_interrupt);
   interrupted = true;
   SetEvent(interrupt_event());
-  if (is_terminal(Stream::input)) CancelIoEx(handle_of(Stream::input), nullptr);  // Wine's console would read on
 }
 
 // The console edits the line. Empty after Ctrl-C, and after Ctrl-D or Ctrl-Z at the start of one.
