@@ -48,7 +48,7 @@ void Pages::forget_free_end() {
 }
 
 // The mark's own page, the one before, and a window before that.
-int WindowPages::pages_for_mark(int window) { return divide_up(window, page_tokens) + 2; }
+int WindowPages::pages_for_mark(int window) { return pages_for(window) + 2; }
 
 void WindowPages::slide() {
   const auto first_kept = [&](int mark) { return mark / page_tokens + 1 - pages_for_mark(window_); };
@@ -64,7 +64,7 @@ void WindowPages::slide() {
 
 int WindowPages::resumable(int sequence, int tokens) const {
   if (window_ == 0) return tokens;
-  for (int index = divide_up(tokens, page_tokens); index-- > std::max(tokens - window_, 0) / page_tokens;) {
+  for (int index = pages_for(tokens); index-- > std::max(tokens - window_, 0) / page_tokens;) {
     if (pages(sequence)[index] == gone) tokens = index * page_tokens;
   }
   return tokens;

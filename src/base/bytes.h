@@ -23,6 +23,9 @@ constexpr T round_up(T value, U step) {
   return static_cast<T>(divide_up(value, step) * static_cast<T>(step));
 }
 
+// What is left, if anything.
+constexpr Bytes left_of(Bytes whole, Bytes part) { return whole > part ? whole - part : 0; }
+
 // For numbers that come from a file or a request. Both throw on overflow.
 std::uint64_t checked_add(std::uint64_t a, std::uint64_t b);
 std::uint64_t checked_multiply(std::uint64_t a, std::uint64_t b);

@@ -80,7 +80,7 @@ bool Devices::grant(const Grant& grant) {
   if (placement_.capacity() > grant.card_tokens) placement_.settle();
   withheld_ = {};
   if (const Bytes used = ledger_->used(); used > grant.host) host_.pager().give_up(used - grant.host);
-  const Bytes wanted = planned_bytes_ - std::min(planned_bytes_, grant.host);
+  const Bytes wanted = left_of(planned_bytes_, grant.host);
   withheld_bytes_ = std::min(wanted, ledger_->unused());
   withheld_ = ledger_->reserve(memory::Tag::scratch, withheld_bytes_);
   return withheld_bytes_ == wanted && placement_.capacity() <= grant.card_tokens;
@@ -96,7 +96,7 @@ void Devices::read_holding(Holding& holding) const {
 
 void Devices::resize_cache(int sequence, int tokens) {
   const int had = cache_pages(sequence);
-  const int wanted = divide_up(tokens, backends::page_tokens);
+  const int wanted = backends::pages_for(tokens);
   if (wanted <= had) {
     if (pipeline_ && wanted < had) pipeline_->catch_up();
     pages_.resize(sequence, wanted);

@@ -1,7 +1,6 @@
 // Keeps some of the machine's memory free while other programs take and return it.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -19,7 +18,7 @@ struct Cushion {
 
   // A neighbour that grows is likely to go on, so this gives up more than the cushion lacks.
   Bytes to_give_up(Bytes room) const { return room < bytes / 4 * 3 ? 2 * bytes - room : 0; }
-  Bytes to_take(Bytes room) const { return room - std::min(room, bytes); }
+  Bytes to_take(Bytes room) const { return left_of(room, bytes); }
 
   // For a run that has only this share left of the memory it was planned for.
   Cushion scaled(double share) const;

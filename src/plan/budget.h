@@ -37,7 +37,4 @@ inline Budget host_budget(const Host& host, std::optional<Bytes> memory) {
   return {of_machine, host.limited_by};
 }
 
-// What is left, if anything.
-inline Bytes left_of(Bytes whole, Bytes part) { return whole - std::min(whole, part); }
-
 }  // namespace snug::plan

@@ -32,7 +32,7 @@ int window_tokens(int window, int parallel, int context, int kv_tokens) {
            most_causal_batch / page_tokens;
   };
   const std::int64_t pages = divide_up(kv_tokens, page_tokens);
-  const std::int64_t for_others = std::max<std::int64_t>(pages - divide_up(context, page_tokens), 0);
+  const std::int64_t for_others = std::max<std::int64_t>(pages - backends::pages_for(context), 0);
   return static_cast<int>(std::min({pages, enough_for(1) + for_others, enough_for(parallel)})) * page_tokens;
 }
 

@@ -178,7 +178,7 @@ Placement place_with_pool(const Problem& problem, Bytes host_budget, int context
   Placement best = place(problem, host_budget, extent_of(context), may_only_lend);
   if (!best.fits()) return best;
   const Placement alone = best;
-  const int least_pages = divide_up(context, page_tokens);
+  const int least_pages = backends::pages_for(context);
   const int most_pages = std::min(least_pages * problem.wishes.parallel, problem.wishes.most_kv_tokens / page_tokens);
   largest_passing(least_pages + 1, most_pages, [&](int pages) {
     Placement wider = place(problem, host_budget, {context, pages * page_tokens}, may_only_lend);

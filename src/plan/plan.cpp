@@ -75,8 +75,8 @@ int default_context(const Problem& problem, const Budget& budget) {
              (brief == nullptr || starts_as_fast(problem, budget, *plan, *brief));
     };
     // In steps from the top, since how layers pack on cards can fail a length and pass a longer one.
-    const int least_pages = divide_up(least, page_tokens);
-    for (int top = divide_up(most, page_tokens); top >= least_pages;) {
+    const int least_pages = backends::pages_for(least);
+    for (int top = backends::pages_for(most); top >= least_pages;) {
       const int bottom = std::max(top * 3 / 4, least_pages);
       if (const auto pages = largest_passing(bottom, top, passes)) return context_of(*pages);
       top = bottom - 1;

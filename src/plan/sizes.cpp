@@ -35,9 +35,9 @@ DraftSizes size_draft(const graph::Graph& draft, int parallel) {
 }  // namespace
 
 Bytes cache_bytes(const cpu::CacheBytes& layers, int tokens, int window_tokens) {
-  const auto pages = [](int count) { return divide_up(count, backends::page_tokens); };
-  const Bytes paged = checked_add(checked_multiply(layers.page, pages(tokens)),
-                                  checked_multiply(layers.window_page, pages(std::min(tokens, window_tokens))));
+  using backends::pages_for;
+  const Bytes paged = checked_add(checked_multiply(layers.page, pages_for(tokens)),
+                                  checked_multiply(layers.window_page, pages_for(std::min(tokens, window_tokens))));
   return checked_add(paged, tokens > 0 ? layers.states : 0);
 }
 

@@ -96,7 +96,7 @@ class Spreading {
     }
     const int least = std::min(least_default_context, most);
     const auto context_of = [&](int pages) { return std::min(pages * page_tokens, most); };
-    const auto pages = largest_passing(divide_up(least, page_tokens), divide_up(most, page_tokens), [&](int count) {
+    const auto pages = largest_passing(backends::pages_for(least), backends::pages_for(most), [&](int count) {
       const double speed = speed_at(context_of(count));
       return speed > 0 && speed >= wishes_.min_speed;
     });

@@ -13,7 +13,6 @@ namespace snug::scheduler {
 namespace {
 
 using backends::page_tokens;
-using plan::left_of;
 
 std::map<int, Bytes> peaks_on_card(const graph::Graph& model, const plan::Plan& plan, int device) {
   const gpu::Footprint footprint(model, plan.devices[device].traits, plan::card_shape(plan, device));
@@ -108,7 +107,7 @@ engine::Grant Appetite::grant(std::span<const Bytes> grants, int jobs, int token
   if (grants[0] < host_.most && cache_on_host(jobs, pool_tokens_) > 0) {
     const auto tokens_above = [&](Bytes base) {
       const auto fits = [&](int pages) { return cache_on_host(jobs, pages * page_tokens) <= left_of(grants[0], base); };
-      return plan::largest_passing(0, divide_up(pool_tokens_, page_tokens), fits).value_or(0) * page_tokens;
+      return plan::largest_passing(0, backends::pages_for(pool_tokens_), fits).value_or(0) * page_tokens;
     };
     tokens = round_up(tokens, page_tokens);
     grant.cache_tokens =

@@ -225,7 +225,7 @@ std::optional<Snapshot::Model> Runner::snapshot() const {
     const plan::DevicePlan& last = plan.devices.back();
     const bool has_disk = last.kind == plan::DeviceKind::disk;
     const Bytes weights = plan.devices.front().start.weights + (has_disk ? last.start.weights : 0);
-    model.on_disk = plan::left_of(weights, holding_.weights);
+    model.on_disk = left_of(weights, holding_.weights);
     for (std::size_t index = 0; index < model.held.size(); ++index) model.held[index] += plan.devices[index].overhead;
     if (has_disk) model.held.back() = model.on_disk;
   }

@@ -13,7 +13,6 @@
 namespace snug::scheduler {
 namespace {
 
-using plan::left_of;
 using Stage = Guest::Stage;
 
 constexpr std::size_t decisions_kept = 100;

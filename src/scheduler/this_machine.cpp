@@ -117,7 +117,7 @@ plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn
 }
 
 plan::Wishes Sharing::for_a_model(plan::Wishes wishes) const {
-  if (wishes.memory) wishes.memory = plan::left_of(*wishes.memory, server_bytes);
+  if (wishes.memory) wishes.memory = left_of(*wishes.memory, server_bytes);
   return wishes;
 }
 

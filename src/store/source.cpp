@@ -95,7 +95,7 @@ void HubSource::stream_hashed(const HubFile& file, Bytes offset, Bytes size, con
   Bytes position = std::min(offset, hash.size());
   hub_->stream(file, position, offset + size - position, [&](std::span<const std::byte> piece) {
     const auto from = [&](Bytes start) {
-      return piece.subspan(std::min<Bytes>(start - std::min(start, position), piece.size()));
+      return piece.subspan(std::min<Bytes>(left_of(start, position), piece.size()));
     };
     hash.add(from(hash.size()));
     if (hash.size() == file.size && hash.hex() != file.sha256) {

@@ -106,7 +106,7 @@ std::vector<Slice> cut(const graph::Graph& model, graph::WeightId weight, Bytes 
   };
   int length = whole.rows;
   if (size_of(length) > limit) {
-    const Bytes room = limit - std::min(limit, size_of(0) + alignment);
+    const Bytes room = left_of(limit, size_of(0) + alignment);
     const int most =
         std::max(1, static_cast<int>(room / (gguf::byte_size(type, whole.columns) * whole.experts.size())));
     const int step = std::min(tile_rows, static_cast<int>(std::bit_floor(static_cast<unsigned>(most))));

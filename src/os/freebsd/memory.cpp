@@ -18,7 +18,6 @@
 namespace snug::os {
 namespace {
 
-Bytes minus(Bytes a, Bytes b) { return a - std::min(a, b); }
 
 // All zeros once it has gone.
 kinfo_proc process_record(int process) {
@@ -32,9 +31,9 @@ kinfo_proc process_record(int process) {
 
 HostMemory read_host_memory(const SystemFiles& /*files*/) {
   // The page daemon reclaims from the inactive queue to keep its target free. ZFS's cache is wired, yet shrinks.
-  const Bytes pages = minus(memory_figure("vm.stats.vm.v_free_count") + memory_figure("vm.stats.vm.v_inactive_count"),
+  const Bytes pages = left_of(memory_figure("vm.stats.vm.v_free_count") + memory_figure("vm.stats.vm.v_inactive_count"),
                             memory_figure("vm.stats.vm.v_free_target"));
-  const Bytes arc = minus(sysctl_number("kstat.zfs.misc.arcstats.size").value_or(0),
+  const Bytes arc = left_of(sysctl_number("kstat.zfs.misc.arcstats.size").value_or(0),
                           sysctl_number("kstat.zfs.misc.arcstats.c_min").value_or(0));
   const Bytes total = memory_figure("hw.physmem");
   HostMemory memory{.total = total,
@@ -44,7 +43,7 @@ HostMemory read_host_memory(const SystemFiles& /*files*/) {
 
   if (rlimit space{}; ::getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY) {
     const auto limit = static_cast<Bytes>(space.rlim_cur);
-    if (const Bytes room = minus(limit, process_record(::getpid()).ki_size); room < memory.available) {
+    if (const Bytes room = left_of(limit, process_record(::getpid()).ki_size); room < memory.available) {
       memory.available = room;
       memory.limited_by = fmt::format("the {} address space limit (ulimit -v)", format_bytes(limit));
     }

@@ -15,7 +15,6 @@ namespace {
 
 constexpr Bytes no_limit = std::numeric_limits<Bytes>::max();
 
-Bytes minus(Bytes a, Bytes b) { return a - std::min(a, b); }
 
 Bytes bytes_of(std::string_view text, std::string_view key) { return leading_number(value_of(text, key)).value_or(0); }
 
@@ -34,7 +33,7 @@ Bytes reclaimable_arc(const SystemFiles& files) {
     const std::vector<std::string_view> type_and_data = split(value_of(stats, name), ' ');
     return type_and_data.empty() ? 0 : leading_number(type_and_data.back()).value_or(0);
   };
-  return minus(stat("size"), stat("c_min"));
+  return left_of(stat("size"), stat("c_min"));
 }
 
 HostMemory machine_memory(const SystemFiles& files, std::string_view meminfo) {
@@ -63,8 +62,8 @@ void apply_cgroup_v1(const SystemFiles& files, const Cgroup& group, HostMemory& 
   if (group.outermost) limit = leading_number(value_of(stat, "hierarchical_memory_limit")).value_or(limit);
   if (limit >= memory.total) return;
   const Bytes reclaimable = bytes_of(stat, "total_active_file") + bytes_of(stat, "total_inactive_file");
-  const Bytes used = minus(files.number(group.folder + "memory.usage_in_bytes").value_or(0), reclaimable);
-  lower(memory, minus(limit, used), describe(group, "memory", limit));
+  const Bytes used = left_of(files.number(group.folder + "memory.usage_in_bytes").value_or(0), reclaimable);
+  lower(memory, left_of(limit, used), describe(group, "memory", limit));
 }
 
 // Past memory.high nothing is killed, but without swap the process all but stops.
@@ -76,8 +75,8 @@ void apply_cgroup_v2(const SystemFiles& files, const Cgroup& group, HostMemory& 
   const std::string stat = files.read(group.folder + "memory.stat");
   const Bytes reclaimable =
       bytes_of(stat, "active_file") + bytes_of(stat, "inactive_file") + bytes_of(stat, "slab_reclaimable");
-  const Bytes used = minus(files.number(group.folder + "memory.current").value_or(0), reclaimable);
-  lower(memory, minus(limit, used), describe(group, high < max ? "memory.high" : "memory", limit));
+  const Bytes used = left_of(files.number(group.folder + "memory.current").value_or(0), reclaimable);
+  lower(memory, left_of(limit, used), describe(group, high < max ? "memory.high" : "memory", limit));
 }
 
 void apply_resource_limits(const SystemFiles& files, HostMemory& memory) {
@@ -86,7 +85,7 @@ void apply_resource_limits(const SystemFiles& files, HostMemory& memory) {
     const std::optional<Bytes> limit = leading_number(value_of(limits, row));
     if (!limit) return;
     const Bytes used = kibibytes_of(files.read("/proc/self/status"), used_key);
-    lower(memory, minus(*limit, used), fmt::format("the {} {}", format_bytes(*limit), name));
+    lower(memory, left_of(*limit, used), fmt::format("the {} {}", format_bytes(*limit), name));
   };
   apply("Max address space", "VmSize", "address space limit (ulimit -v)");
   apply("Max data size", "VmData", "data size limit (ulimit -d)");
@@ -94,11 +93,11 @@ void apply_resource_limits(const SystemFiles& files, HostMemory& memory) {
 
 void apply_strict_overcommit(const SystemFiles& files, std::string_view meminfo, HostMemory& memory) {
   if (files.number("/proc/sys/vm/overcommit_memory") != 2U) return;
-  const Bytes room = minus(kibibytes_of(meminfo, "CommitLimit"), kibibytes_of(meminfo, "Committed_AS"));
+  const Bytes room = left_of(kibibytes_of(meminfo, "CommitLimit"), kibibytes_of(meminfo, "Committed_AS"));
   // The kernel holds back one reserve for root, and another of at most 1/32 of the process that asks.
   const Bytes for_root = files.number("/proc/sys/vm/admin_reserve_kbytes").value_or(0) * KiB;
   const Bytes for_user = std::min(room / 32, files.number("/proc/sys/vm/user_reserve_kbytes").value_or(0) * KiB);
-  lower(memory, minus(room, for_root + for_user), "the kernel's commit limit (vm.overcommit_memory is 2)");
+  lower(memory, left_of(room, for_root + for_user), "the kernel's commit limit (vm.overcommit_memory is 2)");
 }
 
 HostMemory read_within(const std::vector<Cgroup>& groups, const SystemFiles& files) {

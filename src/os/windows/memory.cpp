@@ -20,7 +20,6 @@ namespace {
 // Windows cannot forget a peak, so one that has not risen past this counts as none.
 std::atomic<Bytes> forgotten_peak = 0;
 
-Bytes minus(Bytes a, Bytes b) { return a - std::min(a, b); }
 
 // PagefileUsage is the commit charge. All is zero for a process that has gone.
 PROCESS_MEMORY_COUNTERS counters_of(HANDLE process) {
@@ -81,11 +80,11 @@ MemoryReadings take_memory_readings() {
 HostMemory host_memory_from(const MemoryReadings& readings) {
   HostMemory memory{.total = readings.physical,
                     .available = readings.physical_available,
-                    .swap = minus(readings.commit_limit, readings.physical),
+                    .swap = left_of(readings.commit_limit, readings.physical),
                     .limited_by = "the machine's free memory"};
   // Returns the room under the limit.
   const auto apply = [&](std::optional<Bytes> limit, Bytes used, std::string_view name) {
-    const Bytes room = limit ? minus(*limit, used) : ~Bytes{0};
+    const Bytes room = limit ? left_of(*limit, used) : ~Bytes{0};
     if (room < memory.available) {
       memory.available = room;
       memory.limited_by = fmt::format("the {} {}", format_bytes(limit.value_or(0)), name);
@@ -96,7 +95,7 @@ HostMemory host_memory_from(const MemoryReadings& readings) {
   const Bytes commit =
       std::min({apply(job.commit_of_all, readings.committed_by_job, "memory limit of this job object"),
                 apply(job.commit_of_each, readings.committed, "limit for each process of this job object"),
-                apply(readings.commit_limit, minus(readings.commit_limit, readings.commit_available),
+                apply(readings.commit_limit, left_of(readings.commit_limit, readings.commit_available),
                       "commit limit, which a larger page file raises")});
   apply(job.resident_of_each, readings.resident, "working set limit of this job object");
   memory.spare_commit = commit - memory.available;

@@ -19,7 +19,7 @@ struct Seen {
 
 Seen seen_by(const graph::Run& run, const backends::Pages& pages, int window) {
   const int first = window > 0 ? std::max(run.first_position + 1 - window, 0) / page_tokens : 0;
-  const int end = divide_up(run.first_position + run.rows, page_tokens);
+  const int end = backends::pages_for(run.first_position + run.rows);
   return {pages.pages(run.sequence).subspan(first, end - first), first * page_tokens};
 }
 
