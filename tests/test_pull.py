@@ -328,6 +328,24 @@ def test_the_token_goes_to_the_hub_and_not_where_it_redirects(store, hub, hubs, 
     assert [request.headers["Authorization"] for request in cdn.requests] == [None]
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "file"),
+    [
+        ("HOME", ".", ".cache/huggingface/token"),
+        ("XDG_CACHE_HOME", "cache", "cache/huggingface/token"),
+        ("HF_HOME", "my hub", "my hub/token"),
+        ("HF_TOKEN_PATH", "secret", "secret"),
+    ],
+)
+def test_the_token_of_a_login_is_used_unless_another_is_set(store, hub, tmp_path, variable, value, file):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_bytes(b"hf_saved\r\n")
+    for given, sent in ("", "hf_saved"), ("hf_given", "hf_given"):
+        hub.requests.clear()
+        store.pull(env={variable: tmp_path / value, "HF_TOKEN": given})
+        assert {request.headers["Authorization"] for request in hub.requests} == {f"Bearer {sent}"}
+
+
 def test_a_mirrors_link_to_the_next_page_stays_on_the_mirror(store, hub, hubs, tiny):
     origin = hubs()
 

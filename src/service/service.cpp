@@ -26,13 +26,7 @@ std::string listed_name(const std::filesystem::path& store, std::string_view nam
   const std::optional<store::HubName> hub = store::parse_hub_name(name);
   const std::optional<store::Name> parsed = hub ? store::stored_name(*hub) : store::parse_name(name);
   if (!parsed) return std::string(name);
-  store::Name listed;
-  std::filesystem::path path = store::Layout(store).manifest_path(*parsed);
-  for (std::string* part : {&listed.tag, &listed.model, &listed.space, &listed.host}) {
-    *part = path.filename().string();
-    path = path.parent_path();
-  }
-  return listed.tagged();
+  return store::name_filed_at(store::Layout(store).manifest_path(*parsed)).value_or(*parsed).tagged();
 }
 
 std::string only_loaded_name(const scheduler::Scheduler& scheduler) {

@@ -1,11 +1,11 @@
 #include "store/catalog.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "store/file_names.h"
 #include "store/files.h"
 #include "store/sha256.h"
 
@@ -25,8 +25,8 @@ std::chrono::system_clock::time_point modified_at(const fs::path& path) {
 }
 
 Entry read_entry(const Layout& layout, const Name& name, const fs::path& path) {
-  const std::string json = read_small_file(path);
-  const Manifest manifest = parse_manifest(json);
+  const std::string json = layout.manifest_text(path);
+  const Manifest manifest = listed_manifests(json).empty() ? parse_manifest(json) : Manifest();
   Entry entry = {name.tagged(), sha256_hex(json), manifest.config.size, modified_at(path),
                  details_in_config(config_text(layout, manifest))};
   for (const Layer& layer : manifest.layers) entry.size = checked_add(entry.size, layer.size);
@@ -46,11 +46,13 @@ Paths blobs_of(const Layout& layout, const Manifest& manifest, std::string_view 
 Listing list_models(const Layout& layout, std::string_view prefix) {
   Listing listing;
   if (layout.directory().empty()) return listing;
+  std::set<std::string> linked;
   for (const fs::path& path : layout.all_manifests()) {
-    const fs::path folder = path.parent_path().lexically_relative(layout.manifests());
-    const std::optional<Name> name =
-        parse_name(without_escapes(folder.generic_string() + ":" + path.filename().string()));
-    if (!name || !lower_case(name->tagged()).starts_with(lower_case(trimmed(prefix)))) continue;
+    const std::optional<Name> name = name_filed_at(path);
+    if (!name) continue;
+    const std::string key = lower_case(name->tagged());
+    if (!key.starts_with(lower_case(trimmed(prefix))) || linked.contains(key)) continue;
+    if (Layout::is_link(path)) linked.insert(key);
     try {
       listing.entries.push_back(read_entry(layout, *name, path));
     } catch (const std::runtime_error& error) {

@@ -57,6 +57,16 @@ void add_doubted(const Layout& layout, std::vector<Layer>& candidates) {
   }
 }
 
+void unfile(fs::path path) {
+  fs::remove(path);
+  // Only a folder that is empty goes. Windows would remove a junction to one that is not.
+  std::error_code ignored;
+  for (int level = 0; level < 3; ++level) {
+    path = path.parent_path();
+    if (fs::is_symlink(path) || !fs::is_empty(path, ignored) || !fs::remove(path, ignored)) break;
+  }
+}
+
 }  // namespace
 
 // Inside blobs/, which may be on a disk of its own. Ollama prunes the files there, but not the folders.
@@ -87,7 +97,7 @@ Change::Change(Layout layout)
 Manifest Change::current(const Name& name) const {
   const fs::path path = layout_.manifest_path(name);
   if (!fs::is_regular_file(path) || size_on_disk(path) > MiB) return {};
-  const std::string json = read_small_file(path);
+  const std::string json = layout_.manifest_text(path);
   try {
     return parse_manifest(json);
   } catch (const Error&) {
@@ -103,24 +113,20 @@ void Change::set(const Name& name, std::string_view manifest_json) const {
     }
   }
   const Manifest previous = current(name);
-  const fs::path path = layout_.manifest_path(name);
+  const fs::path path = layout_.plain_path(name);
   make_folder(path.parent_path());
   for (const Layer& layer : previous.blobs()) doubt(layout_, layer);
   replace_file(path, layout_.manifests() / ".partial", manifest_json);
+  if (const auto link = layout_.link_path(name)) unfile(*link);
   remove_unused(previous.blobs());
 }
 
 void Change::remove(const Name& name) const {
   const Manifest previous = current(name);
-  fs::path path = layout_.manifest_path(name);
+  const std::optional<fs::path> link = layout_.link_path(name);
   for (const Layer& layer : previous.blobs()) doubt(layout_, layer);
-  fs::remove(path);
-  // Only a folder that is empty goes. Windows would remove a junction to one that is not.
-  std::error_code ignored;
-  for (int level = 0; level < 3; ++level) {
-    path = path.parent_path();
-    if (fs::is_symlink(path) || !fs::is_empty(path, ignored) || !fs::remove(path, ignored)) break;
-  }
+  unfile(layout_.plain_path(name));
+  if (link) unfile(*link);
   remove_unused(previous.blobs());
 }
 
@@ -143,9 +149,8 @@ void Change::remove_unused(std::vector<Layer> candidates) const {
   try {
     for (const fs::path& path : layout_.all_manifests()) {
       if (fs::is_directory(path)) continue;
-      const std::string json = read_small_file(path);
-      // A search of the text also finds a digest in a manifest of a kind that snug cannot read.
-      std::erase_if(unused, [&](const Layer& layer) { return json.find(layer.sha256) != std::string::npos; });
+      const std::string text = layout_.text_naming_blobs(path);
+      std::erase_if(unused, [&](const Layer& layer) { return text.find(layer.sha256) != std::string::npos; });
     }
   } catch (const Error&) {
     return;  // the unreadable manifest may need any of them

@@ -71,12 +71,18 @@ bool is_split(std::string_view stem) {
                             [](char c, char pattern) { return pattern == '0' ? is_digit(c) : c == pattern; });
 }
 
+// It guesses tokens for the model beside it, and cannot run alone.
+bool is_draft_head(std::string_view name) {
+  return std::ranges::any_of(std::array{"mtp-", "eagle3-", "dflash-", "dspark-"},
+                             [&](const char* prefix) { return name.starts_with(prefix); });
+}
+
 // Sorted by stem, with a whole file before a split copy of it.
 std::map<std::pair<std::string, int>, Candidate> find_models(const std::vector<HubFile>& files) {
   std::map<std::pair<std::string, int>, Candidate> models;
   for (const HubFile& file : files) {
     const std::string name = lower_case(file_name(file.path));
-    if (!name.ends_with(extension) || name.find("mmproj") != npos) continue;
+    if (!name.ends_with(extension) || name.find("mmproj") != npos || is_draft_head(name)) continue;
     std::string stem = file.path.substr(0, file.path.size() - extension.size());
     int part = 1;
     int part_count = 1;

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/strings.h"
+#include "os/conventions.h"
+#include "store/files.h"
 #include "store/sha256.h"
 #include "store/text.h"
 
@@ -29,10 +32,26 @@ std::string endpoint() {
   return url;
 }
 
+// Where `hf auth login` leaves its token.
+std::filesystem::path token_file() {
+  using Path = std::filesystem::path;
+  const auto chosen = [](const char* variable, const Path& otherwise) {
+    return setting(variable).empty() ? otherwise : Path(setting(variable));
+  };
+  const Path cache = chosen("XDG_CACHE_HOME", chosen(os::home_variable, "/") / ".cache");
+  return chosen("HF_TOKEN_PATH", chosen("HF_HOME", cache / "huggingface") / "token");
+}
+
 std::string token() {
+  std::string origin = "HF_TOKEN";
   std::string value = setting("HF_TOKEN");
+  std::error_code forbidden;
+  if (value.empty() && std::filesystem::is_regular_file(token_file(), forbidden)) {
+    origin = token_file().string();
+    value = trimmed(read_small_file(token_file()));
+  }
   if (std::ranges::any_of(value, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
-    fail(Failure::usage, "HF_TOKEN holds a blank or another character that no token has");
+    fail(Failure::usage, "{} holds a blank or another character that no token has", origin);
   }
   return value;
 }
@@ -82,7 +101,7 @@ std::string advice(const http::Response& response, const std::string& id) {
   }
   switch (response.status) {
     case 401:  // also the Hub's answer to a stranger who asks for a repository that does not exist
-      return has_token ? ". Check that HF_TOKEN is valid"
+      return has_token ? ". Check that HF_TOKEN is valid, or else the token of `hf auth login`"
                        : ". There is no such repository, or it is private: check the name, or set HF_TOKEN";
     case 403:
       return has_token ? ". Access is denied: check what HF_TOKEN may read" : ". Access is denied";

@@ -7,11 +7,15 @@
 #include "os/conventions.h"
 #include "store/file_names.h"
 #include "store/files.h"
+#include "store/sha256.h"
 
 namespace snug::store {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view links_folder = "manifests-v2";
+constexpr std::string_view default_host_of_links = "ollama.com";
 
 // The entries of `folders` that are called `part` in any letter case, exact matches first.
 Paths children_called(const Paths& folders, const std::string& part) {
@@ -36,23 +40,14 @@ fs::path locate(const fs::path& manifests, const Name& name) {
   return places.front();
 }
 
-}  // namespace
-
-bool Layout::has_blob(const Layer& layer) const {
-  std::error_code error;
-  return fs::file_size(blob(layer), error) == layer.size && !error;
+fs::path locate_link(const fs::path& links, Name name) {
+  name.host = lower_case(name.host) == Name().host ? std::string(default_host_of_links) : name.host;
+  if (!os::is_windows) name.host = escaped_for_windows(name.host);  // Ollama does so on every system
+  return locate(links, name);
 }
 
-fs::path Layout::manifest_path(const Name& name) const {
-  fs::path path = locate(manifests(), name);
-  if (name.host != "hf.co" || fs::exists(path)) return path;
-  // Ollama files a model under the host as it was typed.
-  const fs::path alias = locate(manifests(), {"huggingface.co", name.space, name.model, name.tag});
-  return fs::exists(alias) ? alias : path;
-}
-
-Paths Layout::all_manifests() const {
-  Paths level = {manifests()};
+Paths entries_four_deep(const fs::path& root) {
+  Paths level = {root};
   for (int depth = 0; depth < 4; ++depth) {
     Paths next;
     for (const fs::path& folder : level) std::ranges::move(entries_of(folder), std::back_inserter(next));
@@ -61,11 +56,80 @@ Paths Layout::all_manifests() const {
   return level;
 }
 
+}  // namespace
+
+std::optional<Name> name_filed_at(fs::path path) {
+  const bool linked = Layout::is_link(path);
+  Name name;
+  for (std::string* part : {&name.tag, &name.model, &name.space, &name.host}) {
+    *part = without_escapes(path.filename().string());
+    path = path.parent_path();
+  }
+  if (linked && name.host == default_host_of_links) name.host = Name().host;
+  return parse_name(fmt::format("{}/{}/{}:{}", name.host, name.space, name.model, name.tag));
+}
+
+bool Layout::has_blob(const Layer& layer) const {
+  std::error_code error;
+  return fs::file_size(blob(layer), error) == layer.size && !error;
+}
+
+fs::path Layout::links() const { return directory_ / links_folder; }
+
+bool Layout::is_link(const fs::path& path) {
+  return path.parent_path().parent_path().parent_path().parent_path().filename() == links_folder;
+}
+
+// Ollama files a model under the host as it was typed.
+Name Layout::with_filed_host(const Name& name) const {
+  const auto is_filed = [&](const Name& form) {
+    return fs::exists(locate(manifests(), form)) || fs::exists(locate_link(links(), form));
+  };
+  const Name alias = {"huggingface.co", name.space, name.model, name.tag};
+  return name.host == "hf.co" && !is_filed(name) && is_filed(alias) ? alias : name;
+}
+
+fs::path Layout::manifest_path(const Name& name) const { return link_path(name).value_or(plain_path(name)); }
+
+fs::path Layout::plain_path(const Name& name) const { return locate(manifests(), with_filed_host(name)); }
+
+std::optional<fs::path> Layout::link_path(const Name& name) const {
+  const fs::path path = locate_link(links(), with_filed_host(name));
+  return fs::exists(path) ? std::optional(path) : std::nullopt;
+}
+
+Paths Layout::all_manifests() const {
+  Paths all = entries_four_deep(links());
+  std::erase_if(all, [](const fs::path& link) { return !fs::exists(link); });  // an older Ollama has pruned its blob
+  std::ranges::move(entries_four_deep(manifests()), std::back_inserter(all));
+  return all;
+}
+
+std::string Layout::manifest_text(const fs::path& path) const {
+  std::string json = read_small_file(path);
+  for (const ListedManifest& listed : listed_manifests(json)) {
+    const fs::path child = blob({.sha256 = listed.sha256});
+    if (listed.is_gguf && fs::exists(child)) return read_small_file(child);
+  }
+  return json;
+}
+
+std::string Layout::text_naming_blobs(const fs::path& path) const {
+  const std::string json = read_small_file(path);
+  std::string text = json + sha256_hex(json);
+  for (const ListedManifest& listed : listed_manifests(json)) {
+    const fs::path child = blob({.sha256 = listed.sha256});
+    if (fs::exists(child)) text += read_small_file(child);
+  }
+  return text;
+}
+
 std::optional<Manifest> Layout::manifest(const Name& name) const {
   if (directory_.empty()) return std::nullopt;
   const fs::path path = manifest_path(name);
   if (!fs::exists(path)) return std::nullopt;
-  const std::string json = read_small_file(path);
+  const std::string json = manifest_text(path);
+  if (!listed_manifests(json).empty()) return Manifest();  // only for other runners
   try {
     return parse_manifest(json);
   } catch (const Error& error) {

@@ -1,4 +1,5 @@
 // Where things lie in a store: manifests/HOST/NAMESPACE/MODEL/TAG and blobs/sha256-HEX. Nothing here writes.
+// Newer Ollamas file a name in manifests-v2 instead, as a link to a blob, and such a link outranks a plain manifest.
 #pragma once
 
 #include <filesystem>
@@ -14,6 +15,9 @@ namespace snug::store {
 
 using Paths = std::vector<std::filesystem::path>;
 
+// The name that is filed at one of a Layout's paths. Nothing for a stray file.
+std::optional<Name> name_filed_at(std::filesystem::path path);
+
 class Layout {
  public:
   explicit Layout(std::filesystem::path directory) : directory_(std::move(directory)) {}
@@ -25,9 +29,20 @@ class Layout {
   std::filesystem::path blob(const Layer& layer) const { return blobs() / ("sha256-" + layer.sha256); }
   bool has_blob(const Layer& layer) const;
 
-  // Where the name's manifest is, in any letter case, or else where it would go.
+  // Where the name is filed, in any letter case, or else where it would go.
   std::filesystem::path manifest_path(const Name& name) const;
+  std::filesystem::path plain_path(const Name& name) const;
+  std::optional<std::filesystem::path> link_path(const Name& name) const;
+  static bool is_link(const std::filesystem::path& path);
+
+  // The links come first, so a name may come twice.
   Paths all_manifests() const;
+
+  // The manifest that is filed at `path`: of a list of them, the one for GGUF files.
+  std::string manifest_text(const std::filesystem::path& path) const;
+
+  // Holds the digest of each blob that the name at `path` needs, even if its manifest is of a kind that snug cannot read.
+  std::string text_naming_blobs(const std::filesystem::path& path) const;
 
   // Nothing if the store has no such name. Throws if the manifest is damaged.
   std::optional<Manifest> manifest(const Name& name) const;
@@ -40,6 +55,9 @@ class Layout {
   std::optional<Paths> intact_model_files(const Name& name, std::string_view source = {}) const;
 
  private:
+  std::filesystem::path links() const;
+  Name with_filed_host(const Name& name) const;
+
   std::filesystem::path directory_;
 };
 

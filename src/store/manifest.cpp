@@ -17,6 +17,7 @@ using Json = nlohmann::json;
 
 constexpr std::string_view digest_prefix = "sha256:";
 constexpr std::string_view layer_prefix = "application/vnd.ollama.image.";
+constexpr std::string_view list_media_type = "application/vnd.ollama.manifest.list.v2+json";
 constexpr std::size_t max_layers = 1024;
 constexpr const char* source_key = "converted_from";
 
@@ -127,6 +128,20 @@ Manifest parse_manifest(std::string_view json) {
   } catch (const Json::exception& error) {
     fail("{}", printable(error.what()));
   }
+}
+
+std::vector<ListedManifest> listed_manifests(std::string_view json) {
+  const Json document = Json::parse(json, nullptr, false);
+  std::vector<ListedManifest> listed;
+  if (text_in(document, "mediaType") != list_media_type || !document.contains("manifests")) return listed;
+  for (const Json& entry : document.at("manifests")) {
+    const std::string digest = text_in(entry, "digest");
+    if (!digest.starts_with(digest_prefix) || !is_sha256_hex(digest.substr(digest_prefix.size()))) continue;
+    const bool for_llama_cpp = text_in(entry, "runner") == "llamacpp";
+    listed.insert(for_llama_cpp ? listed.begin() : listed.end(),
+                  {digest.substr(digest_prefix.size()), for_llama_cpp || text_in(entry, "format") == "gguf"});
+  }
+  return listed;
 }
 
 std::string to_json(const Manifest& manifest) {

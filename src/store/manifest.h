@@ -50,6 +50,15 @@ struct Details {
 Manifest parse_manifest(std::string_view json);
 std::string to_json(const Manifest& manifest);
 
+// A name may stand for a list of manifests, one for each of Ollama's runners. Each is a blob, and may be absent.
+struct ListedManifest {
+  std::string sha256;
+  bool is_gguf = false;
+};
+
+// The one for llama.cpp comes first. Empty if the text is no such list.
+std::vector<ListedManifest> listed_manifests(std::string_view json);
+
 // `source` is the fingerprint of the files that the model was converted from, or empty.
 std::string config_json(const gguf::Header& header, std::string_view source);
 

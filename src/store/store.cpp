@@ -168,7 +168,8 @@ void Store::push(std::string_view name, const Progress& progress, bool insecure,
       fail(Failure::usage, "cannot push to {}. Give the model a name in a registry with `snug cp`", present.host);
     }
     if (!layout_.manifest(present)) fail_as_absent(layout_, name);
-    upload(remote_of(present, insecure), layout_, read_small_file(layout_.manifest_path(present)), progress, started);
+    const std::string manifest = layout_.manifest_text(layout_.manifest_path(present));
+    upload(remote_of(present, insecure), layout_, manifest, progress, started);
   });
 }
 
@@ -251,7 +252,7 @@ void Store::copy(std::string_view source, std::string_view destination) const {
     if (layout_.manifest_path(to) == layout_.manifest_path(from)) {
       fail(Failure::usage, "'{}' and '{}' are one name", printable(source), printable(destination));
     }
-    change.set(to, read_small_file(layout_.manifest_path(from)));
+    change.set(to, layout_.manifest_text(layout_.manifest_path(from)));
   });
 }
 

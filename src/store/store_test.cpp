@@ -140,6 +140,8 @@ TEST(Choice, FindsTheFilesThatATagMeans) {
            {{"Q5_0/model.gguf", "Q8_0/model.gguf"}, "q5_0", "[Q5_0/model.gguf]"},
            {{"m-q8_0-00001-of-00002.gguf", "m-q8_0-00002-of-00002.gguf", "m-q8_0.gguf"}, "Q8_0", "[m-q8_0.gguf]"},
            {{"draft/d-Q8_0.gguf", "m-Q8_0.gguf"}, "Q8_0", "[m-Q8_0.gguf]"},
+           {{"eagle3-m-Q8_0.gguf", "m-MXFP4.gguf"}, "", "[m-MXFP4.gguf]"},
+           {{"MTP-m-Q8_0.gguf", "m-Q8_0.gguf"}, "Q8_0", "[m-Q8_0.gguf]"},
            {{"m-1b-Q8_0.gguf", "m-3b-Q8_0.gguf"}, "Q8_0", ":FILE: m-1b-Q8_0.gguf, m-3b-Q8_0.gguf"},
            {{"m-00001-of-00003.gguf", "m-00003-of-00003.gguf"}, "", "lacks part 2 of 3"},
            {{"m-Q8_0.gguf", "model.safetensors"}, "Q4_0", "[]"},
@@ -229,6 +231,24 @@ class StoreTest : public testing::Test {
     write("manifests/" + path, to_json({add_blob(config_media_type, "{}"), layers}));
   }
 
+  // As a newer Ollama files a name.
+  void add_link(const std::string& path, const std::string& manifest) const {
+    const fs::path link = root_ / "manifests-v2" / path;
+    fs::create_directories(link.parent_path());
+    fs::create_symlink("../../../../blobs/sha256-" + add_blob("", manifest).sha256, link);
+  }
+
+  std::string manifest_of(const std::string& weights) const {
+    return to_json({add_blob(config_media_type, "{}"), {add_blob(model_media_type, weights)}});
+  }
+
+  std::vector<std::string> names() const {
+    const Listing listing = store_.list("");
+    std::vector<std::string> all = listing.faults;
+    for (const Entry& entry : listing.entries) all.push_back(entry.name);
+    return all;
+  }
+
   fs::path blob(const std::string& text) const { return root_ / "blobs" / ("sha256-" + sha256_hex(text)); }
   std::vector<fs::path> find(std::string_view model) const { return store_.find(model).value_or(LocalModel{}).files; }
 
@@ -252,6 +272,69 @@ TEST_F(StoreTest, FindsOllamasModelsInAnyCase) {
   EXPECT_FALSE(store_.find("tiny:2b"));
   EXPECT_EQ(Layout(root_).manifest_path({"registry.ollama.ai", "LIBRARY", "Tiny", "New"}),
             root_ / "manifests/registry.ollama.ai/library/Tiny/New");
+}
+
+std::string list_of(const Cases& runners_and_manifests) {
+  std::string entries;
+  for (const auto& [runner, manifest] : runners_and_manifests) {
+    entries += fmt::format(R"({}{{"digest":"sha256:{}","runner":"{}","format":"{}"}})", entries.empty() ? "" : ",",
+                           sha256_hex(manifest), runner, runner == "mlx" ? "safetensors" : "gguf");
+  }
+  return R"({"schemaVersion":2,"mediaType":"application/vnd.ollama.manifest.list.v2+json","manifests":[)" + entries +
+         "]}";
+}
+
+TEST_F(StoreTest, FindsNamesThatOllamaHasLinked) {
+  add_model("registry.ollama.ai/library/both/latest", {add_blob(model_media_type, "outranked")});
+  add_link("ollama.com/library/Both/latest", manifest_of("linked"));
+  add_link("host%3A5000/me/port/latest", manifest_of("port"));
+  add_link("huggingface.co/Own/Repo/Q8_0", manifest_of("hub"));
+  add_model("registry.ollama.ai/library/pruned/latest", {add_blob(model_media_type, "plain")});
+  add_link("ollama.com/library/pruned/latest", "pruned");
+  fs::remove(blob("pruned"));
+  for (const char* weights : {"mlx", "ollama", "llamacpp"}) add_blob("", manifest_of(weights));
+  add_link("ollama.com/library/all/latest",
+           list_of({{"mlx", manifest_of("mlx")}, {"ollama", manifest_of("ollama")}, {"llamacpp", manifest_of("llamacpp")}}));
+  add_link("ollama.com/library/some/latest", list_of({{"llamacpp", "absent"}, {"ollama", manifest_of("ollama")}}));
+  add_link("ollama.com/library/apple/latest", list_of({{"mlx", manifest_of("mlx")}}));
+
+  for (const auto& [model, weights] : Cases{{"both", "linked"},
+                                            {"host:5000/me/port", "port"},
+                                            {"hf.co/own/repo:q8_0", "hub"},
+                                            {"pruned", "plain"},
+                                            {"all", "llamacpp"},
+                                            {"some", "ollama"}}) {
+    EXPECT_THAT(find(model), ElementsAre(blob(weights))) << model;
+  }
+  EXPECT_THAT(obtain("apple"), HasSubstr("has no GGUF file"));
+  EXPECT_THAT(names(), testing::UnorderedElementsAre("Both:latest", "host:5000/me/port:latest", "huggingface.co/Own/Repo:Q8_0",
+                                                     "pruned:latest", "all:latest", "some:latest", "apple:latest"));
+}
+
+TEST_F(StoreTest, KeepsTheBlobsOfLinkedNames) {
+  add_model("registry.ollama.ai/library/mine/latest",
+            {add_blob(model_media_type, "a"), add_blob(model_media_type, "b"), add_blob(model_media_type, "c"),
+             add_blob("a copy of a manifest", manifest_of("a"))});
+  add_link("ollama.com/library/a/latest", manifest_of("a"));
+  add_blob("", manifest_of("b"));
+  add_link("ollama.com/library/b/latest", list_of({{"mlx", "absent"}, {"llamacpp", manifest_of("b")}}));
+  store_.remove("mine");
+  EXPECT_THAT(find("a"), ElementsAre(blob("a")));
+  EXPECT_THAT(find("b"), ElementsAre(blob("b")));
+  EXPECT_FALSE(fs::exists(blob("c")));
+}
+
+TEST_F(StoreTest, ReplacesAndRemovesLinkedNames) {
+  for (const std::string name : {"a", "b", "c"}) {
+    add_model("registry.ollama.ai/library/" + name + "/latest", {add_blob(model_media_type, name)});
+    add_link("ollama.com/library/" + name + "/latest", manifest_of(name));
+  }
+  store_.copy("a", "b");
+  store_.remove("c");
+  EXPECT_THAT(find("b"), ElementsAre(blob("a")));
+  EXPECT_THAT(names(), testing::UnorderedElementsAre("a:latest", "b:latest"));
+  EXPECT_FALSE(fs::exists(blob("b")));
+  EXPECT_FALSE(fs::exists(blob("c")));
 }
 
 TEST_F(StoreTest, SaysWhyAModelCannotBeHad) {
