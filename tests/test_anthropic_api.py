@@ -90,6 +90,15 @@ def test_tool_choice(client, question, choice, calls):
     assert [block.type for block in message.content].count("tool_use") == calls
 
 
+def test_messages_of_one_role_in_a_row_are_one_turn(server):
+    def said(*turns):
+        return [{"role": role, "content": content} for role, content in turns]
+
+    apart = said(("user", "a"), ("user", "b"), ("assistant", "c"), ("assistant", "d"), ("user", "e"))
+    joined = said(("user", "a\nb"), ("assistant", "c\nd"), ("user", "e"))
+    assert_same_prompt(server, "/v1/messages", HELLO | {"messages": apart}, {"messages": joined})
+
+
 def test_blocks_are_the_same_prompt_as_openais_messages(server):
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Notes"}}
     turn = [{"type": "thinking", "thinking": "Hm", "signature": "x"}, text("I will see")]

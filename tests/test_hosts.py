@@ -114,6 +114,14 @@ def test_snug_runs_without_open_mpi_and_says_when_it_is_needed(snug, model, tmp_
 # Ranks on this host
 
 
+def test_ssh_gets_a_hosts_whole_name(snug, model, tmp_path):
+    ssh = tmp_path / "agent"
+    ssh.write_text('#!/bin/sh\necho "$1" >>"$0.log"\nexit 1\n')
+    ssh.chmod(0o755)
+    snug("plan", model, "--hosts", "b.invalid", env={"OMPI_MCA_plm_rsh_agent": ssh})
+    assert set((tmp_path / "agent.log").read_text().split()) == {"b.invalid"}
+
+
 def test_mpirun_gives_the_same_answer_once(snug, model):
     piped = "A story. " * 9
     spread = snug("run", model, *QUESTION, "--json", stdin=piped, under=(*MPIRUN, "-n", 3), env=EVEN)

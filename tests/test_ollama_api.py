@@ -160,7 +160,9 @@ def test_a_suffix_goes_between_the_models_tokens_or_into_its_template(server, sn
     tokens = prompt_of(generate(server, model="coder", prompt="", suffix="</s>"))
     assert tokens[:3] == [BOS, 3, 4] and tokens[-1] == 5 and END_OF_TURN not in tokens
     add_model(snug, "filler", parrot, GREEDY + 'TEMPLATE "{{ .Suffix }}<|user|>{{ .Prompt }}"')
-    assert prompt_of(generate(server, model="filler", suffix="Z")) == [BOS, *spelled("Z"), USER, *spelled("Hi")]
+    reply = generate(server, model="filler", suffix="Z", system="Be brief")
+    assert prompt_of(reply) == [BOS, *spelled("Z"), USER, *spelled("Hi")]
+    assert reply["warnings"] == ["system is ignored, since there is a suffix"]
 
 
 def test_a_last_message_from_the_assistant_is_continued(server):

@@ -101,6 +101,23 @@ def test_tool_choice(client, question, fields, calls):
     assert [call.function.name for call in reply.choices[0].message.tool_calls or []] == ["get_weather"] * calls
 
 
+def test_only_allowed_tools_are_offered(server, client):
+    other = {"type": "function", "name": "other", "parameters": {"type": "object"}}
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "get_weather"}]}
+    body = {"model": "caller", "input": "Allowed?", "tools": [other, FLAT_WEATHER], "tool_choice": choice}
+    assert_same_prompt(server, "/v1/responses", body, {"messages": user("Allowed?"), "tools": [WEATHER]})
+    allowed = {"mode": "required", "tools": [{"type": "function", "function": {"name": "get_weather"}}]}
+    reply = client.chat.completions.create(
+        model="caller",
+        messages=user("Just chat"),
+        tools=[other, WEATHER],
+        tool_choice={"type": "allowed_tools", "allowed_tools": allowed},
+        temperature=0,
+        max_tokens=200,
+    )
+    assert [call.function.name for call in reply.choices[0].message.tool_calls] == ["get_weather"]
+
+
 def test_reasoning_is_apart_from_the_answer(complete):
     message = complete(model="thinker", messages=user("Hi")).choices[0].message
     assert (message.reasoning, message.reasoning_content, message.content) == (REASONING, REASONING, GREETING)
@@ -213,6 +230,7 @@ def test_errors_are_the_clients_own(client):
     with pytest.raises(openai.BadRequestError, match=f"holds {SMALL_CONTEXT}") as caught:
         client.chat.completions.create(model="team/small:v1", messages=user("x" * 100))
     assert caught.value.code == "context_length_exceeded"
+    assert "exceeds the available context size" in caught.value.message
 
 
 # ---- Completions, embeddings and models
@@ -334,6 +352,12 @@ def test_a_responses_items_are_the_same_prompt_as_messages(server):
     ]
     body = {"model": "thinker", "instructions": "Be brief", "input": items, "tools": [FLAT_WEATHER]}
     assert_same_prompt(server, "/v1/responses", body, {"messages": messages, "tools": [WEATHER]})
+
+
+def test_instructions_and_a_developers_message_are_one_system_message(server):
+    body = {"model": "caller", "instructions": "Be", "input": [{"role": "developer", "content": "kind"}, *user("Hi")]}
+    messages = [{"role": "system", "content": "Be\nkind"}, *user("Hi")]
+    assert_same_prompt(server, "/v1/responses", body, {"messages": messages})
 
 
 def test_a_responses_events(server):

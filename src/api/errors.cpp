@@ -58,6 +58,8 @@ Fault worded(Protocol protocol, int status, std::string message, const Details& 
     fault.document = {{"type", "error"}, {"error", json::Object{{"type", names.anthropic}, {"message", message}}}};
     return fault;
   }
+  // LiteLLM knows the cause only by these words.
+  if (too_long != nullptr) message += ", so the request exceeds the available context size";
   json::Object error{{"message", message}};
   if (protocol == Protocol::llama) {
     error.set("type", too_long != nullptr ? "exceed_context_size_error" : names.llama).set("code", status);

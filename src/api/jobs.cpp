@@ -91,6 +91,21 @@ void append_part(std::string& content, std::string_view part) {
   content += part;
 }
 
+void join_last(std::vector<chat::Message>& messages) {
+  if (messages.size() < 2 || messages.end()[-2].role != messages.back().role) return;
+  chat::Message last = std::move(messages.back());
+  messages.pop_back();
+  chat::Message& joined = messages.back();
+  append_part(joined.content, last.content);
+  append_part(joined.reasoning, last.reasoning);
+  std::ranges::move(last.tool_calls, std::back_inserter(joined.tool_calls));
+  joined.image_places.resize(joined.images.size());
+  last.image_places.resize(last.images.size());
+  const std::size_t start = joined.content.size() - last.content.size();
+  for (const std::size_t place : last.image_places) joined.image_places.push_back(start + place);
+  std::ranges::move(last.images, std::back_inserter(joined.images));
+}
+
 std::string decode_image(const Field& field) {
   const std::string text = required_string(field);
   std::string_view digits = trimmed(text);

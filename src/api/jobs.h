@@ -26,6 +26,9 @@ std::string required_string(const Field& field);
 // Joins the parts of a message's content.
 void append_part(std::string& content, std::string_view part);
 
+// Joins the last message to the one before it, if that has the same role. Many templates take no such pair.
+void join_last(std::vector<chat::Message>& messages);
+
 // The file in base64, bare or in a data: URL. Any other URL is refused, and never fetched.
 std::string decode_image(const Field& field);
 

@@ -12,7 +12,6 @@
 namespace snug::scheduler {
 namespace {
 
-
 // A paused model goes on beside others only with this share to spare, or it would soon be paused again.
 constexpr Bytes resuming_margin = 16;
 

@@ -41,7 +41,8 @@ class Layout {
   // The manifest that is filed at `path`: of a list of them, the one for GGUF files.
   std::string manifest_text(const std::filesystem::path& path) const;
 
-  // Holds the digest of each blob that the name at `path` needs, even if its manifest is of a kind that snug cannot read.
+  // Holds the digest of each blob that the name at `path` needs, even if its manifest is of a kind that snug cannot
+  // read.
   std::string text_naming_blobs(const std::filesystem::path& path) const;
 
   // Nothing if the store has no such name. Throws if the manifest is damaged.

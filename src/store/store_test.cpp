@@ -293,8 +293,9 @@ TEST_F(StoreTest, FindsNamesThatOllamaHasLinked) {
   add_link("ollama.com/library/pruned/latest", "pruned");
   fs::remove(blob("pruned"));
   for (const char* weights : {"mlx", "ollama", "llamacpp"}) add_blob("", manifest_of(weights));
-  add_link("ollama.com/library/all/latest",
-           list_of({{"mlx", manifest_of("mlx")}, {"ollama", manifest_of("ollama")}, {"llamacpp", manifest_of("llamacpp")}}));
+  add_link(
+      "ollama.com/library/all/latest",
+      list_of({{"mlx", manifest_of("mlx")}, {"ollama", manifest_of("ollama")}, {"llamacpp", manifest_of("llamacpp")}}));
   add_link("ollama.com/library/some/latest", list_of({{"llamacpp", "absent"}, {"ollama", manifest_of("ollama")}}));
   add_link("ollama.com/library/apple/latest", list_of({{"mlx", manifest_of("mlx")}}));
 
@@ -307,8 +308,9 @@ TEST_F(StoreTest, FindsNamesThatOllamaHasLinked) {
     EXPECT_THAT(find(model), ElementsAre(blob(weights))) << model;
   }
   EXPECT_THAT(obtain("apple"), HasSubstr("has no GGUF file"));
-  EXPECT_THAT(names(), testing::UnorderedElementsAre("Both:latest", "host:5000/me/port:latest", "huggingface.co/Own/Repo:Q8_0",
-                                                     "pruned:latest", "all:latest", "some:latest", "apple:latest"));
+  EXPECT_THAT(names(),
+              testing::UnorderedElementsAre("Both:latest", "host:5000/me/port:latest", "huggingface.co/Own/Repo:Q8_0",
+                                            "pruned:latest", "all:latest", "some:latest", "apple:latest"));
 }
 
 TEST_F(StoreTest, KeepsTheBlobsOfLinkedNames) {

@@ -66,7 +66,9 @@ void read_message(const Field& field, std::vector<chat::Message>& messages) {
     }
   }
   const bool only_results = messages.size() > before && message.content.empty() && message.images.empty();
-  if (!only_results) messages.push_back(std::move(message));
+  if (only_results) return;
+  messages.push_back(std::move(message));
+  if (messages.back().role != "tool") join_last(messages);
 }
 
 void read_system(const Field& system, std::vector<chat::Message>& messages) {

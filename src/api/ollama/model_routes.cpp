@@ -185,20 +185,24 @@ void answer(Call& call, const service::Generation& job, Frames::Shape shape, boo
   }
 }
 
-service::Prompt read_prompt(const Field& body, bool raw) {
+service::Prompt read_prompt(Call& call, bool raw) {
+  const Field body = call.body();
   chat::Message question{
       .role = "user", .content = body["prompt"].string().value_or(""), .images = read_images(body["images"])};
   std::optional<std::string> system = nonempty(body["system"]);
   std::optional<std::string> suffix = nonempty(body["suffix"]);
   service::Chat chat{.go_template = nonempty(body["template"]), .earlier = read_tokens(body["context"])};
   read_think(body["think"], chat);
-  if (raw || suffix) {
-    if (system || chat.go_template || !chat.earlier.empty() || !question.images.empty() || (raw && suffix)) {
-      fail(Failure::usage, "{} does not go with template, system, context, images or {}", raw ? "raw" : "suffix",
-           raw ? "suffix" : "raw");
-    }
-    if (suffix) return service::Infill{.prefix = std::move(question.content), .suffix = std::move(*suffix)};
+  const bool needs_chat = chat.go_template || !chat.earlier.empty() || !question.images.empty();
+  if (raw) {
+    if (system || needs_chat || suffix)
+      fail(Failure::usage, "raw does not go with template, system, context, images or suffix");
     return service::Raw{std::move(question.content)};
+  }
+  if (suffix) {
+    if (needs_chat) fail(Failure::usage, "suffix does not go with template, context or images");
+    if (system) call.warn("system is ignored, since there is a suffix");
+    return service::Infill{.prefix = std::move(question.content), .suffix = std::move(*suffix)};
   }
   if (system) chat.messages.push_back({"system", std::move(*system)});
   chat.messages.push_back(std::move(question));
@@ -208,7 +212,7 @@ service::Prompt read_prompt(const Field& body, bool raw) {
 void answer_prompt(Call& call) {
   service::Generation job = generation_in(call.body());
   const bool raw = call.body()["raw"].boolean().value_or(false);
-  service::Prompt prompt = read_prompt(call.body(), raw);
+  service::Prompt prompt = read_prompt(call, raw);
   const auto* chat = std::get_if<service::Chat>(&prompt);
   const bool empty = chat != nullptr ? chat->messages.back().content.empty() && chat->messages.back().images.empty()
                                      : raw && !nonempty(call.body()["prompt"]);

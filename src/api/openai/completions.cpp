@@ -1,5 +1,6 @@
 // /v1/chat/completions and /v1/completions, which differ only in their prompts and in the shape of a choice.
 #include <algorithm>
+#include <set>
 
 #include "api/common.h"
 #include "api/jobs.h"
@@ -203,16 +204,28 @@ void read_content(const Field& content, chat::Message& message) {
   }
 }
 
-chat::ToolChoice read_tool_choice(const Field& body) {
+void read_tool_choice(const Field& body, service::Chat& chat) {
   using Mode = chat::ToolChoice::Mode;
-  chat::ToolChoice choice{.parallel = body["parallel_tool_calls"].boolean().value_or(true)};
-  const Field field = body["tool_choice"];
-  if (field.is_object()) {
-    if (field["type"].string().value_or("function") != "function") field["type"].refuse("must be function");
-    choice.mode = Mode::required;
-    choice.name = required_string((field["function"] | field)["name"]);
-    return choice;
+  chat::ToolChoice& choice = chat.tool_choice;
+  choice.parallel = body["parallel_tool_calls"].boolean().value_or(true);
+  const Field given = body["tool_choice"];
+  const Field allowed = given.is_object() ? given["allowed_tools"] | given : given;
+  if (given.is_object()) {
+    const std::string type = given["type"].string().value_or("function");
+    if (type == "function") {
+      choice.mode = Mode::required;
+      choice.name = required_string((given["function"] | given)["name"]);
+      return;
+    }
+    if (type != "allowed_tools") given["type"].refuse("must be function or allowed_tools");
+    std::set<std::string> names;
+    for (const Field& tool : allowed["tools"].required().items()) {
+      if (tool["type"].string().value_or("function") != "function") continue;
+      names.insert(required_string((tool["function"] | tool)["name"]));
+    }
+    std::erase_if(chat.tools, [&](const chat::Tool& tool) { return !names.contains(tool.name); });
   }
+  const Field field = given.is_object() ? allowed["mode"] : given;
   const std::string mode = lower_case(field.string().value_or("auto"));
   if (mode == "none") {
     choice.mode = Mode::none;
@@ -221,7 +234,6 @@ chat::ToolChoice read_tool_choice(const Field& body) {
   } else if (mode != "auto" && !mode.empty()) {
     field.refuse("must be auto, none, required, or an object that names a function");
   }
-  return choice;
 }
 
 void read_template_variables(const Field& body, service::Chat& chat) {
@@ -242,7 +254,8 @@ void pass_over_bookkeeping(const Field& body) {
 }
 
 service::Chat read_chat(const Field& body) {
-  service::Chat chat{.tools = read_tools(body["tools"]), .tool_choice = read_tool_choice(body)};
+  service::Chat chat{.tools = read_tools(body["tools"])};
+  read_tool_choice(body, chat);
   for (const Field& message : body["messages"].required().items()) chat.messages.push_back(read_message(message));
   if (chat.messages.empty()) body["messages"].refuse("is empty");
   read_template_variables(body, chat);

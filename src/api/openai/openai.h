@@ -25,7 +25,8 @@ service::Chat read_chat(const Field& body);
 // A text or a list of parts, as either chat completions or responses spell them.
 void read_content(const Field& content, chat::Message& message);
 
-chat::ToolChoice read_tool_choice(const Field& body);
+// After the tools, since it may leave some out.
+void read_tool_choice(const Field& body, service::Chat& chat);
 void read_template_variables(const Field& body, service::Chat& chat);
 
 // Counts as read the fields that are only about OpenAI's accounts and machines.

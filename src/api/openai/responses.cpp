@@ -29,6 +29,7 @@ void read_item(const Field& item, std::vector<chat::Message>& messages) {
     const std::string role = read_role(item["role"]);
     if (role != "assistant") messages.push_back({.role = role});
     read_content(item["content"].required(), role == "assistant" ? assistants_turn(messages) : messages.back());
+    if (role == "system") join_last(messages);  // as `instructions` and a developer's message are
   } else if (type == "reasoning") {
     read_reasoning(item, assistants_turn(messages));
   } else if (type == "function_call") {
@@ -62,7 +63,8 @@ service::Chat read_conversation(Call& call, const Field& body) {
       body[key].refuse("cannot be used, since snug stores nothing: send the whole conversation as input");
     }
   }
-  service::Chat chat{.tools = read_functions(call, body["tools"]), .tool_choice = read_tool_choice(body)};
+  service::Chat chat{.tools = read_functions(call, body["tools"])};
+  read_tool_choice(body, chat);
   if (const std::string instructions = body["instructions"].string().value_or(""); !instructions.empty()) {
     chat.messages.push_back({.role = "system", .content = instructions});
   }

@@ -20,6 +20,7 @@ std::vector<std::string> mpirun_arguments(std::span<const std::string> addresses
   // With every host reached from here, no other needs keys, and none is lost with another.
   std::vector<std::string> arguments = {"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"};
   arguments.insert(arguments.end(), {"--mca", "plm_rsh_no_tree_spawn", "1", "--mca", "routed", "direct"});
+  arguments.insert(arguments.end(), {"--mca", "orte_keep_fqdn_hostnames", "1"});  // or b.local is taken for b
   const auto add_rank = [&, program = os::program_path().string()](const std::string& address) {
     arguments.insert(arguments.end(), {"-n", "1", "--host", address, "--wdir", "/", program, std::string(rank_argument),
                                        std::to_string(patience.count()), way_back});

@@ -18,7 +18,6 @@
 namespace snug::os {
 namespace {
 
-
 // All zeros once it has gone.
 kinfo_proc process_record(int process) {
   const std::array<int, 4> name = {CTL_KERN, KERN_PROC, KERN_PROC_PID, process};
@@ -32,9 +31,9 @@ kinfo_proc process_record(int process) {
 HostMemory read_host_memory(const SystemFiles& /*files*/) {
   // The page daemon reclaims from the inactive queue to keep its target free. ZFS's cache is wired, yet shrinks.
   const Bytes pages = left_of(memory_figure("vm.stats.vm.v_free_count") + memory_figure("vm.stats.vm.v_inactive_count"),
-                            memory_figure("vm.stats.vm.v_free_target"));
+                              memory_figure("vm.stats.vm.v_free_target"));
   const Bytes arc = left_of(sysctl_number("kstat.zfs.misc.arcstats.size").value_or(0),
-                          sysctl_number("kstat.zfs.misc.arcstats.c_min").value_or(0));
+                            sysctl_number("kstat.zfs.misc.arcstats.c_min").value_or(0));
   const Bytes total = memory_figure("hw.physmem");
   HostMemory memory{.total = total,
                     .available = std::min(total, pages * page_size() + arc),

@@ -15,7 +15,6 @@ namespace {
 
 constexpr Bytes no_limit = std::numeric_limits<Bytes>::max();
 
-
 Bytes bytes_of(std::string_view text, std::string_view key) { return leading_number(value_of(text, key)).value_or(0); }
 
 Bytes kibibytes_of(std::string_view text, std::string_view key) { return bytes_of(text, key) * KiB; }
@@ -29,6 +28,8 @@ void lower(HostMemory& memory, Bytes room, std::string limited_by) {
 // ZFS shrinks its cache under pressure, down to c_min, but the kernel counts all of it as used.
 Bytes reclaimable_arc(const SystemFiles& files) {
   const std::string stats = files.read("/proc/spl/kstat/zfs/arcstats");
+  // Under LXC the cache is the host's, and /proc/meminfo tells of the container.
+  if (stats.empty() || files.read("/proc/self/mountinfo").find(" /proc/meminfo ") != std::string::npos) return 0;
   const auto stat = [&](std::string_view name) {
     const std::vector<std::string_view> type_and_data = split(value_of(stats, name), ' ');
     return type_and_data.empty() ? 0 : leading_number(type_and_data.back()).value_or(0);

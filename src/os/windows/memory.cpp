@@ -20,7 +20,6 @@ namespace {
 // Windows cannot forget a peak, so one that has not risen past this counts as none.
 std::atomic<Bytes> forgotten_peak = 0;
 
-
 // PagefileUsage is the commit charge. All is zero for a process that has gone.
 PROCESS_MEMORY_COUNTERS counters_of(HANDLE process) {
   PROCESS_MEMORY_COUNTERS counters{};

@@ -18,6 +18,8 @@ namespace {
 using backends::DeviceError;
 using testing::HasSubstr;
 
+static_assert(truly_free(3, 8) == 3 && truly_free(9, 8) == 8 && truly_free(std::size_t{8} - 9, 8) == 0);
+
 constexpr graph::BatchLimits limits = {.tokens = 64, .outputs = 3};
 constexpr gguf::Type kv_type = gguf::Type::f16;  // lavapipe takes half a minute to compile attention for each
 constexpr int context = 512;

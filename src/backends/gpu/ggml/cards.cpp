@@ -52,8 +52,7 @@ Found describe(ggml_backend_dev_t device) {
   Card card{.id = properties.name,
             .name = properties.description,
             .memory = properties.memory_total,
-            // Vulkan's figure wraps around when the card is over its budget.
-            .free = properties.memory_free > properties.memory_total ? 0 : properties.memory_free,
+            .free = truly_free(properties.memory_free, properties.memory_total),
             .shares_host_memory = shares_host_memory(properties, ggml().backend_reg_name(backend)),
             .traits = read_traits(device)};
   return {std::move(card), backend, properties.device_id == nullptr ? "" : properties.device_id};

@@ -106,6 +106,7 @@ void Device::check_room(Bytes bytes) const {
   std::size_t free = 0;
   std::size_t total = 0;
   ggml().backend_dev_memory(handle_, &free, &total);
+  free = truly_free(free, total);
   if (free >= bytes) return;
   throw backends::DeviceError(
       id_, held_ + free,

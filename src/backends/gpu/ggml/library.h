@@ -3,6 +3,8 @@
 
 #include <ggml-backend.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <span>
 
 namespace snug::gpu {
@@ -42,5 +44,10 @@ std::span<const ggml_backend_dev_t> all_devices();
 
 // Only where `all_devices` has found one.
 const Ggml& ggml();
+
+// Vulkan's figure wraps around on a card that is over its budget. With unified memory, CUDA's and HIP's is the host's.
+constexpr std::size_t truly_free(std::size_t free, std::size_t total) {
+  return free > SIZE_MAX / 2 ? 0 : std::min(free, total);
+}
 
 }  // namespace snug::gpu
