@@ -9,8 +9,8 @@ namespace {
 
 // Up to each file's first tensor.
 std::vector<Bytes> header_bytes_of(const gguf::ModelFile& model) {
-  std::vector<Bytes> sizes;
-  for (const os::InputFile& part : model.parts) sizes.push_back(part.size());
+  std::vector<Bytes> sizes(model.parts.size());
+  std::ranges::transform(model.parts, sizes.begin(), &os::InputFile::size);
   const auto ends_at = [&](const gguf::Tensor& tensor) {
     sizes[tensor.part] = std::min(sizes[tensor.part], tensor.offset);
   };

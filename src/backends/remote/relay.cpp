@@ -138,7 +138,10 @@ void Relay::turn() {
 void Relay::lead(const std::function<std::optional<os::Channel>()>& accept,
                  const std::function<bool(bool serving)>& over) {
   do {
-    if (!client_ && (client_ = accept())) deliver({Kind::beat, world_.size()});
+    if (!client_) {
+      client_ = accept();
+      if (client_) deliver({Kind::beat, world_.size()});
+    }
     turn();
   } while (!over(client_.has_value()));
 }

@@ -46,7 +46,7 @@ class Relay {
 
   void turn();
   void take(int from, Letter letter);
-  void lose(int rank);
+  void lose(int lost);
   void watch();
   void wait_for_process();
   void end_process();

@@ -24,7 +24,7 @@ std::shared_ptr<Connection> Connection::start(const std::filesystem::path& progr
   const auto destroy = [](Connection* connection) {
     if (!connection->is_inherited()) delete connection;
   };
-  const std::shared_ptr<Connection> connection(new Connection, destroy);
+  std::shared_ptr<Connection> connection(new Connection, destroy);
   connection->owner_ = os::own_process_id();
   connection->outbox_.push_back(encode(opening));
   // The caller may change its environment as soon as this returns.
