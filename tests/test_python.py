@@ -328,13 +328,18 @@ def test_lack_of_memory_is_an_exception_with_the_figures(package, tmp_path):
 def test_the_interpreter_outlives_the_kernels_kill(script, tmp_path):
     model = write_reciter(tmp_path / "m.gguf", layers=6, width=1024, ffn=4096)
     source = """
-        import pathlib
+        import contextlib, os, pathlib, signal
         llm = snug.Llama(MODEL, n_ctx=512, verbose=False)
         answer = llm("1", temperature=0)["choices"]
-        limit = int(input())
+        others = {int(pid) for pid in pathlib.Path(input()).read_text().split()} - {os.getpid()}
+        # Stopped, the model cannot make room in time.
+        for pid in others:
+            os.kill(pid, signal.SIGSTOP)
+        ballast = b"x" * (270 << 20)
+        for pid in others:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
         try:
-            # It grows faster than the model can make room.
-            ballast = b"x" * limit
             llm("1" * 400, temperature=0)
         except MemoryError as error:
             print("refused:", "MiB" in str(error))
@@ -343,7 +348,8 @@ def test_the_interpreter_outlives_the_kernels_kill(script, tmp_path):
     """
     with memory_group() as group:
         group.limit(300 * MIB)
-        out, err = (process := script(model, source, under=group.launcher)).communicate(f"{270 * MIB}\n", timeout=600)
+        process = script(model, source, under=group.launcher)
+        out, err = process.communicate(f"{group.folder / 'cgroup.procs'}\n", timeout=600)
         assert (process.returncode, out) == (0, "refused: True\nTrue\n"), err
         assert group.kills() > 0
 
