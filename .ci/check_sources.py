@@ -17,7 +17,9 @@ ROOT = Path(__file__).resolve().parent.parent
 TIDY = ["clang-tidy-16", "--quiet", "--extra-arg=-w", "--extra-arg=-fdelayed-template-parsing"]
 TIDY += [f"--config-file={ROOT / '.clang-tidy'}"]
 # Of our systems it is the least like Linux: libc++, no GNU extensions, and a uint64_t that is not size_t.
-MACOS_CLANG = ["zig", "c++", "-target", "x86_64-macos", "-Xclang", "-fsyntax-only", "-S", "-o", "/dev/null"]
+MACOS_CLANG = ["zig", "c++", "-target", "x86_64-macos", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"]
+# Zig's baseline processor forbids wide vectors, and Debian's Boost would use what libc++ has dropped.
+MACOS_CLANG += ["-mcpu=x86_64+evex512", "-DBOOST_ASIO_HAS_STD_INVOKE_RESULT"]
 # The only headers of this system that it sees, so that any other shows as an error.
 LIBRARY_HEADERS = (
     "boost CLI curl fmt histedit.h libexif nlohmann openssl pcre2.h png*.h turbojpeg.h utf8proc.h webp zstd*.h"
@@ -91,7 +93,8 @@ def libcxx(build: Path, jobs: int) -> bool:
 
         def check(unit: Unit) -> bool:
             flags = [flag for flag in unit.flags if not flag.startswith("-W")]
-            return succeeds([*MACOS_CLANG, *flags, "-w", "-isystem", headers, str(unit.source)])
+            with tempfile.NamedTemporaryFile(suffix=".ll") as output:
+                return succeeds([*MACOS_CLANG, *flags, "-w", "-isystem", headers, str(unit.source), "-o", output.name])
 
         return check_all(check, [unit for unit in read_units(build) if is_portable(unit)], jobs)
 

@@ -51,7 +51,8 @@ BorrowLayout lay_out_borrowed(const graph::Graph& model, Bytes limit, Bytes alig
   Bytes bias = 0;
   for (std::size_t id = 0; id < model.weights.size(); ++id) {
     const graph::Weight& weight = model.weights[id];
-    if (weight.use == graph::Use::vector) bias = std::max(bias, round_up(sizeof(float) * weight.columns, alignment));
+    if (weight.use == graph::Use::vector)
+      bias = std::max<Bytes>(bias, round_up(sizeof(float) * weight.columns, alignment));
     if (weight.use != graph::Use::matrix) continue;
     matrix = std::max(matrix, cut(model, static_cast<graph::WeightId>(id), limit, alignment)[0].size);
   }
