@@ -340,10 +340,10 @@ def test_the_token_goes_to_the_hub_and_not_where_it_redirects(store, hub, hubs, 
 def test_the_token_of_a_login_is_used_unless_another_is_set(store, hub, tmp_path, variable, value, file):
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_bytes(b"hf_saved\r\n")
-    for given, sent in ("", "hf_saved"), ("hf_given", "hf_given"):
+    for given, refusal, sent in ("", "", "Bearer hf_saved"), ("hf_given", "", "Bearer hf_given"), ("", "True", None):
         hub.requests.clear()
-        store.pull(env={variable: tmp_path / value, "HF_TOKEN": given})
-        assert {request.headers["Authorization"] for request in hub.requests} == {f"Bearer {sent}"}
+        store.pull(env={variable: tmp_path / value, "HF_TOKEN": given, "HF_HUB_DISABLE_IMPLICIT_TOKEN": refusal})
+        assert {request.headers["Authorization"] for request in hub.requests} == {sent}
 
 
 def test_a_mirrors_link_to_the_next_page_stays_on_the_mirror(store, hub, hubs, tiny):

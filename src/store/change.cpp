@@ -96,13 +96,24 @@ Change::Change(Layout layout)
 // A read that fails is no damage, and taking it for one would lose the name's template and leave its blobs behind.
 Manifest Change::current(const Name& name) const {
   const fs::path path = layout_.manifest_path(name);
-  if (!fs::is_regular_file(path) || size_on_disk(path) > MiB) return {};
+  if (!is_small_file(path)) return {};
   const std::string json = layout_.manifest_text(path);
   try {
     return parse_manifest(json);
   } catch (const Error&) {
     return {};
   }
+}
+
+std::vector<Layer> Change::blobs_of(const Name& name) const {
+  const std::optional<fs::path> link = layout_.link_path(name);
+  if (!link) return current(name).blobs();
+  std::vector<Layer> blobs;
+  for (const fs::path& path : {*link, layout_.plain_path(name)}) {
+    if (!is_small_file(path)) continue;
+    for (const std::string& digest : layout_.digests_at(path)) blobs.push_back({.sha256 = digest});
+  }
+  return blobs;
 }
 
 void Change::set(const Name& name, std::string_view manifest_json) const {
@@ -112,22 +123,22 @@ void Change::set(const Name& name, std::string_view manifest_json) const {
            layer.size);
     }
   }
-  const Manifest previous = current(name);
+  const std::vector<Layer> previous = blobs_of(name);
   const fs::path path = layout_.plain_path(name);
   make_folder(path.parent_path());
-  for (const Layer& layer : previous.blobs()) doubt(layout_, layer);
+  for (const Layer& layer : previous) doubt(layout_, layer);
   replace_file(path, layout_.manifests() / ".partial", manifest_json);
   if (const auto link = layout_.link_path(name)) unfile(*link);
-  remove_unused(previous.blobs());
+  remove_unused(previous);
 }
 
 void Change::remove(const Name& name) const {
-  const Manifest previous = current(name);
+  const std::vector<Layer> previous = blobs_of(name);
   const std::optional<fs::path> link = layout_.link_path(name);
-  for (const Layer& layer : previous.blobs()) doubt(layout_, layer);
+  for (const Layer& layer : previous) doubt(layout_, layer);
   unfile(layout_.plain_path(name));
   if (link) unfile(*link);
-  remove_unused(previous.blobs());
+  remove_unused(previous);
 }
 
 void Change::add_blob(const fs::path& file, const Layer& layer) const {
@@ -149,8 +160,8 @@ void Change::remove_unused(std::vector<Layer> candidates) const {
   try {
     for (const fs::path& path : layout_.all_manifests()) {
       if (fs::is_directory(path)) continue;
-      const std::string text = layout_.text_naming_blobs(path);
-      std::erase_if(unused, [&](const Layer& layer) { return text.find(layer.sha256) != std::string::npos; });
+      const std::set<std::string> needed = layout_.digests_at(path);
+      std::erase_if(unused, [&](const Layer& layer) { return needed.contains(layer.sha256); });
     }
   } catch (const Error&) {
     return;  // the unreadable manifest may need any of them

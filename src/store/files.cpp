@@ -24,6 +24,8 @@ void read_in_pieces(const os::InputFile& file, Bytes offset, Bytes size, const R
   }
 }
 
+bool is_small_file(const fs::path& path) { return fs::is_regular_file(path) && size_on_disk(path) <= MiB; }
+
 std::string read_small_file(const fs::path& path) {
   const os::InputFile file(path);
   if (file.size() > MiB) fail("{} is larger than 1 MiB", path.string());

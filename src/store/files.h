@@ -19,7 +19,8 @@ using Receiver = std::function<void(std::span<const std::byte>)>;
 // Reads past the page cache.
 void read_in_pieces(const os::InputFile& file, Bytes offset, Bytes size, const Receiver& receive);
 
-// Throws if the file holds more than 1 MiB.
+// That is, of 1 MiB at most. The reader throws for a larger one.
+bool is_small_file(const std::filesystem::path& path);
 std::string read_small_file(const std::filesystem::path& path);
 
 // After a crash `path` holds all of `text` or what it held before. `temporary` is on the same file system.

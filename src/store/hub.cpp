@@ -42,14 +42,20 @@ std::filesystem::path token_file() {
   return chosen("HF_TOKEN_PATH", chosen("HF_HOME", cache / "huggingface") / "token");
 }
 
-std::string token() {
-  std::string origin = "HF_TOKEN";
-  std::string value = setting("HF_TOKEN");
-  std::error_code forbidden;
-  if (value.empty() && std::filesystem::is_regular_file(token_file(), forbidden)) {
-    origin = token_file().string();
-    value = trimmed(read_small_file(token_file()));
+std::string saved_token() {
+  const std::string refusal = lower_case(setting("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+  if (refusal == "1" || refusal == "true" || refusal == "yes" || refusal == "on") return "";
+  try {
+    return std::string(trimmed(read_small_file(token_file())));
+  } catch (const Error&) {
+    return "";  // there is none, or it is another user's
   }
+}
+
+std::string token() {
+  const bool is_set = !setting("HF_TOKEN").empty();
+  const std::string origin = is_set ? "HF_TOKEN" : token_file().string();
+  std::string value = is_set ? setting("HF_TOKEN") : saved_token();
   if (std::ranges::any_of(value, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
     fail(Failure::usage, "{} holds a blank or another character that no token has", origin);
   }

@@ -40,10 +40,21 @@ fs::path locate(const fs::path& manifests, const Name& name) {
   return places.front();
 }
 
+// Empty for a name that is typed with the links' default host, which in `manifests` is a name of its own.
 fs::path locate_link(const fs::path& links, Name name) {
-  name.host = lower_case(name.host) == Name().host ? std::string(default_host_of_links) : name.host;
+  if (lower_case(name.host) == default_host_of_links) return {};
+  if (lower_case(name.host) == Name().host) name.host = default_host_of_links;
   if (!os::is_windows) name.host = escaped_for_windows(name.host);  // Ollama does so on every system
   return locate(links, name);
+}
+
+void add_digests(std::string_view text, std::set<std::string>& digests) {
+  constexpr std::string_view hex = "0123456789abcdef";
+  for (std::size_t start = text.find_first_of(hex); start != npos;) {
+    const std::size_t end = text.find_first_not_of(hex, start);
+    if (const std::string_view run = text.substr(start, end - start); is_sha256_hex(run)) digests.emplace(run);
+    start = text.find_first_of(hex, end);
+  }
 }
 
 Paths entries_four_deep(const fs::path& root) {
@@ -89,13 +100,16 @@ Name Layout::with_filed_host(const Name& name) const {
   return name.host == "hf.co" && !is_filed(name) && is_filed(alias) ? alias : name;
 }
 
-fs::path Layout::manifest_path(const Name& name) const { return link_path(name).value_or(plain_path(name)); }
+fs::path Layout::manifest_path(const Name& name) const {
+  const std::optional<fs::path> link = link_path(name);
+  return link && fs::exists(*link) ? *link : plain_path(name);
+}
 
 fs::path Layout::plain_path(const Name& name) const { return locate(manifests(), with_filed_host(name)); }
 
 std::optional<fs::path> Layout::link_path(const Name& name) const {
   const fs::path path = locate_link(links(), with_filed_host(name));
-  return fs::exists(path) ? std::optional(path) : std::nullopt;
+  return fs::exists(fs::symlink_status(path)) ? std::optional(path) : std::nullopt;
 }
 
 Paths Layout::all_manifests() const {
@@ -109,19 +123,21 @@ std::string Layout::manifest_text(const fs::path& path) const {
   std::string json = read_small_file(path);
   for (const ListedManifest& listed : listed_manifests(json)) {
     const fs::path child = blob({.sha256 = listed.sha256});
-    if (listed.is_gguf && fs::exists(child)) return read_small_file(child);
+    if (listed.is_gguf && is_small_file(child)) return read_small_file(child);
   }
   return json;
 }
 
-std::string Layout::text_naming_blobs(const fs::path& path) const {
+std::set<std::string> Layout::digests_at(const fs::path& path) const {
   const std::string json = read_small_file(path);
-  std::string text = json + sha256_hex(json);
+  std::set<std::string> digests = {sha256_hex(json)};
+  std::set<std::string> read;
   for (const ListedManifest& listed : listed_manifests(json)) {
     const fs::path child = blob({.sha256 = listed.sha256});
-    if (fs::exists(child)) text += read_small_file(child);
+    if (read.insert(listed.sha256).second && is_small_file(child)) add_digests(read_small_file(child), digests);
   }
-  return text;
+  add_digests(json, digests);
+  return digests;
 }
 
 std::optional<Manifest> Layout::manifest(const Name& name) const {

@@ -4,6 +4,8 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -32,7 +34,7 @@ class Layout {
   // Where the name is filed, in any letter case, or else where it would go.
   std::filesystem::path manifest_path(const Name& name) const;
   std::filesystem::path plain_path(const Name& name) const;
-  std::optional<std::filesystem::path> link_path(const Name& name) const;
+  std::optional<std::filesystem::path> link_path(const Name& name) const;  // even if it dangles
   static bool is_link(const std::filesystem::path& path);
 
   // The links come first, so a name may come twice.
@@ -41,9 +43,8 @@ class Layout {
   // The manifest that is filed at `path`: of a list of them, the one for GGUF files.
   std::string manifest_text(const std::filesystem::path& path) const;
 
-  // Holds the digest of each blob that the name at `path` needs, even if its manifest is of a kind that snug cannot
-  // read.
-  std::string text_naming_blobs(const std::filesystem::path& path) const;
+  // The SHA-256 of each blob that the name at `path` needs, even if its manifest is of a kind that snug cannot read.
+  std::set<std::string> digests_at(const std::filesystem::path& path) const;
 
   // Nothing if the store has no such name. Throws if the manifest is damaged.
   std::optional<Manifest> manifest(const Name& name) const;

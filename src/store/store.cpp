@@ -252,7 +252,9 @@ void Store::copy(std::string_view source, std::string_view destination) const {
     if (layout_.manifest_path(to) == layout_.manifest_path(from)) {
       fail(Failure::usage, "'{}' and '{}' are one name", printable(source), printable(destination));
     }
-    change.set(to, layout_.manifest_text(layout_.manifest_path(from)));
+    const std::string manifest = layout_.manifest_text(layout_.manifest_path(from));
+    if (!listed_manifests(manifest).empty()) fail("{} is in the store, but has no GGUF file there", from.text());
+    change.set(to, manifest);
   });
 }
 

@@ -9,6 +9,7 @@
 
 #include "store/choice.h"
 #include "store/file_names.h"
+#include "store/files.h"
 #include "store/layout.h"
 #include "store/registry.h"
 #include "store/sha256.h"
@@ -337,6 +338,27 @@ TEST_F(StoreTest, ReplacesAndRemovesLinkedNames) {
   EXPECT_THAT(names(), testing::UnorderedElementsAre("a:latest", "b:latest"));
   EXPECT_FALSE(fs::exists(blob("b")));
   EXPECT_FALSE(fs::exists(blob("c")));
+}
+
+TEST_F(StoreTest, RemovesAllThatAListNamesEvenIfPartIsDamaged) {
+  const std::string damaged(MiB + 1, ' ');
+  for (const std::string& manifest : {manifest_of("mlx"), manifest_of("ollama"), damaged}) add_blob("", manifest);
+  add_link("ollama.com/library/a/latest",
+           list_of({{"mlx", manifest_of("mlx")}, {"ollama", manifest_of("ollama")}, {"llamacpp", damaged}}));
+  add_model("registry.ollama.ai/library/a/latest", {add_blob(model_media_type, "outranked")});
+  store_.remove("a");
+  EXPECT_THAT(entries_of(root_ / "blobs"), ElementsAre(root_ / "blobs" / "partial"));
+}
+
+TEST_F(StoreTest, AChangeTouchesOnlyItsOwnLinkAndLeavesNoneDangling) {
+  add_model("registry.ollama.ai/library/new/latest", {add_blob(model_media_type, "new")});
+  add_link("ollama.com/library/a/latest", manifest_of("old"));
+  store_.copy("new", "ollama.com/library/a");
+  EXPECT_THAT(find("a"), ElementsAre(blob("old")));
+  fs::remove(blob(manifest_of("old")));
+  store_.copy("new", "a");
+  add_blob("", manifest_of("old"));
+  EXPECT_THAT(find("a"), ElementsAre(blob("new")));
 }
 
 TEST_F(StoreTest, SaysWhyAModelCannotBeHad) {
