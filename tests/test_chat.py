@@ -72,6 +72,8 @@ def test_commands_and_blank_lines_are_not_sent_but_a_path_is(snug, parrot):
     with Chat(snug, parrot) as chat:
         assert "/clear" in chat.command("/?")
         assert "Unknown command /cler" in chat.command("/cler")
+        assert "/clear" in chat.command("/? set")
+        assert "Unknown command /load" in chat.command("/load other")
         chat.command("  ")
         assert chat.say("/etc/hosts is?")[0] == after("/etc/hosts is?")
 

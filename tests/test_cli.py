@@ -428,3 +428,12 @@ def test_tokenize_takes_the_bytes_as_they_are(snug, parrot):
 def test_a_missing_model_is_named(command, snug, tmp_path):
     errors = snug(command, tmp_path / "absent.gguf", stdin="hi", status=FAILED).stderr
     assert errors.startswith("Error: ") and "absent.gguf" in errors
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("-ngl", "--gpu-layers"), ("-c", "--ctx"), ("--temperature", "--temp")])
+def test_a_flag_of_llama_cpp_is_answered_with_snugs(snug, parrot, theirs, ours):
+    assert f"For {theirs}, use {ours}" in snug("run", parrot, "Hi", theirs, 1, status=2).stderr
+
+
+def test_pulling_a_file_says_that_it_is_not_stored(snug, parrot):
+    assert "snug create" in snug("pull", parrot).stderr

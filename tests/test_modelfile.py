@@ -129,6 +129,7 @@ def test_a_folder_is_converted(snug, create, tmp_path):
         ('FROM a\nSYSTEM """b\nc', 'line 2: the """ is never closed'),
         ('FROM a\nSYSTEM """b\nc"""\nPARAMETER heat 1', "line 4: there is no parameter 'heat'"),
         ("FROM a\nPARAMETER temperature 0,5", "must be a number such as 0.5, not '0,5'"),
+        ("FROM a\nPARAMETER temperature=0.5", "line 2: write PARAMETER NAME VALUE, without '='"),
         ("FROM a\nPARAMETER top_k 1.5", "must be a whole number"),
         ("FROM a\nMESSAGE robot b", "role"),
         ("FROM a\nADAPTER b", "b: there is no such file"),

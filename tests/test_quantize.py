@@ -101,7 +101,10 @@ def test_small_and_sensitive_tensors_stay_and_narrow_ones_fall_back(quantize, tm
 
 def test_requantising_is_warned_of(snug, tmp_path):
     source = Converted(write_model(tmp_path / "coarse.gguf", replace(SMALL, weight_type="IQ2_XS")))
-    assert "already quantised (IQ2_XS)" in snug("quantize", source.path, tmp_path / "out.gguf", "F32").stderr
+    assert (
+        "already quantised, with tensors in IQ2_XS"
+        in snug("quantize", source.path, tmp_path / "out.gguf", "F32").stderr
+    )
     model = Converted(tmp_path / "out.gguf")
     for name in source.tensors:
         np.testing.assert_allclose(model.values(name), source.values(name), rtol=1e-6)

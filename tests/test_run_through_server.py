@@ -87,6 +87,16 @@ def test_ps_and_stop(client):
     wait_until(lambda: not client.json("ps")["models"])
 
 
+def test_a_model_that_has_left_the_store_can_be_stopped(owner, client):
+    owner("cp", "tiny", "Gone")
+    client("stop", "tiny")
+    wait_until(lambda: not client.json("ps")["models"])
+    client("run", "gone", "Hi")
+    owner("rm", "gone")
+    client("stop", "gone")
+    wait_until(lambda: not client.json("ps")["models"])
+
+
 def test_ps_and_stop_say_when_no_server_runs(snug):
     for words in (["ps"], ["stop", "tiny"]):
         assert "snug serve" in snug(*words, status=1).stderr

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import signal
 import socket
 import statistics
@@ -254,10 +255,12 @@ def test_a_load_ends_when_its_client_leaves_or_it_hangs_and_fails_nobody_else(sn
         check_recital(server, "x")
 
 
-def test_a_refusal_names_the_servers_own_share(snug):
+def test_a_refusal_names_the_servers_own_share_and_a_limit_that_will_do(snug):
     with serve(snug, "--memory", "30M") as server:
         error = generate(server, "a", 507)["error"]
         assert "limited by --memory" in error and "kept for the server itself" in error
+    with serve(snug, "--memory", re.search(r"--memory (\d+M)", error)[1]) as server:
+        generate(server, "a")
 
 
 def test_thousands_of_inputs_in_one_request_hold_up_no_other(snug):

@@ -82,9 +82,7 @@ CLI::Option* add_flag(CLI::App& command, const Setting& setting) {
 CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) {
   CLI::App* command = app.add_subcommand(info.name, info.help)->group("Commands");
   command->callback([&options, &info] { options.command = info.command; });
-  if (info.command != Command::show) {
-    command->footer("Each flag has a variable: --json is SNUG_JSON, --min-speed is SNUG_MIN_SPEED.");
-  }
+  command->footer(info.command == Command::show ? "" : "Each flag has a variable: --some-flag is SNUG_SOME_FLAG.");
   const auto require = [command](const char* name, auto& field, const char* help) {
     command->add_option(name, field, help)->required()->option_text(" ");
   };
@@ -207,6 +205,12 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
   if (argc > 1 && argv[1][0] != '-') check_command(argv[1]);
   std::vector<std::string> words(argv + 1, argv + argc);
   if (argc > 1 && words[0] == "serve") words = with_snug_flags(words, options.serve.without_effect);
+  const auto advice = [&] {
+    return advice_on_flags(words, [&](std::string_view name) {
+      return std::ranges::any_of(
+          flags, [&](const Flag& flag) { return flag.command->parsed() && flag.setting->name == name.substr(2); });
+    });
+  };
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
@@ -215,11 +219,16 @@ std::variant<Options, std::string> read_command_line(int argc, const char* const
     return fmt::format("{}\n", version.what());
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> chosen = app.get_subcommands();
-    fail(Failure::usage, "{}\nSee: snug {}--help", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " ");
+    fail(Failure::usage, "{}{}\nSee: snug {}--help", error.what(), advice(),
+         chosen.empty() ? "" : chosen[0]->get_name() + " ");
   }
   if (app.get_subcommands().empty()) fail(Failure::usage, "a command is needed\n\n{}", app.help());
-  for (const Flag& flag : flags) {
-    if (flag.command->parsed()) take(flag, options);
+  try {
+    for (const Flag& flag : flags) {
+      if (flag.command->parsed()) take(flag, options);
+    }
+  } catch (const Error& error) {
+    fail(error.failure(), "{}{}", error.what(), advice());  // -ngl is read as -n with a value
   }
   settle(options);
   return options;

@@ -15,6 +15,7 @@
 #include "scheduler/survey.h"
 #include "scheduler/this_machine.h"
 #include "store/quantize.h"
+#include "store/reference.h"
 #include "text/tokenizer.h"
 
 namespace snug::cli {
@@ -126,6 +127,9 @@ void pull_command(const Options& options, Console& console) {
     size += std::filesystem::file_size(file);
   }
   console.note(fmt::format("{} is ready, {}", options.model, format_bytes(size)));
+  if (std::holds_alternative<std::filesystem::path>(store::resolve(options.model))) {
+    console.note("A file runs where it lies. To give it a name in the store, use `snug create`.");
+  }
 }
 
 }  // namespace snug::cli

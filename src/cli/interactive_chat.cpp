@@ -44,6 +44,9 @@ std::string message_in(std::string_view typed) {
 // Returns "" for a message, which may well start with a path such as /etc/hosts.
 std::string command_in(std::string_view typed) {
   const std::string text = lower_case(trimmed(typed));
+  for (const char* with_argument : {"/?", "/help", "/load"}) {
+    if (text.starts_with(fmt::format("{} ", with_argument))) return with_argument;
+  }
   const bool is_word = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == std::string::npos;
   return text.starts_with('/') && is_word ? text : "";
 }

@@ -80,6 +80,19 @@ std::vector<std::string> with_snug_flags(std::span<const std::string> words, std
   return result;
 }
 
+std::string advice_on_flags(std::span<const std::string> words, const std::function<bool(std::string_view)>& has_flag) {
+  std::string advice;
+  for (const std::string& word : words) {
+    const std::string flag = word.substr(0, word.find('='));
+    for (const Respelling& one : respellings) {
+      if (is_among(flag, one.theirs) && flag != one.ours && has_flag(one.ours)) {
+        advice += fmt::format("\nFor {}, use {}", flag, one.ours);
+      }
+    }
+  }
+  return advice;
+}
+
 std::string_view peer_value(const char* variable) {
   const char* text = variable == nullptr ? nullptr : std::getenv(variable);
   const std::string_view value = http::unquoted(text == nullptr ? "" : text);

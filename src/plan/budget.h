@@ -19,6 +19,9 @@ inline Bytes cushion_under(Bytes limit) { return std::max(margin_under(limit), s
 inline Bytes budget_under(Bytes limit) { return limit - cushion_under(limit); }
 inline Bytes budget_under_flag(Bytes limit) { return limit - margin_under(limit); }
 
+// A plan leaves this much for the server to grow, or a few more connections would take back a guaranteed context.
+inline Bytes room_to_grow(Bytes budget) { return std::min(budget / 32, 64 * MiB); }
+
 // The least whole number of MiB under which the budget covers `needed`.
 inline Bytes limit_covering(Bytes needed, Bytes (*budget)(Bytes) = budget_under) {
   Bytes limit = round_up(needed, MiB);

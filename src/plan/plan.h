@@ -34,6 +34,7 @@ struct Wishes {
   std::optional<int> context;  // tokens a sequence: guaranteed or refused
   int parallel = 1;            // sequences at once
   std::optional<Bytes> memory;
+  Bytes for_server = 0;  // that a server has taken off `memory`
   std::optional<int> threads;
   double min_speed = 0.1;                           // tokens a second with the context full
   gguf::Type kv_type = gguf::Type::f16;             // or q8_0 or q4_0

@@ -58,19 +58,27 @@ std::optional<std::string> smaller_model(const Sizes& sizes, Bytes memory, Bytes
                      in_words(parameters * share), in_words(parameters));
 }
 
+// The --memory of which a model gets `share`.
+Bytes flag_leaving(Bytes share, const Wishes& wishes) {
+  Bytes flag = round_up(share + wishes.for_server, MiB);
+  while (wishes.for_server > 0 && flag < share + wishes.for_server + room_to_grow(flag)) flag += MiB;
+  return flag;
+}
+
 // `enough` is a budget under which nothing is paged.
 std::string more_memory(const Problem& problem, Bytes enough, int context) {
   const Bytes step = std::max(MiB, enough / 1024);
   const auto spared = largest_passing(1, static_cast<int>(enough / step),
                                       [&](int steps) { return accepted(problem, enough - steps * step, context); });
   const Bytes needed = enough - spared.value_or(0) * step;
-  const Bytes flag = limit_covering(needed, budget_under_flag);
+  const Bytes share = limit_covering(needed, budget_under_flag);
+  const Bytes flag = flag_leaving(share, problem.wishes);
   const Bytes free = limit_covering(needed);
 
   const Host& host = problem.machine.host;
   if (budget_under(host.available) >= needed) return fmt::format("Raise the limit: --memory {}M.", flag / MiB);
   if (free > host.memory) return fmt::format("Use a machine with {} of memory free.", format_bytes(free));
-  const bool flag_too = problem.wishes.memory.value_or(flag) < flag;
+  const bool flag_too = problem.wishes.memory.value_or(share) < share;
   return fmt::format("Make {} more memory available{}.", format_bytes(left_of(free, host.available)),
                      flag_too ? fmt::format(", and pass --memory {}M", flag / MiB) : "");
 }

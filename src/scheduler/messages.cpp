@@ -35,10 +35,10 @@ auto members_for_hosts(T& value) {
     auto& [addresses, gateway, patience] = value;
     return std::tie(addresses, gateway, patience);
   } else if constexpr (std::is_same_v<Type, plan::Wishes>) {
-    auto& [context, parallel, memory, threads, min_speed, kv_type, devices, gpu_memory, draft_tokens, draft, gpu_layers,
-           images, hosts, least_batch, most_kv] = value;
-    return std::tie(context, parallel, memory, threads, min_speed, kv_type, devices, gpu_memory, draft_tokens,
-                    gpu_layers, images, hosts, least_batch, most_kv);
+    auto& [context, parallel, memory, for_server, threads, min_speed, kv_type, devices, gpu_memory, draft_tokens, draft,
+           gpu_layers, images, hosts, least_batch, most_kv] = value;
+    return std::tie(context, parallel, memory, for_server, threads, min_speed, kv_type, devices, gpu_memory,
+                    draft_tokens, gpu_layers, images, hosts, least_batch, most_kv);
   } else if constexpr (std::is_same_v<Type, plan::Host>) {
     auto& [memory, available, swap, limited_by, bandwidth, cores, multiply_adds, spare_commit] = value;
     return std::tie(memory, available, swap, limited_by, bandwidth, cores, multiply_adds, spare_commit);

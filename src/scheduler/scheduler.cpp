@@ -24,9 +24,6 @@ constexpr std::chrono::seconds patience_for_room(60);
 
 Bytes in_steps(Bytes size) { return size - size % requests_step; }
 
-// A plan leaves this much for the server to grow, or a few more connections would take back a guaranteed context.
-Bytes room_to_grow(Bytes budget) { return std::min(budget / 32, 64 * MiB); }
-
 class GuestsTurn final : public Turn {
  public:
   explicit GuestsTurn(std::mutex& mutex) : mutex_(mutex) {}
@@ -155,7 +152,7 @@ struct Scheduler::State final : Supervisor {
     read_host(next_reading);
     if (std::ranges::none_of(runners, [](const auto& runner) { return runner->setup() != nullptr; }))
       free_on_cards.clear();
-    const Bytes kept = server_bytes + room_to_grow(host_budget().bytes);
+    const Bytes kept = server_bytes + plan::room_to_grow(host_budget().bytes);
     return {left_of(host.available, kept), kept, free_on_cards};
   }
 

@@ -118,6 +118,7 @@ plan::Machine read_machine(const std::filesystem::path& folder, const Warn& warn
 
 plan::Wishes Sharing::for_a_model(plan::Wishes wishes) const {
   if (wishes.memory) wishes.memory = left_of(*wishes.memory, server_bytes);
+  wishes.for_server = server_bytes;
   return wishes;
 }
 

@@ -31,7 +31,7 @@ std::string listed_name(const std::filesystem::path& store, std::string_view nam
 
 std::string only_loaded_name(const scheduler::Scheduler& scheduler) {
   const std::vector<scheduler::Snapshot::Model> models = scheduler.snapshot().models;
-  if (models.size() != 1) fail(Failure::usage, "model is required");
+  if (models.size() != 1) fail(Failure::usage, "model is required, since {} are loaded, not one", models.size());
   return models.front().name;
 }
 
@@ -157,8 +157,18 @@ Usage Service::load(const Target& target, const std::stop_token& stop) {
 
 // The name may have had other weights when it was loaded, and its weights may be loaded under another name.
 void Service::unload(const Target& target) {
-  const Located located = locate(*state_, target);
-  for (const scheduler::Snapshot::Model& model : state_->scheduler.snapshot().models) {
+  const std::vector<scheduler::Snapshot::Model> loaded = state_->scheduler.snapshot().models;
+  Located located;
+  try {
+    located = locate(*state_, target);
+  } catch (const UnknownModel&) {
+    // It may have left the store since it was loaded.
+    const std::string name = lower_case(listed_name(state_->settings.store, target.model));
+    const auto found = std::ranges::find(loaded, name, [](const auto& model) { return lower_case(model.name); });
+    if (found == loaded.end()) throw;
+    located.name = found->name;
+  }
+  for (const scheduler::Snapshot::Model& model : loaded) {
     if (model.name == located.name ||
         std::ranges::is_permutation(model.files.paths, located.files, std::equal_to<std::filesystem::path>())) {
       state_->scheduler.unload(model.files);

@@ -112,6 +112,7 @@ void read_instruction(std::string_view& text, Modelfile& modelfile) {
     definition.required_version = value();
   } else if (instruction == "parameter") {
     const std::string_view name = take_word(text);
+    if (name.find('=') != std::string_view::npos) fail("write PARAMETER NAME VALUE, without '='");
     definition.parameters.push_back(checked_parameter(name, value()));
   } else if (instruction == "message") {
     const std::string role = checked_role(take_word(text));

@@ -42,7 +42,8 @@ class Quantizer {
     }
     if (rounded_twice != nullptr) {
       how.warn(
-          fmt::format("the model is already quantised ({}), so the result is worse than a {} made from 16-bit weights",
+          fmt::format("the model is already quantised, with tensors in {}, so the result is worse than a {} made from "
+                      "16-bit weights",
                       gguf::info(rounded_twice->type).name, mix.name));
     }
 

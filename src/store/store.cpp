@@ -38,7 +38,11 @@ Name valid_name(std::string_view text) {
 }
 
 [[noreturn]] void fail_as_absent(const Layout& layout, std::string_view name) {
-  throw NotFound(fmt::format("model '{}' not found in {}", printable(name), layout.directory().string()));
+  std::vector<std::string> others;
+  for (const Entry& entry : list_models(layout, fmt::format("{}:", trimmed(name))).entries)
+    others.push_back(entry.name);
+  throw NotFound(fmt::format("model '{}' not found in {}{}", printable(name), layout.directory().string(),
+                             others.empty() ? "" : fmt::format(", which has {}", listed(others))));
 }
 
 // The name as it is listed comes first, since Ollama may have filed one model under both of the Hub's hosts.

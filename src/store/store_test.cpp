@@ -271,6 +271,8 @@ TEST_F(StoreTest, FindsOllamasModelsInAnyCase) {
   EXPECT_THAT(find("Library/TINY"), ElementsAre(blob("three")));
   EXPECT_THAT(find("hf.co/own/repo:q8_0"), ElementsAre(blob("four")));
   EXPECT_FALSE(store_.find("tiny:2b"));
+  add_model("registry.ollama.ai/library/tagged/1b", {});
+  EXPECT_THAT(outcome([&] { return store_.describe("tagged").name; }), HasSubstr("which has tagged:1b"));
   EXPECT_EQ(Layout(root_).manifest_path({"registry.ollama.ai", "LIBRARY", "Tiny", "New"}),
             root_ / "manifests/registry.ollama.ai/library/Tiny/New");
 }
