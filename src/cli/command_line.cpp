@@ -82,7 +82,8 @@ CLI::Option* add_flag(CLI::App& command, const Setting& setting) {
 CLI::App* add_command(CLI::App& app, const CommandInfo& info, Options& options) {
   CLI::App* command = app.add_subcommand(info.name, info.help)->group("Commands");
   command->callback([&options, &info] { options.command = info.command; });
-  command->footer(info.command == Command::show ? "" : "Each flag has a variable: --some-flag is SNUG_SOME_FLAG.");
+  command->footer(
+      info.command == Command::show ? "" : "Each flag has a variable: SNUG_ and its name in capitals, with _ for -.");
   const auto require = [command](const char* name, auto& field, const char* help) {
     command->add_option(name, field, help)->required()->option_text(" ");
   };
