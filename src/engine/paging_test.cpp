@@ -117,9 +117,12 @@ TEST_P(PagingTest, WeightsGiveWayToANeighbourWhileBusyOrIdleAndComeBack) {
   });
   while (machine > fixed + 4 * cushion) ASSERT_TRUE(answer() == expected);
   neighbour.join();
-  EXPECT_TRUE(devices->tend()) << "nothing is taken back at once";
+  // The last answer may have outlasted the calm time.
+  machine = ledger->used() + cushion / 2;
+  EXPECT_TRUE(eventually([&] { return ledger->used() + cushion / 2 < machine && devices->tend(); }));
 
   machine = GiB;
+  EXPECT_TRUE(devices->tend()) << "nothing is taken back at once";
   EXPECT_TRUE(eventually([&] { return !devices->tend(); }));
   EXPECT_EQ(ledger->used(Tag::weights), whole - fixed);
   EXPECT_TRUE(answer() == expected);

@@ -59,4 +59,4 @@ results = {
     "too long": error_of(lambda: llm([9] * 300)),
     "logprobs": llm(PROMPT, logprobs=2, **greedy)["choices"][0]["logprobs"],
 }
-json.dump(results, sys.stdout)
+json.dump(results, sys.stdout, default=float)

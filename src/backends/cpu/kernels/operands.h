@@ -172,7 +172,8 @@ SNUG_INLINE void for_each_run_of(PackedChunk<S, Type> from, int blocks, Unpacked
                                  const Visit& visit) {
   using How = Scheme<S, Type>;
   constexpr int period_runs = How::format.period / 32;
-  _Pragma("GCC unroll 1") for (unsigned first = 0; first < blocks * How::format.weights / 32U; first += period_runs) {
+  const unsigned runs = blocks * How::format.weights / 32U;
+  _Pragma("GCC unroll 1") for (unsigned first = 0; first < runs; first += period_runs) {
     SNUG_UNROLL
     for (int i = 0; i < period_runs * S::parts; ++i) {
       const int run = static_cast<int>(first & -period_runs & 7) + i / S::parts;
