@@ -25,7 +25,7 @@ from reciter import recital, write_reciter
 from serving import serve, wait_until
 
 MIB = 2**20
-MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe")
+MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-x", "ASAN_OPTIONS=detect_leaks=0")  # Open MPI leaks
 EVEN = {"SNUG_TEST_EVEN_SHARES": 1}  # a tiny model is otherwise best left whole
 TWINS = "localhost,localhost"
 DESKTOP = ("--machine", ROOT / "tests/machines/desktop-64g.json")
@@ -227,6 +227,7 @@ def long_answer(model, tmp_path_factory):
 @pytest.mark.parametrize(
     "mishap", [name if index < 2 else pytest.param(name, marks=pytest.mark.full) for index, name in enumerate(MISHAPS)]
 )
+@pytest.mark.measures_memory
 def test_a_mishap_in_mid_answer_loses_no_token(mishap, long_answer, snug, model, tmp_path):
     cause, words = MISHAPS[mishap]
     with network(tmp_path, 3, 300 * MIB) as hosts, hosts[0].visited():

@@ -153,6 +153,7 @@ def test_a_reply_too_large_for_the_memory_is_refused(snug, tiny_model):
         assert "4096" in str(server.post("/completion", {"prompt": "a", "logit_bias": [["#" * 4097, 1]]}, 400))
 
 
+@pytest.mark.measures_memory
 def test_log_probabilities_count_as_they_come_unless_they_are_sent_at_once(snug, tmp_path):
     with serve(snug, write_reciter(tmp_path / "long.gguf", context=2048), "--memory", "128M", "-t", 1) as server:
         likely = {"prompt": "1", "n_predict": 250, "n_probs": 100, "temperature": 0}

@@ -125,6 +125,7 @@ def test_one_load_serves_every_context_that_fits(snug):
         assert [loaded(server)["a"][key] for key in ("context", "parallel")] == [512, 8]
 
 
+@pytest.mark.measures_memory
 def test_an_idle_model_shrinks_before_it_goes_and_grows_back(snug):
     with serve(snug, *TIGHT) as server:
         check_recital(server, "a")
@@ -189,6 +190,7 @@ def test_a_second_model_gets_its_turn_beside_one_that_is_never_idle(snug):
         assert server.log().count("Loading x") <= 3
 
 
+@pytest.mark.measures_memory
 def test_a_model_pauses_when_the_caches_outgrow_the_memory_and_its_answer_goes_on(snug):
     with serve(snug, "--memory", "124M", "--draft-tokens", 0, *ONE_THREAD) as server, contextlib.ExitStack() as first:
         first.enter_context(answering(server, "endless"))

@@ -223,6 +223,7 @@ def test_at_the_limit_of_connections_idle_ones_give_way_and_busy_ones_do_not(snu
         assert lines[1].reply()[0] == 200
 
 
+@pytest.mark.measures_memory  # UBSan needs a descriptor to check an object's type
 def test_the_server_outlives_a_lack_of_descriptors(snug):
     with serve(snug) as server, ExitStack() as stack:
         resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (24, 24))
@@ -329,6 +330,7 @@ def test_bodies_share_a_budget(snug):
         wait_until(lambda: server.http.post("/api/show", content=large).is_success)
 
 
+@pytest.mark.measures_memory
 def test_long_prompts_are_not_tokenized_all_at_once(snug):
     def peak():
         return int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024

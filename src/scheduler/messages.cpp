@@ -184,6 +184,7 @@ void get(std::string_view& in, T& value) {
     char is_there = 0;
     get(in, is_there);
     if (is_there == 0) return;
+    expect(is_there == 1);
     std::remove_cvref_t<decltype(*value)> content;
     get(in, content);
     if constexpr (std::is_same_v<decltype(content), plan::Spread>) {

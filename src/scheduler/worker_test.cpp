@@ -225,6 +225,17 @@ TEST_F(WorkerTest, ProgressCanStopTheLoad) {
                [&] { Worker(ModelFiles{{"kill"}}, failing_after(never), {.progress = stop}); });
 }
 
+TEST(Messages, AnOptionalPartIsThereOrNot) {
+  std::string buffer;
+  Load load;
+  const std::size_t mark = encode(load, buffer).size() - 1;
+  load.plan.spread = std::make_shared<plan::Spread>();
+  std::string message(encode(load, buffer));
+  EXPECT_TRUE(std::get<Load>(decode_command(message)).plan.spread);
+  message[mark] = 2;
+  EXPECT_THROW(decode_command(message), Error);
+}
+
 TEST(Messages, EveryTruncationIsRefused) {
   std::string buffer;
   const std::string_view message =
