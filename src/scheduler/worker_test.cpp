@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "os/process.h"
+#include "plan/spread.h"
 #include "scheduler/messages.h"
 #include "scheduler/test_probe.h"
 
