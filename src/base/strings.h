@@ -23,4 +23,7 @@ inline std::string lower_case(std::string_view text) {
   return result;
 }
 
+// How a switch is turned on, in lower case.
+inline bool means_yes(std::string_view word) { return word == "1" || word == "true" || word == "yes" || word == "on"; }
+
 }  // namespace snug

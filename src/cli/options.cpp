@@ -56,7 +56,7 @@ Value path(std::optional<std::filesystem::path>& field, std::string_view placeho
 Value toggle(bool& field) {
   return {"", "", [&field](std::string_view text) {
             const std::string word = lower_case(trimmed(text));
-            field = word == "1" || word == "true" || word == "yes" || word == "on";
+            field = means_yes(word);
             if (!field && word != "0" && word != "false" && word != "no" && word != "off") {
               fail(Failure::usage, "\"{}\" is neither 1 nor 0", text);
             }

@@ -26,7 +26,7 @@ std::chrono::system_clock::time_point modified_at(const fs::path& path) {
 
 Entry read_entry(const Layout& layout, const Name& name, const fs::path& path) {
   const std::string json = layout.manifest_text(path);
-  const Manifest manifest = listed_manifests(json).empty() ? parse_manifest(json) : Manifest();
+  const Manifest manifest = parse_filed_manifest(json);
   Entry entry = {name.tagged(), sha256_hex(json), manifest.config.size, modified_at(path),
                  details_in_config(config_text(layout, manifest))};
   for (const Layer& layer : manifest.layers) entry.size = checked_add(entry.size, layer.size);
@@ -95,7 +95,7 @@ Description describe_files(std::string name, Paths files) {
 
 Description describe_manifest(const Layout& layout, const Name& name, const Manifest& manifest) {
   Paths files = blobs_of(layout, manifest, model_media_type);
-  if (files.empty()) fail("{} is in the store, but has no GGUF file there", name.text());
+  if (files.empty()) fail_as_without_gguf(name);
   Description description = describe_files(name.tagged(), std::move(files));
   description.projectors = blobs_of(layout, manifest, projector_media_type);
   description.adapters = blobs_of(layout, manifest, adapter_media_type);

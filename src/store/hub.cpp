@@ -43,8 +43,7 @@ std::filesystem::path token_file() {
 }
 
 std::string saved_token() {
-  const std::string refusal = lower_case(setting("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
-  if (refusal == "1" || refusal == "true" || refusal == "yes" || refusal == "on") return "";
+  if (means_yes(lower_case(setting("HF_HUB_DISABLE_IMPLICIT_TOKEN")))) return "";
   try {
     return std::string(trimmed(read_small_file(token_file())));
   } catch (const Error&) {

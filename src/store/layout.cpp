@@ -80,6 +80,8 @@ std::optional<Name> name_filed_at(fs::path path) {
   return parse_name(fmt::format("{}/{}/{}:{}", name.host, name.space, name.model, name.tag));
 }
 
+void fail_as_without_gguf(const Name& name) { fail("{} is in the store, but has no GGUF file there", name.text()); }
+
 bool Layout::has_blob(const Layer& layer) const {
   std::error_code error;
   return fs::file_size(blob(layer), error) == layer.size && !error;
@@ -145,9 +147,8 @@ std::optional<Manifest> Layout::manifest(const Name& name) const {
   const fs::path path = manifest_path(name);
   if (!fs::exists(path)) return std::nullopt;
   const std::string json = manifest_text(path);
-  if (!listed_manifests(json).empty()) return Manifest();  // only for other runners
   try {
-    return parse_manifest(json);
+    return parse_filed_manifest(json);
   } catch (const Error& error) {
     fail("the manifest {} is damaged: {}", path.string(), error.what());
   }
@@ -165,7 +166,7 @@ std::optional<Paths> Layout::model_files(const Name& name) const {
       }
       files.push_back(blob(layer));
     }
-    if (files.empty()) fail("{} is in the store, but has no GGUF file there", name.text());
+    if (files.empty()) fail_as_without_gguf(name);
   }
   return files;
 }

@@ -20,6 +20,8 @@ using Paths = std::vector<std::filesystem::path>;
 // The name that is filed at one of a Layout's paths. Nothing for a stray file.
 std::optional<Name> name_filed_at(std::filesystem::path path);
 
+[[noreturn]] void fail_as_without_gguf(const Name& name);
+
 class Layout {
  public:
   explicit Layout(std::filesystem::path directory) : directory_(std::move(directory)) {}

@@ -21,9 +21,13 @@ constexpr std::string_view list_media_type = "application/vnd.ollama.manifest.li
 constexpr std::size_t max_layers = 1024;
 constexpr const char* source_key = "converted_from";
 
+bool is_digest(std::string_view text) {
+  return text.starts_with(digest_prefix) && is_sha256_hex(text.substr(digest_prefix.size()));
+}
+
 Layer read_layer(const Json& json) {
   const auto digest = json.at("digest").get<std::string>();
-  if (!digest.starts_with(digest_prefix) || !is_sha256_hex(digest.substr(digest_prefix.size()))) {
+  if (!is_digest(digest)) {
     fail("'{}' is not a SHA-256 digest", printable(digest));
   }
   if (!json.at("size").is_number_unsigned()) fail("a layer's size is not a count of bytes");
@@ -136,12 +140,16 @@ std::vector<ListedManifest> listed_manifests(std::string_view json) {
   if (text_in(document, "mediaType") != list_media_type || !document.contains("manifests")) return listed;
   for (const Json& entry : document.at("manifests")) {
     const std::string digest = text_in(entry, "digest");
-    if (!digest.starts_with(digest_prefix) || !is_sha256_hex(digest.substr(digest_prefix.size()))) continue;
+    if (!is_digest(digest)) continue;
     const bool for_llama_cpp = text_in(entry, "runner") == "llamacpp";
     listed.insert(for_llama_cpp ? listed.begin() : listed.end(),
                   {digest.substr(digest_prefix.size()), for_llama_cpp || text_in(entry, "format") == "gguf"});
   }
   return listed;
+}
+
+Manifest parse_filed_manifest(std::string_view json) {
+  return listed_manifests(json).empty() ? parse_manifest(json) : Manifest();
 }
 
 std::string to_json(const Manifest& manifest) {

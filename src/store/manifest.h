@@ -59,6 +59,9 @@ struct ListedManifest {
 // The one for llama.cpp comes first. Empty if the text is no such list.
 std::vector<ListedManifest> listed_manifests(std::string_view json);
 
+// As `parse_manifest`, but a list is a manifest without layers.
+Manifest parse_filed_manifest(std::string_view json);
+
 // `source` is the fingerprint of the files that the model was converted from, or empty.
 std::string config_json(const gguf::Header& header, std::string_view source);
 

@@ -257,7 +257,7 @@ void Store::copy(std::string_view source, std::string_view destination) const {
       fail(Failure::usage, "'{}' and '{}' are one name", printable(source), printable(destination));
     }
     const std::string manifest = layout_.manifest_text(layout_.manifest_path(from));
-    if (!listed_manifests(manifest).empty()) fail("{} is in the store, but has no GGUF file there", from.text());
+    if (!listed_manifests(manifest).empty()) fail_as_without_gguf(from);
     change.set(to, manifest);
   });
 }

@@ -204,28 +204,36 @@ void read_content(const Field& content, chat::Message& message) {
   }
 }
 
+namespace {
+
+// Returns the field that has the mode.
+Field keep_allowed_tools(const Field& allowed, std::vector<chat::Tool>& tools) {
+  std::set<std::string> names;
+  for (const Field& tool : allowed["tools"].required().items()) {
+    if (tool["type"].string().value_or("function") != "function") continue;
+    names.insert(required_string((tool["function"] | tool)["name"]));
+  }
+  std::erase_if(tools, [&](const chat::Tool& tool) { return !names.contains(tool.name); });
+  return allowed["mode"];
+}
+
+}  // namespace
+
 void read_tool_choice(const Field& body, service::Chat& chat) {
   using Mode = chat::ToolChoice::Mode;
   chat::ToolChoice& choice = chat.tool_choice;
   choice.parallel = body["parallel_tool_calls"].boolean().value_or(true);
-  const Field given = body["tool_choice"];
-  const Field allowed = given.is_object() ? given["allowed_tools"] | given : given;
-  if (given.is_object()) {
-    const std::string type = given["type"].string().value_or("function");
+  Field field = body["tool_choice"];
+  if (field.is_object()) {
+    const std::string type = field["type"].string().value_or("function");
     if (type == "function") {
       choice.mode = Mode::required;
-      choice.name = required_string((given["function"] | given)["name"]);
+      choice.name = required_string((field["function"] | field)["name"]);
       return;
     }
-    if (type != "allowed_tools") given["type"].refuse("must be function or allowed_tools");
-    std::set<std::string> names;
-    for (const Field& tool : allowed["tools"].required().items()) {
-      if (tool["type"].string().value_or("function") != "function") continue;
-      names.insert(required_string((tool["function"] | tool)["name"]));
-    }
-    std::erase_if(chat.tools, [&](const chat::Tool& tool) { return !names.contains(tool.name); });
+    if (type != "allowed_tools") field["type"].refuse("must be function or allowed_tools");
+    field = keep_allowed_tools(field["allowed_tools"] | field, chat.tools);
   }
-  const Field field = given.is_object() ? allowed["mode"] : given;
   const std::string mode = lower_case(field.string().value_or("auto"));
   if (mode == "none") {
     choice.mode = Mode::none;

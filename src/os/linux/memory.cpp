@@ -25,11 +25,24 @@ void lower(HostMemory& memory, Bytes room, std::string limited_by) {
   memory.limited_by = std::move(limited_by);
 }
 
+constexpr const char* arc_stats = "/proc/spl/kstat/zfs/arcstats";
+
+// What only the list of all mounts can tell.
+struct Surroundings {
+  std::vector<Cgroup> groups;
+  bool has_own_arc = false;
+};
+
+Surroundings read_surroundings(const SystemFiles& files) {
+  // Under LXC, ZFS's cache is the host's, and /proc/meminfo tells of the container.
+  return {.groups = enclosing_cgroups(files, "memory"),
+          .has_own_arc = !files.read(arc_stats).empty() &&
+                         files.read("/proc/self/mountinfo").find(" /proc/meminfo ") == std::string::npos};
+}
+
 // ZFS shrinks its cache under pressure, down to c_min, but the kernel counts all of it as used.
 Bytes reclaimable_arc(const SystemFiles& files) {
-  const std::string stats = files.read("/proc/spl/kstat/zfs/arcstats");
-  // Under LXC the cache is the host's, and /proc/meminfo tells of the container.
-  if (stats.empty() || files.read("/proc/self/mountinfo").find(" /proc/meminfo ") != std::string::npos) return 0;
+  const std::string stats = files.read(arc_stats);
   const auto stat = [&](std::string_view name) {
     const std::vector<std::string_view> type_and_data = split(value_of(stats, name), ' ');
     return type_and_data.empty() ? 0 : leading_number(type_and_data.back()).value_or(0);
@@ -37,12 +50,12 @@ Bytes reclaimable_arc(const SystemFiles& files) {
   return left_of(stat("size"), stat("c_min"));
 }
 
-HostMemory machine_memory(const SystemFiles& files, std::string_view meminfo) {
+HostMemory machine_memory(std::string_view meminfo, Bytes reclaimable) {
   if (value_of(meminfo, "MemTotal").empty()) fail("cannot tell how much memory there is: /proc/meminfo is unreadable");
   const Bytes total = kibibytes_of(meminfo, "MemTotal");
   const Bytes available = kibibytes_of(meminfo, value_of(meminfo, "MemAvailable").empty() ? "MemFree" : "MemAvailable");
   return {.total = total,
-          .available = std::min(total, available + reclaimable_arc(files)),
+          .available = std::min(total, available + reclaimable),
           .swap = kibibytes_of(meminfo, "SwapTotal"),
           .limited_by = "the machine's free memory"};
 }
@@ -101,10 +114,10 @@ void apply_strict_overcommit(const SystemFiles& files, std::string_view meminfo,
   lower(memory, left_of(room, for_root + for_user), "the kernel's commit limit (vm.overcommit_memory is 2)");
 }
 
-HostMemory read_within(const std::vector<Cgroup>& groups, const SystemFiles& files) {
+HostMemory read_within(const Surroundings& around, const SystemFiles& files) {
   const std::string meminfo = files.read("/proc/meminfo");
-  HostMemory memory = machine_memory(files, meminfo);
-  for (const Cgroup& group : groups) {
+  HostMemory memory = machine_memory(meminfo, around.has_own_arc ? reclaimable_arc(files) : 0);
+  for (const Cgroup& group : around.groups) {
     (group.version == 1 ? apply_cgroup_v1 : apply_cgroup_v2)(files, group, memory);
   }
   apply_resource_limits(files, memory);
@@ -114,17 +127,17 @@ HostMemory read_within(const std::vector<Cgroup>& groups, const SystemFiles& fil
 
 }  // namespace
 
-HostMemory read_host_memory(const SystemFiles& files) { return read_within(enclosing_cgroups(files, "memory"), files); }
+HostMemory read_host_memory(const SystemFiles& files) { return read_within(read_surroundings(files), files); }
 
-// Finding the groups takes the list of all mounts, which is long on a host of containers.
+// The list of all mounts is long on a host of containers.
 HostMemory read_host_memory_often() {
-  thread_local std::vector<Cgroup> groups;
+  thread_local Surroundings around;
   thread_local std::chrono::steady_clock::time_point stale_from;
   if (const auto now = std::chrono::steady_clock::now(); now >= stale_from) {
-    groups = enclosing_cgroups({}, "memory");
+    around = read_surroundings({});
     stale_from = now + std::chrono::seconds(1);
   }
-  return read_within(groups, {});
+  return read_within(around, {});
 }
 
 // getrusage would not do: its peak carries over from the parent.
