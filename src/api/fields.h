@@ -61,4 +61,9 @@ class Field {
   std::string place_;
 };
 
+// Counts as read a field that changes no answer, whatever it holds: a label, or a hint to a cache.
+inline void pass_over(const Field& field) { static_cast<void>(field.whole()); }
+
+inline std::string required_string(const Field& field) { return *field.required().string(); }
+
 }  // namespace snug::api

@@ -1,5 +1,7 @@
 #include "api/shapes.h"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <random>
 
@@ -31,6 +33,12 @@ std::string new_id(std::string_view prefix) {
 
 std::int64_t unix_time(std::chrono::system_clock::time_point time) {
   return std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count();
+}
+
+std::string rfc3339(std::chrono::system_clock::time_point time) {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
+  const auto fraction = std::chrono::duration_cast<std::chrono::microseconds>(time - seconds);
+  return fmt::format("{:%FT%T}.{:06}Z", fmt::gmtime(std::chrono::system_clock::to_time_t(seconds)), fraction.count());
 }
 
 json::Object joined(json::Object first, const json::Object& second) {

@@ -1,6 +1,7 @@
 // Pieces of replies that several protocols have in common.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -14,6 +15,7 @@ namespace snug::api {
 
 std::string new_id(std::string_view prefix);
 std::int64_t unix_time(std::chrono::system_clock::time_point time = std::chrono::system_clock::now());
+std::string rfc3339(std::chrono::system_clock::time_point time);  // in UTC
 
 // The members of both. They have no key in common.
 json::Object joined(json::Object first, const json::Object& second);

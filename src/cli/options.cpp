@@ -4,7 +4,7 @@
 #include <charconv>
 #include <limits>
 
-#include "api/common.h"
+#include "api/readers.h"
 #include "backends/remote/job.h"
 #include "base/bytes.h"
 #include "base/error.h"

@@ -4,7 +4,7 @@
 #include <set>
 #include <sstream>
 
-#include "api/common.h"
+#include "api/readers.h"
 #include "cli/conversation.h"
 #include "cli/model.h"
 #include "cli/model_settings.h"

@@ -1,8 +1,8 @@
 // Anthropic's Messages API.
 #include <algorithm>
 
-#include "api/common.h"
 #include "api/jobs.h"
+#include "api/readers.h"
 #include "api/shapes.h"
 #include "base/strings.h"
 

@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "api/common.h"
 #include "api/jobs.h"
 #include "api/ollama/show.h"
 #include "api/openai/openai.h"
 #include "api/own/planning.h"
+#include "api/readers.h"
 #include "plan/plan_json.h"
 #include "scheduler/planning.h"
 #include "service/prompt.h"

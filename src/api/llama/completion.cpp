@@ -3,6 +3,7 @@
 
 #include "api/jobs.h"
 #include "api/llama/llama.h"
+#include "api/readers.h"
 #include "api/shapes.h"
 
 namespace snug::api::llama {

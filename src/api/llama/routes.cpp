@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "api/common.h"
 #include "api/jobs.h"
 #include "api/llama/llama.h"
 #include "api/openai/openai.h"
+#include "api/readers.h"
 #include "api/shapes.h"
 #include "text/unicode.h"
 

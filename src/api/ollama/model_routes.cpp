@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "api/call.h"
-#include "api/common.h"
 #include "api/jobs.h"
+#include "api/readers.h"
 #include "api/shapes.h"
 #include "base/strings.h"
 

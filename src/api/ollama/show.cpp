@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "api/common.h"
-#include "base/strings.h"
+#include "api/readers.h"
+#include "api/shapes.h"
 #include "store/views.h"
 
 namespace snug::api {
@@ -101,14 +101,6 @@ json::Object describe(Call& call, const std::string& name, bool verbose) {
 }
 
 }  // namespace
-
-std::string read_model_name(const Field& body) {
-  // Ollama's own client sends both, and one is empty.
-  const std::string model = body["model"].string().value_or("");
-  const std::string name = body["name"].string().value_or("");
-  if (trimmed(model).empty() && trimmed(name).empty()) fail(Failure::usage, "model is required");
-  return trimmed(model).empty() ? name : model;
-}
 
 json::Object ollama_details(const store::Details& details) {
   return store::to_json(details)

@@ -5,9 +5,6 @@
 
 namespace snug::api {
 
-// `model`, or the older `name`.
-std::string read_model_name(const Field& body);
-
 json::Object ollama_details(const store::Details& details);
 
 // Of an entry that is no array.

@@ -6,8 +6,9 @@
 #include <semaphore>
 
 #include "api/call.h"
-#include "api/common.h"
 #include "api/ollama/show.h"
+#include "api/readers.h"
+#include "api/shapes.h"
 #include "base/strings.h"
 #include "chat/chat_template.h"
 #include "service/parameters.h"

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <set>
 
-#include "api/common.h"
 #include "api/jobs.h"
 #include "api/openai/openai.h"
+#include "api/readers.h"
 #include "api/shapes.h"
 #include "base/strings.h"
 

@@ -1,7 +1,7 @@
 // /v1/responses. snug stores no response, so each request brings its whole conversation.
-#include "api/common.h"
 #include "api/jobs.h"
 #include "api/openai/openai.h"
+#include "api/readers.h"
 #include "api/shapes.h"
 #include "base/strings.h"
 

@@ -1,9 +1,9 @@
 // The list of OpenAI's routes, and the short ones: embeddings and models.
 #include <bit>
 
-#include "api/common.h"
 #include "api/jobs.h"
 #include "api/openai/openai.h"
+#include "api/readers.h"
 #include "api/shapes.h"
 #include "base/strings.h"
 #include "store/base64.h"

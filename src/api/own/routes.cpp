@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "api/call.h"
-#include "api/common.h"
-#include "api/ollama/show.h"
 #include "api/own/planning.h"
+#include "api/readers.h"
+#include "api/shapes.h"
 #include "base/strings.h"
 #include "plan/plan_json.h"
 #include "scheduler/planning.h"
