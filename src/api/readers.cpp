@@ -112,7 +112,7 @@ chat::Tool read_tool(const Field& item) {
   if (!type.empty() && type != "function") item["type"].refuse(R"(must be "function")");
   const Field function = item["function"] | item;
   chat::Tool tool;
-  tool.name = function["name"].required().string().value_or("");
+  tool.name = required_string(function["name"]);
   if (tool.name.empty()) function["name"].refuse("cannot be empty");
   tool.description = function["description"].string().value_or("");
   const Field parameters = function["parameters"];
@@ -129,7 +129,7 @@ std::vector<chat::Tool> read_tools(const Field& list) {
 }
 
 std::string read_role(const Field& field) {
-  std::string role = lower_case(trimmed(field.required().string().value_or("")));
+  std::string role = lower_case(trimmed(required_string(field)));
   if (role == "developer") return "system";
   if (role == "system" || role == "user" || role == "assistant" || role == "tool") return role;
   field.refuse("must be system, user, assistant or tool");
@@ -152,8 +152,8 @@ std::vector<chat::ToolCall> read_tool_calls(const Field& list) {
   std::vector<chat::ToolCall> calls;
   for (const Field& item : list.items()) {
     const Field function = item["function"].required();
-    calls.push_back({item["id"].string().value_or(""), function["name"].required().string().value_or(""),
-                     read_arguments(function["arguments"])});
+    calls.push_back(
+        {item["id"].string().value_or(""), required_string(function["name"]), read_arguments(function["arguments"])});
     // Clients send back what they were given.
     item["type"].string();
     item["index"].integer();

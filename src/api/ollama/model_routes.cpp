@@ -240,7 +240,7 @@ void embed_inputs(Call& call) {
   job.truncate = call.body()["truncate"].boolean().value_or(true);
   if (const int size = call.body()["dimensions"].integer().value_or(0); size != 0) job.dimensions = size;
   if (const Field input = call.body()["input"]; !input.is_string() || nonempty(input)) {
-    for (const Field& item : input.one_or_many()) job.inputs.push_back({item.required().string().value_or("")});
+    for (const Field& item : input.one_or_many()) job.inputs.push_back({required_string(item)});
   }
   const service::Embeddings result = embed_or_load(call, job);
   json::Array vectors;

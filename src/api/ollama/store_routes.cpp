@@ -70,8 +70,8 @@ void ps(Call& call) {
 
 void copy(Call& call) {
   const Field body = call.body();
-  const std::string source = *body["source"].required().string();
-  const std::string destination = *body["destination"].required().string();
+  const std::string source = required_string(body["source"]);
+  const std::string destination = required_string(body["destination"]);
   call.service().store().copy(source, destination);
   call.reply_empty(200);
 }
@@ -232,10 +232,10 @@ store::Definition read_definition(const Field& body) {
     }
   }
   for (const Field& license : few(body["license"], body["license"].one_or_many())) {
-    definition.licenses.push_back(*license.required().string());
+    definition.licenses.push_back(required_string(license));
   }
   for (const Field& message : few(body["messages"], body["messages"].items())) {
-    const std::string role = *message["role"].required().string();
+    const std::string role = required_string(message["role"]);
     definition.messages.push_back({checked(message["role"], [&] { return store::checked_role(role); }),
                                    message["content"].string().value_or("")});
   }
@@ -244,7 +244,7 @@ store::Definition read_definition(const Field& body) {
 
 store::Digests read_digests(const Field& field) {
   store::Digests digests;
-  for (const auto& [file, digest] : few(field, field.members())) digests[file] = *digest.required().string();
+  for (const auto& [file, digest] : few(field, field.members())) digests[file] = required_string(digest);
   return digests;
 }
 
