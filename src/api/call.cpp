@@ -43,6 +43,10 @@ Call::Call(http::Exchange& exchange, service::Service& service, BodyBudget& budg
       path_rest_(std::move(path_rest)),
       share_(budget, exchange.gone()) {}
 
+void Call::check_wanted() const {
+  if (gone().stop_requested()) throw scheduler::Stopped();
+}
+
 std::optional<std::string> Call::query(std::string_view name) const {
   for (std::string_view rest = exchange_->query(); !rest.empty();) {
     const std::string_view pair = rest.substr(0, rest.find('&'));

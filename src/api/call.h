@@ -26,6 +26,8 @@ class Call {
   std::stop_token gone() const { return exchange_->gone(); }
   const std::string& path_rest() const { return path_rest_; }  // what the route's {…} matched
 
+  void check_wanted() const;  // throws scheduler::Stopped once the client has gone
+
   std::optional<std::string> query(std::string_view name) const;  // with escapes decoded
 
   // The JSON body, whatever type it claims to have.
@@ -79,6 +81,7 @@ struct Route {
 // Each is in the folder of its name.
 std::vector<Route> ollama_model_routes();
 std::vector<Route> ollama_store_routes();
+std::vector<Route> ollama_transfer_routes();
 std::vector<Route> openai_routes();
 std::vector<Route> anthropic_routes();
 std::vector<Route> llama_routes();

@@ -24,8 +24,8 @@ Protocol likely_protocol(std::string_view path) {
 
 std::vector<Route> all_routes() {
   std::vector<Route> routes;
-  for (const auto list :
-       {ollama_model_routes, ollama_store_routes, openai_routes, anthropic_routes, llama_routes, own_routes}) {
+  for (const auto list : {ollama_model_routes, ollama_store_routes, ollama_transfer_routes, openai_routes,
+                          anthropic_routes, llama_routes, own_routes}) {
     for (const Route& route : list()) routes.push_back(route);
   }
   return routes;
