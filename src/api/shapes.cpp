@@ -64,6 +64,17 @@ json::Array logprobs_json(std::span<const service::Logprobs> logprobs) {
   return list;
 }
 
+json::Object sampling_json(const engine::Sampling& sampling) {
+  return {{"temperature", sampling.temperature},
+          {"top_k", sampling.top_k},
+          {"top_p", sampling.top_p},
+          {"min_p", sampling.min_p},
+          {"repeat_penalty", sampling.repeat_penalty},
+          {"repeat_last_n", sampling.repeat_last_n},
+          {"presence_penalty", sampling.presence_penalty},
+          {"frequency_penalty", sampling.frequency_penalty}};
+}
+
 json::Object timings_json(const service::Usage& usage) {
   json::Object timings{{"cache_n", usage.reused_tokens}};
   add_phase(timings, "prompt", usage.prompt_tokens - usage.reused_tokens, usage.prompt_time);

@@ -22,7 +22,8 @@ json::Object joined(json::Object first, const json::Object& second);
 
 json::Array bytes_json(std::string_view bytes);
 json::Array logprobs_json(std::span<const service::Logprobs> logprobs);
-json::Object timings_json(const service::Usage& usage);  // llama-server's
+json::Object sampling_json(const engine::Sampling& sampling);  // as `read_sampling` takes it, without the seed
+json::Object timings_json(const service::Usage& usage);        // llama-server's
 
 double per_second(double tokens, service::Seconds time);
 

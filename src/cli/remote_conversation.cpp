@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "api/readers.h"
+#include "api/shapes.h"
 #include "cli/conversation.h"
 #include "cli/model.h"
 #include "cli/model_settings.h"
@@ -58,18 +59,10 @@ store::Description description_in(const api::Field& shown, const std::string& na
 }
 
 json::Object sampling_options(const Options& options) {
-  const engine::Sampling& sampling = options.sampling;
-  return {{"temperature", sampling.temperature},
-          {"top_k", sampling.top_k},
-          {"top_p", sampling.top_p},
-          {"min_p", sampling.min_p},
-          {"repeat_penalty", sampling.repeat_penalty},
-          {"presence_penalty", sampling.presence_penalty},
-          {"frequency_penalty", sampling.frequency_penalty},
-          {"repeat_last_n", sampling.repeat_last_n},
-          {"seed", options.seed},
-          {"num_predict", options.max_tokens},
-          {"stop", json::array_of(options.stop)}};
+  return api::sampling_json(options.sampling)
+      .set("seed", options.seed)
+      .set("num_predict", options.max_tokens)
+      .set("stop", json::array_of(options.stop));
 }
 
 template <typename Messages>

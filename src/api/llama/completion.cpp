@@ -134,17 +134,6 @@ void answer(Call& call, const service::Generation& job) {
 
 }  // namespace
 
-json::Object sampling_json(const engine::Sampling& sampling) {
-  return {{"temperature", sampling.temperature},
-          {"top_k", sampling.top_k},
-          {"top_p", sampling.top_p},
-          {"min_p", sampling.min_p},
-          {"repeat_penalty", sampling.repeat_penalty},
-          {"repeat_last_n", sampling.repeat_last_n},
-          {"presence_penalty", sampling.presence_penalty},
-          {"frequency_penalty", sampling.frequency_penalty}};
-}
-
 void completion(Call& call) {
   service::Generation job = read_job(call.body());
   for (service::Raw& prompt : read_raws(call.body()["prompt"])) job.prompts.emplace_back(std::move(prompt));

@@ -7,8 +7,6 @@ namespace snug::api::llama {
 
 inline constexpr engine::Sampling default_sampling{.top_p = 0.95F, .min_p = 0.05F, .repeat_penalty = 1};
 
-json::Object sampling_json(const engine::Sampling& sampling);
-
 void completion(Call& call);
 void infill(Call& call);
 
