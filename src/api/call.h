@@ -49,7 +49,6 @@ class Call {
   // The first frame starts the stream: lines of JSON, or events, which a frame's `type` names where the protocol does.
   void send(const json::Object& frame);
   void send_last(json::Object frame);  // with the warnings, and OpenAI's [DONE]
-  bool streaming() const { return streaming_; }
 
   void send_fault(const Fault& fault);  // for the router
 

@@ -23,7 +23,6 @@ class Probe {
     std::chrono::milliseconds working = std::chrono::seconds(180);  // a driver may have shaders to compile
   };
 
-  Probe() = default;
   explicit Probe(Patience patience) : patience_(patience) {}
   Probe(const Probe&) = delete;
   Probe& operator=(const Probe&) = delete;

@@ -111,11 +111,9 @@ void Runner::cancel(Guest& guest, engine::RequestId id) {
   wake();
 }
 
-bool Runner::dismiss() {
-  const bool loaded = phase_ == Phase::loading || phase_ == Phase::loaded;
+void Runner::dismiss() {
   dismissed_ = true;
   supervisor_.reconsider();
-  return loaded;
 }
 
 void Runner::refuse_context(const Loadable& model, const Setup& setup, int context) {

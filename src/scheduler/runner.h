@@ -65,8 +65,7 @@ class Runner {
   void submit(Guest& guest, engine::Request request);
   void cancel(Guest& guest, engine::RequestId id);
 
-  // Returns whether it was loaded.
-  bool dismiss();
+  void dismiss();  // as soon as it has no guests
   void wake() const { bell_.ring(); }
 
   // Only with a setup. Claims and grants are in the order of its appetite.

@@ -294,10 +294,9 @@ std::unique_ptr<Turn> Scheduler::acquire(const Loadable& model, const Needs& nee
   return turn;
 }
 
-bool Scheduler::unload(const ModelFiles& files) {
+void Scheduler::unload(const ModelFiles& files) {
   const std::scoped_lock lock(state_->mutex);
-  const std::shared_ptr<Runner> runner = state_->find(files);
-  return runner && runner->dismiss();
+  if (const std::shared_ptr<Runner> runner = state_->find(files)) runner->dismiss();
 }
 
 bool Scheduler::set_aside(Bytes size, std::stop_token stop) {
@@ -331,7 +330,5 @@ Snapshot Scheduler::snapshot() const {
   }
   return snapshot;
 }
-
-const Settings& Scheduler::settings() const { return state_->settings; }
 
 }  // namespace snug::scheduler

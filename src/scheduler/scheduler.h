@@ -129,8 +129,8 @@ class Scheduler {
   // the refusal. `stop` also cancels the turn's work, at once.
   std::unique_ptr<Turn> acquire(const Loadable& model, const Needs& needs, std::stop_token stop);
 
-  // As soon as its turns are over. Returns whether it was loaded.
-  bool unload(const ModelFiles& files);
+  // As soon as its turns are over.
+  void unload(const ModelFiles& files);
 
   // Takes memory that requests are about to fill off the models' budget, and waits until those have left it.
   // Returns false, and takes none, if they do not in good time.
@@ -138,7 +138,6 @@ class Scheduler {
   void give_back(Bytes size);
 
   Snapshot snapshot() const;
-  const Settings& settings() const;
 
  private:
   struct State;
