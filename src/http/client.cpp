@@ -5,6 +5,8 @@
 #include <exception>
 #include <memory>
 
+#include "base/bytes.h"
+
 namespace snug::http {
 namespace {
 

@@ -3,11 +3,10 @@
 
 #include <chrono>
 #include <functional>
-#include <map>
 #include <string>
 #include <string_view>
 
-#include "http/exchange.h"
+#include "base/error.h"
 
 namespace snug::http {
 

@@ -6,15 +6,11 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 #include "base/bytes.h"
 #include "base/error.h"
 
 namespace snug::http {
-
-using Headers = std::vector<std::pair<std::string, std::string>>;
 
 // A failure that has a status of its own.
 class StatusError : public Error {

@@ -6,6 +6,7 @@
 #include <list>
 #include <thread>
 #include <utility>
+#include <vector>
 
 // After <utility>, which Boost 1.74 forgets.
 #include <boost/asio/executor_work_guard.hpp>
@@ -30,6 +31,9 @@ using asio::ip::tcp;
 using boost::system::error_code;
 using namespace std::chrono_literals;
 
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+constexpr Bytes max_head = 64 * KiB;
 constexpr Bytes max_read_ahead = 2 * max_head;
 constexpr Bytes body_step = 16 * KiB;
 constexpr std::chrono::years no_limit{1};

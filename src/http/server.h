@@ -11,8 +11,6 @@
 
 namespace snug::http {
 
-inline constexpr Bytes max_head = 64 * KiB;
-
 struct Limits {
   // At this many, a new connection takes the place of the one that has longest been without a request.
   std::size_t connections = 1024;

@@ -123,6 +123,32 @@ std::size_t last_user_message(std::span<const chat::Message> messages) {
   return messages.size();
 }
 
+// Where a conversation can resume once its start is gone, in order: at a user's message, or after the last of those at
+// an assistant's. No tool's result is left without its call.
+std::vector<std::size_t> turn_starts(std::span<const chat::Message> messages) {
+  std::vector<std::size_t> starts;
+  bool user_follows = false;
+  bool result_follows = false;  // before any message that could hold its call
+  for (std::size_t i = messages.size(); i-- > 0;) {
+    const std::string& role = messages[i].role;
+    if (role == "tool" || role == "assistant") result_follows = role == "tool";
+    if ((role == "user" && !result_follows) || (role == "assistant" && !user_follows)) starts.push_back(i);
+    user_follows = user_follows || role == "user";
+  }
+  std::ranges::reverse(starts);
+  return starts;
+}
+
+// The messages from `start` on, and before it the system's and the user's last.
+std::vector<chat::Message> kept_from(std::span<const chat::Message> messages, std::size_t start) {
+  const std::size_t question = last_user_message(messages);
+  std::vector<chat::Message> kept;
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    if (i >= start || i == question || is_system(messages[i])) kept.push_back(messages[i]);
+  }
+  return kept;
+}
+
 int target_of(const Room& room) {
   return room.context - std::min(room.max_tokens.value_or(room.context), room.context / 4);
 }
@@ -237,7 +263,7 @@ InfillTokens find_infill_tokens(const gguf::Metadata& metadata, const Tokenizer&
 // Other files go first, as in the repositories that Qwen's and StarCoder's models were trained on.
 std::vector<Token> encode_infill(const Infill& infill, const InfillTokens& marks, const Tokenizer& tokenizer,
                                  int context) {
-  if (!marks.prefix || !marks.suffix || !marks.middle) throw Unsupported("the model has no tokens for filling in");
+  if (!marks.usable()) throw Unsupported("the model has no tokens for filling in");
   Joiner joiner(tokenizer, context);
   joiner.add("", false);
   if (!infill.files.empty() && marks.repository) {
@@ -273,29 +299,6 @@ std::vector<chat::Message> with_opening(const store::Definition& definition, std
   for (const auto& [role, content] : definition.messages) opening.push_back({role, content});
   messages.insert(rest, opening.begin(), opening.end());
   return messages;
-}
-
-std::vector<std::size_t> turn_starts(std::span<const chat::Message> messages) {
-  std::vector<std::size_t> starts;
-  bool user_follows = false;
-  bool result_follows = false;  // before any message that could hold its call
-  for (std::size_t i = messages.size(); i-- > 0;) {
-    const std::string& role = messages[i].role;
-    if (role == "tool" || role == "assistant") result_follows = role == "tool";
-    if ((role == "user" && !result_follows) || (role == "assistant" && !user_follows)) starts.push_back(i);
-    user_follows = user_follows || role == "user";
-  }
-  std::ranges::reverse(starts);
-  return starts;
-}
-
-std::vector<chat::Message> kept_from(std::span<const chat::Message> messages, std::size_t start) {
-  const std::size_t question = last_user_message(messages);
-  std::vector<chat::Message> kept;
-  for (std::size_t i = 0; i < messages.size(); ++i) {
-    if (i >= start || i == question || is_system(messages[i])) kept.push_back(messages[i]);
-  }
-  return kept;
 }
 
 Fitted fit_chat(std::span<const Token> earlier, std::span<const chat::Message> messages, const Render& render,

@@ -47,13 +47,6 @@ chat::Overrides overrides_of(const store::Definition& definition);
 // The model's system message, unless the conversation starts with its own, then the model's messages, then the rest.
 std::vector<chat::Message> with_opening(const store::Definition& definition, std::vector<chat::Message> messages);
 
-// Where a conversation can resume once its start is gone, in order: at a user's message, or after the last of those at
-// an assistant's. No tool's result is left without its call.
-std::vector<std::size_t> turn_starts(std::span<const chat::Message> messages);
-
-// The messages from `start` on, and before it the system's and the user's last.
-std::vector<chat::Message> kept_from(std::span<const chat::Message> messages, std::size_t start);
-
 struct Room {
   int context = 0;
   bool truncate = false;
