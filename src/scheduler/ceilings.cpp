@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "os/memory.h"
+#include "plan/budget.h"
 #include "scheduler/remembered.h"
 
 namespace snug::scheduler {
@@ -48,6 +49,12 @@ std::optional<Bytes> ceiling_of(const ModelFiles& model, const plan::Gpu& card, 
 
 std::optional<Bytes> host_ceiling(const ModelFiles& model, const Ceilings& ceilings) {
   return lower_of(host_record(model), ceilings.host ? std::optional(ceilings.host->bytes) : std::nullopt);
+}
+
+plan::Host under_ceiling(plan::Host host, Bytes ceiling) {
+  host.available = std::min(host.available, plan::limit_covering(ceiling));
+  host.limited_by = "a recent failure for lack of memory";
+  return host;
 }
 
 }  // namespace snug::scheduler

@@ -46,4 +46,7 @@ void remember_host_ceiling(const ModelFiles& model, Ceiling ceiling);
 std::optional<Bytes> ceiling_of(const ModelFiles& model, const plan::Gpu& card, const Ceilings& ceilings);
 std::optional<Bytes> host_ceiling(const ModelFiles& model, const Ceilings& ceilings);
 
+// The host as a plan must see it to stay under the ceiling.
+plan::Host under_ceiling(plan::Host host, Bytes ceiling);
+
 }  // namespace snug::scheduler

@@ -83,32 +83,30 @@ bool Runner::turn_away_if_too_long(Guest& guest) {
   return true;
 }
 
+void Runner::take_up_change() {
+  changed_ = true;
+  supervisor_.reconsider();
+  wake();
+}
+
 void Runner::leave(Guest& guest) {
   if (guest.stage == Stage::gone) return;
   guests_.remove(guest);
   last_use_ = Clock::now();
-  changed_ = true;
-  supervisor_.reconsider();
-  wake();
+  take_up_change();
 }
 
 void Runner::submit(Guest& guest, engine::Request request) {
   if (guest.stage == Stage::gone) return;
   const bool rested = guest.stage == Stage::resting;
   guests_.submit(guest, std::move(request));
-  if (!rested && !(setup_ && guests_.pick_jobs(setup_->plan))) return;
-  changed_ = true;
-  supervisor_.reconsider();
-  wake();
+  if (rested || (setup_ && guests_.pick_jobs(setup_->plan))) take_up_change();
 }
 
 void Runner::cancel(Guest& guest, engine::RequestId id) {
   const int jobs = guests_.jobs();
   guests_.cancel(guest, id);
-  if (guests_.jobs() == jobs) return;
-  changed_ = true;
-  supervisor_.reconsider();
-  wake();
+  if (guests_.jobs() != jobs) take_up_change();
 }
 
 void Runner::dismiss() {

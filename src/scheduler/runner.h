@@ -95,6 +95,7 @@ class Runner {
   void end_process(const std::exception_ptr& error);
 
   bool turn_away_if_too_long(Guest& guest);
+  void take_up_change();  // in the guests or their jobs: asks the policy, and wakes the thread
   void check_wanted();
   void forget_process(Phase phase);
   void tick(Clock::time_point now);

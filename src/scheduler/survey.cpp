@@ -127,10 +127,7 @@ class Surveyor {
     if (found == ceilings_.others.end()) return;
     const auto& [lost, of_host, of_cards] = found->second;
     plan::Host& host = peer.machine.host;
-    if (of_host && plan::limit_covering(of_host->bytes) < host.available) {
-      host.available = plan::limit_covering(of_host->bytes);
-      host.limited_by = "a recent failure for lack of memory";
-    }
+    if (of_host && plan::limit_covering(of_host->bytes) < host.available) host = under_ceiling(host, of_host->bytes);
     for (plan::Gpu& card : peer.machine.gpus) {
       if (of_cards.contains(card.id)) card.ceiling = of_cards.at(card.id).bytes;
     }

@@ -129,9 +129,7 @@ Planned plan_for_this_machine(const graph::Graph& model, const ModelFiles& files
   const std::optional<Bytes> ceiling = host_ceiling(files, ceilings);
   if (!ceiling || *ceiling >= plan::budget_under(host.available)) return planner.plan_on(host);
 
-  plan::Host lowered = host;
-  lowered.available = std::min(host.available, plan::limit_covering(*ceiling));
-  lowered.limited_by = "a recent failure for lack of memory";
+  const plan::Host lowered = under_ceiling(host, *ceiling);
   Planned planned = planner.plan_on(lowered);
   if (std::holds_alternative<plan::Plan>(planned.outcome)) return planned;
 
