@@ -9,6 +9,7 @@
 #include "plan/test_plans.h"
 #include "scheduler/appetite.h"
 #include "scheduler/planning.h"
+#include "scheduler/scheduler.h"
 
 namespace snug::scheduler {
 namespace {
@@ -359,6 +360,16 @@ TEST(WishesForServing, RunManySequencesAndReachTheLongestContextThatFits) {
   while (std::holds_alternative<plan::Refusal>(plan::make_plan(eight_billion(), with(least), {.min_speed = 0})))
     least += MiB;
   EXPECT_LT(wishes_for_serving(eight_billion(), with(least), {.min_speed = 0}, {}, {}).parallel, default_parallel);
+}
+
+TEST(Settings, ARequestCanOnlyLowerTheLimitOfLayersOnCards) {
+  const Settings limited{.wishes = {.gpu_layers = 4}};
+  EXPECT_EQ(limited.gpu_layers_for(99), 4);
+  EXPECT_EQ(limited.gpu_layers_for(0), 0);
+  EXPECT_EQ(limited.gpu_layers_for(-1), 4);
+  EXPECT_EQ(limited.gpu_layers_for(std::nullopt), 4);
+  EXPECT_EQ(Settings().gpu_layers_for(99), 99);
+  EXPECT_EQ(Settings().gpu_layers_for(-1), std::nullopt);
 }
 
 }  // namespace

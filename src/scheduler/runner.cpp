@@ -53,11 +53,6 @@ std::string message_of(const std::exception_ptr& error) {
 
 }  // namespace
 
-std::optional<int> Settings::context_for(const graph::Graph& model) const {
-  const bool is_held = wishes.context && (within_trained || model.learned_positions);
-  return is_held ? std::min(*wishes.context, model.trained_context) : wishes.context;
-}
-
 Runner::Runner(Supervisor& supervisor, Loadable model)
     : supervisor_(supervisor),
       model_(std::move(model)),
@@ -310,9 +305,7 @@ void Runner::make_setup() {
   check_wanted();
   Sharing sharing = supervisor_.sharing();
   wishes = sharing.for_a_model(std::move(wishes));
-  if (const std::optional<int> layers = guests_.all().front()->needs.gpu_layers; layers >= 0) {
-    wishes.gpu_layers = std::min(*layers, wishes.gpu_layers.value_or(plan::max_context));
-  }
+  wishes.gpu_layers = settings.gpu_layers_for(guests_.all().front()->needs.gpu_layers);
   lock.unlock();
 
   const Warn warn = notices();

@@ -98,6 +98,16 @@ class GuestsTurn final : public Turn {
 
 }  // namespace
 
+std::optional<int> Settings::context_for(const graph::Graph& model) const {
+  const bool is_held = wishes.context && (within_trained || model.learned_positions);
+  return is_held ? std::min(*wishes.context, model.trained_context) : wishes.context;
+}
+
+std::optional<int> Settings::gpu_layers_for(std::optional<int> asked) const {
+  if (!asked || *asked < 0) return wishes.gpu_layers;
+  return std::min(*asked, wishes.gpu_layers.value_or(plan::max_context));
+}
+
 struct Scheduler::State final : Supervisor {
   using Supervisor::Supervisor;
 

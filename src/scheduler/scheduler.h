@@ -43,6 +43,9 @@ struct Settings {
   std::function<void(std::string_view)> log;  // gets a sentence for each decision, on any thread
 
   std::optional<int> context_for(const graph::Graph& model) const;
+
+  // A request's or a model's num_gpu can only lower the server's limit. A negative one sets none.
+  std::optional<int> gpu_layers_for(std::optional<int> asked) const;
 };
 
 class QueueFull : public Error {

@@ -20,9 +20,8 @@ json::Object plan_for(Call& call, const service::Target& target) {
   wishes.parallel = settings.parallel.value_or(1);
   const Field options = call.body()["options"];
   if (const int context = options["num_ctx"].integer().value_or(0); context > 0) wishes.context = context;
-  if (const int layers = options["num_gpu"].integer().value_or(own.gpu_layers.value_or(-1)); layers >= 0) {
-    wishes.gpu_layers = layers;
-  }
+  const std::optional<int> layers = options["num_gpu"].integer();
+  wishes.gpu_layers = settings.gpu_layers_for(layers ? layers : own.gpu_layers);
 
   auto [machine, outcome] = [&] {
     // One at a time, since each may start a process that probes the cards.
