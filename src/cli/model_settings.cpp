@@ -87,7 +87,7 @@ void apply_context_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, std
   service::keep_under_ceiling(outcome, *ceiling, graph, machine, std::move(wishes));
   const auto* chosen = std::get_if<plan::Plan>(&outcome);
   if (chosen == nullptr || chosen->context >= *ceiling) return;
-  console.warn(service::lowered_ceiling(*ceiling, chosen->context, graph.trained_context, "--ctx"));
+  console.warn(service::lowered_context_warning(*ceiling, chosen->context, graph.trained_context, "--ctx"));
 }
 
 }  // namespace snug::cli

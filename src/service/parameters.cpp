@@ -118,7 +118,7 @@ void keep_under_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, int ce
   if (chosen != nullptr || std::holds_alternative<plan::Plan>(other)) outcome = std::move(other);
 }
 
-std::string lowered_ceiling(int ceiling, int context, int trained_context, std::string_view remedy) {
+std::string lowered_context_warning(int ceiling, int context, int trained_context, std::string_view remedy) {
   return fmt::format("the model's num_ctx of {} is lowered to {}, {}", ceiling, context,
                      context == trained_context ? "the length that it was trained for"
                                                 : fmt::format("to suit this machine; {} asks for more", remedy));

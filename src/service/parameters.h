@@ -30,7 +30,7 @@ std::uint64_t seed_for(std::int64_t wish);
 void keep_under_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, int ceiling, const graph::Graph& graph,
                         const plan::Machine& machine, plan::Wishes wishes);
 
-// The warning for a num_ctx that is not kept. `remedy` is what asks for more than the machine's share.
-std::string lowered_ceiling(int ceiling, int context, int trained_context, std::string_view remedy);
+// For a num_ctx that is not kept. `remedy` is what asks for more than the machine's share.
+std::string lowered_context_warning(int ceiling, int context, int trained_context, std::string_view remedy);
 
 }  // namespace snug::service

@@ -127,8 +127,8 @@ scheduler::Turn& Errand::acquire(const std::stop_token& stop) {
   usage_.context = std::min(usage_.context, turn_->context());
   const std::optional<int> ceiling = model_->parameters.context_ceiling;
   if (!needs_.context && ceiling && usage_.context < *ceiling) {
-    usage_.warnings.push_back(
-        lowered_ceiling(*ceiling, usage_.context, model_->weights.graph->trained_context, "a request's num_ctx"));
+    usage_.warnings.push_back(lowered_context_warning(*ceiling, usage_.context, model_->weights.graph->trained_context,
+                                                      "a request's num_ctx"));
   }
   return *turn_;
 }
