@@ -69,10 +69,10 @@ void plan_command(const Options& given, Console& console) {
   if (!machine && options.link) machine = model.plan_for_this_machine().machine;
   if (machine) machine = with_link(*machine, options.link);
   const graph::Graph& graph = model.graph();
-  scheduler::Planned planned = machine ? scheduler::Planned{*machine, plan::make_plan(graph, *machine, model.wishes())}
-                                       : model.plan_for_this_machine();
-  apply_context_ceiling(planned.outcome, options.context_ceiling, graph, planned.machine, model.wishes(), console);
-  const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
+  const scheduler::Planned planned =
+      machine ? scheduler::Planned{*machine, plan::make_plan(graph, *machine, model.wishes())}
+              : model.plan_for_this_machine();
+  const plan::Plan plan = model.plan_or_refuse(planned);
   const std::vector<plan::Alternative> others = plan::alternatives(graph, planned.machine, model.wishes(), plan);
   if (options.json) {
     console.print(to_json(plan, others));

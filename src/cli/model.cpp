@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "cli/model_settings.h"
 #include "gguf/adapter.h"
 #include "gguf/format.h"
 #include "graph/state.h"
@@ -12,6 +11,7 @@
 #include "plan/editions.h"
 #include "plan/spread.h"
 #include "scheduler/draft_tokens.h"
+#include "service/parameters.h"
 #include "store/preview.h"
 #include "store/reference.h"
 
@@ -84,13 +84,6 @@ plan::Machine read_machine(const Options& options, Console& console) {
   return scheduler::read_machine(store_folder(options), warnings_to(console));
 }
 
-plan::Plan plan_or_refuse(std::variant<plan::Plan, plan::Refusal> outcome, Console& console) {
-  if (const auto* refusal = std::get_if<plan::Refusal>(&outcome)) throw Refused(*refusal);
-  auto& plan = std::get<plan::Plan>(outcome);
-  for (const std::string& warning : plan.warnings) console.warn(warning);
-  return std::move(plan);
-}
-
 plan::Refusal with_published_editions(plan::Refusal refusal, std::string_view model) {
   const store::Reference reference = store::resolve(model);
   const auto* name = std::get_if<store::HubName>(&reference);
@@ -103,7 +96,8 @@ plan::Refusal with_published_editions(plan::Refusal refusal, std::string_view mo
   return refusal;
 }
 
-OpenedModel::OpenedModel(const Options& options, Console& console) : console_(console), wishes_(options.wishes) {
+OpenedModel::OpenedModel(const Options& options, Console& console)
+    : console_(console), wishes_(options.wishes), context_ceiling_(options.context_ceiling) {
   gguf::ModelFile file = open_model(options, console);
   graph_ = models::build_graph(file.header);
   files_ = scheduler::files_of(file);
@@ -130,13 +124,24 @@ scheduler::Planned OpenedModel::plan_for_this_machine() const {
   return scheduler::plan_for_this_machine(graph_, files_, wishes_, {}, warnings_to(console_));
 }
 
+plan::Plan OpenedModel::plan_or_refuse(scheduler::Planned planned) const {
+  if (context_ceiling_)
+    service::keep_under_ceiling(planned.outcome, *context_ceiling_, graph_, planned.machine, wishes_);
+  if (const auto* refusal = std::get_if<plan::Refusal>(&planned.outcome)) throw Refused(*refusal);
+  auto& plan = std::get<plan::Plan>(planned.outcome);
+  if (context_ceiling_ && plan.context < *context_ceiling_) {
+    console_.warn(service::lowered_context_warning(*context_ceiling_, plan.context, graph_.trained_context, "--ctx"));
+  }
+  for (const std::string& warning : plan.warnings) console_.warn(warning);
+  return std::move(plan);
+}
+
 LoadedModel::LoadedModel(
     const Options& options, Console& console,
     const std::function<void(const gguf::Header&, const graph::Graph&, const plan::Plan&)>& use_header)
     : console_(console), model_(options, console), load_progress_(console, Unit::bytes) {
   scheduler::Planned planned = model_.plan_for_this_machine();
-  apply_context_ceiling(planned.outcome, options.context_ceiling, graph(), planned.machine, model_.wishes(), console);
-  const plan::Plan plan = plan_or_refuse(std::move(planned.outcome), console);
+  const plan::Plan plan = model_.plan_or_refuse(planned);
   for (const std::string& note : plan::notes_on_hosts(plan)) console.note(printable(note));
   replanner_.emplace(graph(), model_.files(), model_.wishes(), std::move(planned.machine.gpus), plan);
 

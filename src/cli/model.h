@@ -33,9 +33,6 @@ std::vector<std::filesystem::path> obtain_model(const Options& options, Console&
 // This machine, with the speed of the store's disk where that can be told.
 plan::Machine read_machine(const Options& options, Console& console);
 
-// Prints the plan's warnings, or throws Refused.
-plan::Plan plan_or_refuse(std::variant<plan::Plan, plan::Refusal> outcome, Console& console);
-
 // For a model from the Hub, suggests a quantisation that its repository has, in place of an estimate.
 plan::Refusal with_published_editions(plan::Refusal refusal, std::string_view model);
 
@@ -57,9 +54,13 @@ class OpenedModel {
 
   scheduler::Planned plan_for_this_machine() const;
 
+  // Keeps the context under the model's num_ctx, and prints the plan's warnings. Throws Refused.
+  plan::Plan plan_or_refuse(scheduler::Planned planned) const;
+
  private:
   Console& console_;
   plan::Wishes wishes_;
+  std::optional<int> context_ceiling_;
   gguf::Header header_;
   graph::Graph graph_;
   graph::Graph draft_;

@@ -80,14 +80,4 @@ Options with_definition(Options options, store::Definition own_definition, Conso
   return options;
 }
 
-void apply_context_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, std::optional<int> ceiling,
-                           const graph::Graph& graph, const plan::Machine& machine, plan::Wishes wishes,
-                           Console& console) {
-  if (!ceiling) return;
-  service::keep_under_ceiling(outcome, *ceiling, graph, machine, std::move(wishes));
-  const auto* chosen = std::get_if<plan::Plan>(&outcome);
-  if (chosen == nullptr || chosen->context >= *ceiling) return;
-  console.warn(service::lowered_context_warning(*ceiling, chosen->context, graph.trained_context, "--ctx"));
-}
-
 }  // namespace snug::cli

@@ -1,7 +1,7 @@
 // What a model's own parameters, system message and template do to the options.
 #pragma once
 
-#include <variant>
+#include <vector>
 
 #include "cli/console.h"
 #include "cli/options.h"
@@ -17,10 +17,5 @@ bool take_parameter(const store::Parameter& parameter, Options& options);
 
 // Likewise, with a warning for those that have no effect.
 void take_parameters(const std::vector<store::Parameter>& parameters, Options& options, Console& console);
-
-// Keeps the planner's own choice of context, in `outcome`, under the model's num_ctx.
-void apply_context_ceiling(std::variant<plan::Plan, plan::Refusal>& outcome, std::optional<int> ceiling,
-                           const graph::Graph& graph, const plan::Machine& machine, plan::Wishes wishes,
-                           Console& console);
 
 }  // namespace snug::cli
