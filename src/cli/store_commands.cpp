@@ -2,8 +2,21 @@
 #include "cli/json_output.h"
 #include "cli/model.h"
 #include "cli/store_views.h"
+#include "store/reference.h"
 
 namespace snug::cli {
+
+void pull_command(const Options& options, Console& console) {
+  ProgressDisplay progress(console, Unit::bytes);
+  Bytes size = 0;
+  for (const auto& file : open_store(options).pull(options.model, progress.callback(), options.insecure).files) {
+    size += std::filesystem::file_size(file);
+  }
+  console.note(fmt::format("{} is ready, {}", options.model, format_bytes(size)));
+  if (std::holds_alternative<std::filesystem::path>(store::resolve(options.model))) {
+    console.note("A file runs where it lies. To give it a name in the store, use `snug create`.");
+  }
+}
 
 void push_command(const Options& options, Console& console) {
   ProgressDisplay progress(console, Unit::bytes);
