@@ -27,8 +27,7 @@ void perplexity_command(const Options& options, Console& console) {
 }
 
 void quantize_command(const Options& options, Console& console) {
-  const store::Quantizing how = {store::convert::quantization_named(options.quantize),
-                                 [&console](std::string_view sentence) { console.warn(sentence); },
+  const store::Quantizing how = {store::convert::quantization_named(options.quantize), console.warn_callback(),
                                  static_cast<unsigned>(options.wishes.threads.value_or(os::usable_cores()))};
   const std::vector<std::filesystem::path> files = obtain_model(options, console);
   ProgressDisplay progress(console, Unit::bytes);

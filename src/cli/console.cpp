@@ -84,6 +84,10 @@ void Console::note(std::string_view text) {
 
 void Console::warn(std::string_view text) { note(fmt::format("Warning: {}", text)); }
 
+std::function<void(std::string_view)> Console::warn_callback() {
+  return [this](std::string_view text) { warn(text); };
+}
+
 void Console::show_status(std::string_view line) {
   leave_output_line();
   write_error(fmt::format("\r{}{}", printable(line), erase_line_end));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -36,6 +37,7 @@ class Console {
   // To stderr, on lines of its own. A failure to write there is ignored.
   void note(std::string_view text);
   void warn(std::string_view text);
+  std::function<void(std::string_view)> warn_callback();
 
   // For a terminal's stderr: a line that the next one, or any other output, replaces.
   void show_status(std::string_view line);

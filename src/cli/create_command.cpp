@@ -33,7 +33,7 @@ void create_command(const Options& options, Console& console) {
   const store::CreateOptions how = {.folder = std::filesystem::is_regular_file(path) ? path.parent_path() : "",
                                     .quantize = options.quantize,
                                     .insecure = options.insecure,
-                                    .warn = [&console](std::string_view sentence) { console.warn(sentence); }};
+                                    .warn = console.warn_callback()};
   ProgressDisplay progress(console, Unit::bytes);
   open_store(options).create(options.model, modelfile, how, progress.callback());
   console.note(fmt::format("{} is created", options.model));

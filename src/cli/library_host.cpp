@@ -39,8 +39,7 @@ void check_can_be_had(const LibrarySettings& settings) {
   const std::string& model = settings.options.model;
   const store::Reference reference = store::resolve(model);
   if (std::holds_alternative<store::SafetensorsFolder>(reference) || open_store(settings.options).find(model)) return;
-  const bool is_name = std::holds_alternative<store::HubName>(reference) ||
-                       (std::holds_alternative<store::Name>(reference) && !store::is_meant_as_path(model));
+  const bool is_name = can_be_pulled(model);
   if (is_name && settings.pulls) return;
   try {
     if (!is_name) store::fail_as_missing(model);

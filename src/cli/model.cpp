@@ -53,10 +53,6 @@ gguf::ModelFile open_model(const Options& options, Console& console) {
                                           options.adapter_scales, progress.callback())};
 }
 
-scheduler::Warn warnings_to(Console& console) {
-  return [&console](std::string_view sentence) { console.warn(sentence); };
-}
-
 }  // namespace
 
 std::filesystem::path store_folder(const Options& options) {
@@ -64,6 +60,12 @@ std::filesystem::path store_folder(const Options& options) {
 }
 
 store::Store open_store(const Options& options) { return store::Store(store_folder(options)); }
+
+bool can_be_pulled(std::string_view model) {
+  const store::Reference reference = store::resolve(model);
+  return std::holds_alternative<store::HubName>(reference) ||
+         (std::holds_alternative<store::Name>(reference) && !store::is_meant_as_path(model));
+}
 
 bool is_previewed(const Options& options) {
   return options.command == Command::plan && std::holds_alternative<store::HubName>(store::resolve(options.model)) &&
@@ -81,7 +83,7 @@ std::vector<std::filesystem::path> obtain_model(const Options& options, Console&
 }
 
 plan::Machine read_machine(const Options& options, Console& console) {
-  return scheduler::read_machine(store_folder(options), warnings_to(console));
+  return scheduler::read_machine(store_folder(options), console.warn_callback());
 }
 
 plan::Refusal with_published_editions(plan::Refusal refusal, std::string_view model) {
@@ -121,7 +123,7 @@ OpenedModel::OpenedModel(const Options& options, Console& console)
 }
 
 scheduler::Planned OpenedModel::plan_for_this_machine() const {
-  return scheduler::plan_for_this_machine(graph_, files_, wishes_, {}, warnings_to(console_));
+  return scheduler::plan_for_this_machine(graph_, files_, wishes_, {}, console_.warn_callback());
 }
 
 plan::Plan OpenedModel::plan_or_refuse(scheduler::Planned planned) const {
@@ -158,7 +160,7 @@ LoadedModel::LoadedModel(
             load_progress_.update(step, done, total);
             work_while_loading();
           },
-      .notice = warnings_to(console),
+      .notice = console.warn_callback(),
       .replan = [this](const scheduler::Ceilings& ceilings) { return replan(ceilings); },
   };
   worker_ = std::make_unique<scheduler::Worker>(model_.files(), plan, hooks, model_.draft_files());
@@ -170,7 +172,7 @@ std::optional<scheduler::Event> LoadedModel::next_event() { return worker_->next
 
 plan::Plan LoadedModel::replan(const scheduler::Ceilings& ceilings) {
   load_progress_.finish();
-  return replanner_->plan(ceilings, {}, warnings_to(console_));
+  return replanner_->plan(ceilings, {}, console_.warn_callback());
 }
 
 }  // namespace snug::cli

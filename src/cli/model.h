@@ -24,6 +24,9 @@ using scheduler::Refused;
 std::filesystem::path store_folder(const Options& options);
 store::Store open_store(const Options& options);
 
+// Whether MODEL names something in a registry or on the Hub, and not a path.
+bool can_be_pulled(std::string_view model);
+
 // Whether only MODEL's header is fetched: a plan needs no more of a model on the Hub.
 bool is_previewed(const Options& options);
 

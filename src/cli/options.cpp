@@ -328,7 +328,7 @@ std::vector<Setting> listening_settings(Options& options) {
   ServeOptions& serve = options.serve;
   const auto read_keys = [&options](std::string_view path) {
     const std::string text = read_text_file(path, 1 * MiB);
-    add_words(std::string_view(text).substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0), options.api_keys);
+    add_words(without_byte_order_mark(text), options.api_keys);
   };
   return {
       host_setting(options, "Where to listen: HOST, HOST:PORT or :PORT"),

@@ -22,7 +22,7 @@ std::string read_text(const std::filesystem::path& path) {
   if (!unknown && size <= max_input) require_room_for_input(size, os::read_host_memory());
   std::string text = read_text_file(path, max_input);
   std::size_t kept = 0;
-  for (std::size_t i = text.starts_with("\xef\xbb\xbf") ? 3 : 0; i < text.size(); ++i) {
+  for (std::size_t i = text.size() - without_byte_order_mark(text).size(); i < text.size(); ++i) {
     if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
   }
   text.resize(kept);

@@ -16,7 +16,6 @@
 #include "service/answer.h"
 #include "service/parameters.h"
 #include "store/base64.h"
-#include "store/reference.h"
 
 namespace snug::cli {
 namespace {
@@ -221,12 +220,8 @@ bool goes_through_a_server(std::string_view setting) {
 // A server can reach no file of ours, loads models in its own way, and takes a limit of 0 tokens for none.
 bool suits_a_server(const Options& options) {
   if (options.local || options.max_tokens == 0) return false;
-  if (!std::ranges::all_of(options.given, [](const auto& given) { return goes_through_a_server(given.first); })) {
-    return false;
-  }
-  const store::Reference reference = store::resolve(options.model);
-  return std::holds_alternative<store::HubName>(reference) ||
-         (std::holds_alternative<store::Name>(reference) && !store::is_meant_as_path(options.model));
+  return std::ranges::all_of(options.given, [](const auto& given) { return goes_through_a_server(given.first); }) &&
+         can_be_pulled(options.model);
 }
 
 // Nothing if the model had better run here.

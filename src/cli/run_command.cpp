@@ -25,8 +25,7 @@ std::string read_piped_text(Console& console) {
   if (const std::size_t valid = text::valid_prefix_size(text); valid < text.size()) {
     console.warn(fmt::format("byte {} of the piped input is not UTF-8, so the model may misread the text", valid + 1));
   }
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+  text.erase(0, text.size() - without_byte_order_mark(text).size());
   return text;
 }
 
