@@ -7,10 +7,10 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <limits>
 
 #include "base/error.h"
+#include "cli/environment.h"
 #include "cli/manual/synopsis.h"
 #include "cli/peer_settings.h"
 #include "store/convert/convert.h"
@@ -127,8 +127,8 @@ void take(const Flag& flag, Options& options) {
   for (const std::string& text : flag.option->results())
     take_setting(setting, fmt::format("--{}", setting.name), text, options);
   if (!setting.has_variable || flag.option->count() > 0) return;
-  if (const char* variable = std::getenv(setting.variable().c_str()); variable != nullptr && *variable != '\0') {
-    take_setting(setting, setting.variable(), variable, options);
+  if (const std::string_view own = environment_value(setting.variable().c_str()); !own.empty()) {
+    take_setting(setting, setting.variable(), own, options);
   } else if (const std::string_view text = peer_value(setting.peer_variable); !text.empty()) {
     try {
       take_setting(setting, setting.peer_variable, text, options);

@@ -1,8 +1,9 @@
 #include "cli/console.h"
 
-#include <cstdlib>
+#include <utility>
 
 #include "base/error.h"
+#include "cli/environment.h"
 #include "scheduler/ranks.h"
 #include "text/answer_stream.h"
 
@@ -10,11 +11,6 @@ namespace snug::cli {
 namespace {
 
 constexpr std::string_view erase_line_end = "\x1b[K";
-
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 void write_error(std::string_view text) {
   try {
@@ -48,10 +44,10 @@ std::string printable(std::string_view text) {
 
 // mpirun gives its ranks a terminal, wherever its own output goes.
 bool is_capable_terminal(os::Stream stream) {
-  return os::is_terminal(stream) && variable("TERM") != "dumb" && !scheduler::rank_under_mpirun();
+  return os::is_terminal(stream) && environment_value("TERM") != "dumb" && !scheduler::rank_under_mpirun();
 }
 
-bool wants_colour(os::Stream stream) { return is_capable_terminal(stream) && variable("NO_COLOR").empty(); }
+bool wants_colour(os::Stream stream) { return is_capable_terminal(stream) && environment_value("NO_COLOR").empty(); }
 
 void Console::print(std::string_view text) {
   if (output_is_terminal_) {

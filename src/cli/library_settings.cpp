@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "cli/environment.h"
 
 namespace snug::cli {
 namespace {
@@ -69,8 +69,8 @@ LibrarySettings read_library_settings(std::string_view model, std::string_view j
   }
   for (const std::string_view flag : library_flags) {
     const Setting& setting = setting_of_run(groups, flag);
-    const char* text = std::getenv(setting.variable().c_str());
-    if (text == nullptr || *text == '\0' || options.given.contains(flag)) continue;
+    const std::string_view text = environment_value(setting.variable().c_str());
+    if (text.empty() || options.given.contains(flag)) continue;
     take_setting(setting, setting.variable(), text, options);
   }
   options.serve.keep_alive = std::chrono::seconds(-1);

@@ -4,13 +4,13 @@
 
 #include <clocale>
 #include <cstdio>
-#include <cstdlib>
 #include <cwctype>
 #include <filesystem>
 #include <new>
 
 #include "base/bytes.h"
 #include "cli/console.h"
+#include "cli/environment.h"
 #include "cli/input.h"
 #include "os/terminal.h"
 
@@ -30,10 +30,10 @@ using HistoryPointer = std::unique_ptr<History, decltype(&history_end)>;
 
 // Empty when the user has no home.
 std::filesystem::path history_path() {
-  const char* state = std::getenv("XDG_STATE_HOME");
-  const char* home = std::getenv("HOME");
-  if (state != nullptr && *state == '/') return std::filesystem::path(state) / "snug/history";
-  if (home != nullptr && *home != '\0') return std::filesystem::path(home) / ".local/state/snug/history";
+  const std::string_view state = environment_value("XDG_STATE_HOME");
+  const std::string_view home = environment_value("HOME");
+  if (state.starts_with('/')) return std::filesystem::path(state) / "snug/history";
+  if (!home.empty()) return std::filesystem::path(home) / ".local/state/snug/history";
   return {};
 }
 

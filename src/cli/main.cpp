@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <exception>
 #include <new>
 #include <variant>
@@ -7,6 +6,7 @@
 #include "cli/command_line.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/environment.h"
 #include "cli/json_output.h"
 #include "cli/library_host.h"
 #include "cli/model.h"
@@ -111,8 +111,8 @@ int take_request(std::variant<Options, std::string> request, Console& console) {
 
 // On another host than the leader, where no flag reaches.
 std::filesystem::path own_store() {
-  const char* folder = std::getenv("SNUG_MODELS");
-  return folder != nullptr && *folder != '\0' ? folder : store::Store::default_directory();
+  const std::filesystem::path folder = environment_value("SNUG_MODELS");
+  return folder.empty() ? store::Store::default_directory() : folder;
 }
 
 int run_program(int argc, const char* const* argv) {

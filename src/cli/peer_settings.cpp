@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "base/error.h"
+#include "cli/environment.h"
 #include "http/address.h"
 
 namespace snug::cli {
@@ -94,8 +94,8 @@ std::string advice_on_flags(std::span<const std::string> words, const std::funct
 }
 
 std::string_view peer_value(const char* variable) {
-  const char* text = variable == nullptr ? nullptr : std::getenv(variable);
-  const std::string_view value = http::unquoted(text == nullptr ? "" : text);
+  if (variable == nullptr) return "";
+  const std::string_view value = http::unquoted(environment_value(variable));
   if (value == "0" && is_among(variable, "OLLAMA_CONTEXT_LENGTH OLLAMA_NUM_PARALLEL OLLAMA_MAX_LOADED_MODELS"))
     return "";
   return value;
