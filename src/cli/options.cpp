@@ -42,15 +42,26 @@ Value number(std::optional<int>& field, int least, int most) {
   return {"N", "", [&field, least, most](std::string_view text) { field = parse_number(text, least, most); }};
 }
 
+std::string_view checked_path(std::string_view text) {
+  if (text.empty()) fail(Failure::usage, "the path is empty");
+  return text;
+}
+
+std::string_view checked_model(std::string_view text) {
+  if (trimmed(text).empty()) fail(Failure::usage, "the model's name is empty");
+  return text;
+}
+
+Value model_name(std::optional<std::string>& field, std::string_view placeholder) {
+  return {placeholder, "", [&field](std::string_view text) { field = checked_model(text); }};
+}
+
 Value size(std::optional<Bytes>& field) {
   return {"SIZE", "", [&field](std::string_view text) { field = parse_bytes(text); }};
 }
 
 Value path(std::optional<std::filesystem::path>& field, std::string_view placeholder) {
-  return {placeholder, "", [&field](std::string_view text) {
-            if (text.empty()) fail(Failure::usage, "the path is empty");
-            field = text;
-          }};
+  return {placeholder, "", [&field](std::string_view text) { field = checked_path(text); }};
 }
 
 Value toggle(bool& field) {
@@ -157,8 +168,7 @@ std::vector<Setting> hosts_settings(plan::Hosts& hosts) {
 
 std::vector<Setting> machine_settings(Options& options) {
   const auto add_machine = [&options](std::string_view text) {
-    if (text.empty()) fail(Failure::usage, "the path is empty");
-    options.machines.emplace_back(text);
+    options.machines.emplace_back(checked_path(text));
     check_host_count(options.machines.size());
   };
   const auto set_link = [&options](std::string_view text) { options.link = plan::parse_link_speed(text); };
@@ -171,14 +181,10 @@ std::vector<Setting> machine_settings(Options& options) {
 }
 
 std::vector<Setting> speculation_settings(Options& options, int default_tokens) {
-  const auto set_draft = [&options](std::string_view text) {
-    if (trimmed(text).empty()) fail(Failure::usage, "the model's name is empty");
-    options.draft = text;
-  };
   Value tokens = number(options.draft_tokens, 0, plan::max_draft_tokens);
   tokens.default_text = std::to_string(default_tokens);
   return {
-      {"draft", "A small model with the same vocabulary, which proposes tokens", {"MODEL", "", set_draft}},
+      {"draft", "A small model with the same vocabulary, which proposes tokens", model_name(options.draft, "MODEL")},
       {"draft-tokens", "The most proposed tokens that one pass checks; 0 is off", tokens},
   };
 }
@@ -346,19 +352,13 @@ std::vector<Setting> listening_settings(Options& options) {
 
 std::vector<Setting> serving_settings(Options& options) {
   ServeOptions& serve = options.serve;
-  const auto name = [](auto& field) {
-    return [&field](std::string_view text) {
-      if (trimmed(text).empty()) fail(Failure::usage, "the model's name is empty");
-      field = std::string(text);
-    };
-  };
-  const auto set_model = [&options, name](std::string_view text) {
+  const auto set_model = [&options](std::string_view text) {
     if (!options.model.empty()) fail(Failure::usage, "give only one MODEL");
-    name(options.model)(text);
+    options.model = checked_model(text);
   };
   return {
       {"model", "The same as MODEL", {"MODEL", "", set_model}, "-m", false},
-      {"alias", "MODEL's name in requests", {"NAME", "", name(serve.alias)}, "-a"},
+      {"alias", "MODEL's name in requests", model_name(serve.alias, "NAME"), "-a"},
       with_peer("OLLAMA_KEEP_ALIVE",
                 {"keep-alive", "How long an idle model stays loaded; -1 is for ever", duration(serve.keep_alive)}),
       with_peer("OLLAMA_LOAD_TIMEOUT",
