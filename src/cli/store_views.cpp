@@ -31,6 +31,7 @@ std::string table(const Rows& rows, std::string_view indent) {
   return printable(text);
 }
 
+// In thousands, as Ollama's `list` and `ps` give it.
 std::string decimal_size(Bytes bytes) {
   constexpr std::array units = {"B", "KB", "MB", "GB", "TB"};
   auto value = static_cast<double>(bytes);
