@@ -23,7 +23,7 @@ void bench_command(const Options& options, Console& console) {
 
 void perplexity_command(const Options& options, Console& console) {
   const Perplexity result = measure_perplexity(options, console);
-  console.print(options.json ? to_json(result) : perplexity_view(result));
+  console.print(options.json ? json_line(result) : perplexity_view(result));
 }
 
 void quantize_command(const Options& options, Console& console) {
@@ -45,7 +45,7 @@ void tokenize_command(const Options& options, Console& console) {
   const text::Tokenizer tokenizer(gguf::open(obtain_model(options, console)).header.metadata);
   if (os::is_terminal(os::Stream::input)) console.note("Type the text, and end it with Ctrl-D.");
   const std::array segments = {text::Segment{.text = read_standard_input(), .trusted = true}};
-  console.print(to_json(tokenizer.encode(segments)));
+  console.print(json_line(tokenizer.encode(segments)));
 }
 
 void machine_command(const Options& options, Console& console) {

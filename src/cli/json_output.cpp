@@ -14,20 +14,20 @@ std::string line(json::Object object) { return json::dump(std::move(object)) + "
 
 }  // namespace
 
-std::string to_json(const plan::Plan& plan, std::span<const plan::Alternative> alternatives) {
+std::string json_line(const plan::Plan& plan, std::span<const plan::Alternative> alternatives) {
   return line(plan::to_json(plan, alternatives));
 }
 
-std::string to_json(const plan::Refusal& refusal) { return line(plan::to_json(refusal)); }
+std::string json_line(const plan::Refusal& refusal) { return line(plan::to_json(refusal)); }
 
-std::string to_json(const Answer& answer) {
+std::string json_line(const Answer& answer) {
   return line({{"text", answer.text},
                {"tokens", json::array_of(answer.tokens)},
                {"prompt_tokens", answer.prompt_tokens},
                {"done_reason", answer.ending == Ending::stop ? "stop" : "length"}});
 }
 
-std::string to_json(const Perplexity& result) {
+std::string json_line(const Perplexity& result) {
   return line({{"perplexity", result.value},
                {"error", result.error},
                {"context", result.plan.context},
@@ -37,13 +37,13 @@ std::string to_json(const Perplexity& result) {
                {"planned_bytes", result.plan.devices.front().total()}});
 }
 
-std::string to_json(const store::Listing& listing) {
+std::string json_line(const store::Listing& listing) {
   json::Array models;
   for (const store::Entry& entry : listing.entries) models.emplace_back(store::to_json(entry));
   return line({{"models", models}});
 }
 
-std::string to_json(const store::Description& model) {
+std::string json_line(const store::Description& model) {
   const store::Definition& definition = model.definition;
   json::Array files;
   for (const auto& file : model.files) files.emplace_back(std::filesystem::absolute(file).string());
@@ -61,6 +61,6 @@ std::string to_json(const store::Description& model) {
 }
 
 // There may be millions, and a JSON value for each would take four times the memory.
-std::string to_json(std::span<const Token> tokens) { return fmt::format("[{}]\n", fmt::join(tokens, ",")); }
+std::string json_line(std::span<const Token> tokens) { return fmt::format("[{}]\n", fmt::join(tokens, ",")); }
 
 }  // namespace snug::cli

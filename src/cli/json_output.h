@@ -14,12 +14,12 @@ namespace snug::cli {
 struct Answer;
 struct Perplexity;
 
-std::string to_json(const plan::Plan& plan, std::span<const plan::Alternative> alternatives);
-std::string to_json(const plan::Refusal& refusal);
-std::string to_json(const Answer& answer);
-std::string to_json(const Perplexity& result);
-std::string to_json(const store::Listing& listing);
-std::string to_json(const store::Description& model);
-std::string to_json(std::span<const Token> tokens);
+std::string json_line(const plan::Plan& plan, std::span<const plan::Alternative> alternatives);
+std::string json_line(const plan::Refusal& refusal);
+std::string json_line(const Answer& answer);
+std::string json_line(const Perplexity& result);
+std::string json_line(const store::Listing& listing);
+std::string json_line(const store::Description& model);
+std::string json_line(std::span<const Token> tokens);
 
 }  // namespace snug::cli

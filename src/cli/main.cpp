@@ -75,7 +75,7 @@ void carry_out(const Options& options, Console& console) {
     dispatch(options, console);
   } catch (const Refused& refused) {
     const plan::Refusal refusal = with_published_editions(refused.refusal(), options.model);
-    if (options.json) console.print(to_json(refusal));
+    if (options.json) console.print(json_line(refusal));
     throw Refused(refusal);
   }
 }

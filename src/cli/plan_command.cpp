@@ -64,7 +64,7 @@ void plan_command(const Options& given, Console& console) {
   const plan::Plan plan = model.plan_or_refuse(planned);
   const std::vector<plan::Alternative> others = plan::alternatives(graph, planned.machine, model.wishes(), plan);
   if (options.json) {
-    console.print(to_json(plan, others));
+    console.print(json_line(plan, others));
   } else {
     const Style style{os::terminal_columns(os::Stream::output), wants_colour(os::Stream::output)};
     console.print_styled(plan_view(graph, plan, others, style));

@@ -65,7 +65,7 @@ json::Object sampling_options(const Options& options) {
 }
 
 template <typename Messages>
-json::Array to_json(const Messages& messages) {
+json::Array messages_json(const Messages& messages) {
   json::Array list;
   for (const auto& message : messages) {
     list.emplace_back(json::Object{{"role", message.role}, {"content", message.content}});
@@ -103,7 +103,7 @@ class RemoteConversation final : public Conversation {
                     {"from", model_.name},
                     {"system", definition.system.value_or("")},
                     {"parameters", parameters},
-                    {"messages", to_json(definition.messages)}},
+                    {"messages", messages_json(definition.messages)}},
                    [&](const api::Field& frame) { report_progress(frame, progress); });
   }
 

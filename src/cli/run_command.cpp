@@ -48,7 +48,7 @@ bool is_typed(const Options& options, Console& console) {
 void answer_once(const Options& options, Console& console, const Prompt& prompt) {
   try {
     const Answer answer = converse(options, console, prompt)->ask(prompt);
-    if (options.json) console.print(to_json(answer));
+    if (options.json) console.print(json_line(answer));
   } catch (const service::TooLong& error) {
     fail("{}: shorten it, or ask for more with --ctx", error.what());
   }

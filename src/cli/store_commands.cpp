@@ -27,7 +27,7 @@ void push_command(const Options& options, Console& console) {
 void list_command(const Options& options, Console& console) {
   const store::Listing listing = open_store(options).list(options.model);
   for (const std::string& fault : listing.faults) console.warn(fault);
-  console.print(options.json ? to_json(listing) : list_view(listing.entries, std::chrono::system_clock::now()));
+  console.print(options.json ? json_line(listing) : list_view(listing.entries, std::chrono::system_clock::now()));
 }
 
 void show_command(const Options& options, Console& console) {
@@ -35,7 +35,7 @@ void show_command(const Options& options, Console& console) {
     fail(Failure::usage, "give only one of --modelfile, --parameters, --system, --template and --license");
   }
   const store::Description model = open_store(options).describe(options.model);
-  if (options.parts.empty()) return console.print(options.json ? to_json(model) : show_view(model, Part::summary));
+  if (options.parts.empty()) return console.print(options.json ? json_line(model) : show_view(model, Part::summary));
   std::string part = show_view(model, *options.parts.begin());
   if (os::is_terminal(os::Stream::output) && !part.empty() && part.back() != '\n') part += '\n';
   console.print(part);
