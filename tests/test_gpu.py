@@ -203,7 +203,7 @@ def test_a_recurrent_layer_moves_to_the_host_with_its_checkpoint(compare):
 def test_the_hosts_matrices_go_through_the_card_for_large_batches(model, compare):
     result = compare(model, "gpu-layers=1", faults="bandwidth=100000GB")
     assert result.count("borrow") > 0
-    assert all(int(line[3]) > 1 for line in result.log if line[1] == "borrow")
+    assert all(int(line[4]) > 1 for line in result.log if line[1] == "borrow")
     assert result.error < tolerance(model)
 
 

@@ -27,6 +27,8 @@ class DeviceError : public Error {
   Bytes held_;
 };
 
+enum class KvPart { keys, values };
+
 // The host's side of a pass.
 class HostData {
  public:
@@ -35,9 +37,16 @@ class HostData {
   // Where a value's rows lie, one after the other.
   virtual float* rows_of(graph::ValueId value) const = 0;
 
-  // Of weights that the host holds: rows as they lie in the file, and a vector as floats.
-  virtual void copy_rows(graph::WeightId matrix, int expert, int first_row, int rows, std::byte* to) = 0;
+  // Of weights that the host holds: the same rows of each of these experts, which ascend, as they lie in the file;
+  // and a vector as floats.
+  virtual void copy_rows(graph::WeightId matrix, std::span<const int> experts, int first_row, int rows,
+                         std::byte* to) = 0;
   virtual std::span<const float> vector(graph::WeightId weight) const = 0;
+
+  // Of a layer whose cache the host holds. A page is copied as a row of all KV heads for each cell, in the cache's
+  // type.
+  virtual void copy_pages(int layer, KvPart part, std::span<const int> pages, std::byte* to) const = 0;
+  virtual void store_in_cache(const graph::Node& attention, const graph::Batch& batch, const PageTable& pages) = 0;
 };
 
 // One layer's keys and values for a page: `page_tokens` rows of all KV heads each.
@@ -73,9 +82,11 @@ class Accelerator {
   virtual void run(std::size_t first, std::size_t end, const graph::Batch& batch, const PageTable& pages,
                    HostData& host) = 0;
 
-  // Runs one of the host's matrix multiplications, sending the weights through the card. Returns false, having done
-  // nothing, if it cannot run this one.
-  virtual bool run_borrowed(std::size_t node, const graph::Batch& batch, HostData& host) = 0;
+  // Runs the host's nodes [first, end), sending their weights and their layers' caches through the card. It can borrow
+  // each of them, and only the last may be a router.
+  virtual bool can_borrow(std::size_t node, const graph::Batch& batch) = 0;
+  virtual void run_borrowed(std::size_t first, std::size_t end, const graph::Batch& batch, const PageTable& pages,
+                            HostData& host) = 0;
 };
 
 }  // namespace snug::backends

@@ -1,7 +1,9 @@
 #include "engine/devices.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "engine/borrowing.h"
 #include "graph/attention.h"
 #include "graph/share.h"
 #include "plan/needs.h"
@@ -263,36 +265,28 @@ void Devices::run_stages(std::size_t first, const graph::Batch& batch) {
       placement_.card(device).run(first, end, batch, pages_, host_);
       stopwatch_.lap(Lap::cards);
     } else {
-      for (std::size_t node = stages[first].first_node; node < stages[end - 1].end_node; ++node)
-        run_on_host(node, batch);
+      run_or_lend(stages[first].first_node, stages[end - 1].end_node, batch);
+    }
+  }
+}
+
+void Devices::run_or_lend(std::size_t first, std::size_t end, const graph::Batch& batch) {
+  const auto can_borrow = [&](std::size_t node) { return placement_.card(borrowing_.device).can_borrow(node, batch); };
+  while (first < end) {
+    const std::size_t last =
+        borrowing_.device == 0 ? first : borrowed_end(*model_, first, end, batch, borrowing_.from_tokens, can_borrow);
+    if (last == first) {
+      run_on_host(first++, batch);
+    } else {
+      placement_.card(borrowing_.device).run_borrowed(std::exchange(first, last), last, batch, pages_, host_);
+      stopwatch_.lap(Lap::cards, host_.pager().take_time_waited());
     }
   }
 }
 
 void Devices::run_on_host(std::size_t node, const graph::Batch& batch) {
-  const bool borrowed = borrowing_.device != 0 && worth_borrowing(model_->nodes[node], batch) &&
-                        placement_.card(borrowing_.device).run_borrowed(node, batch, host_);
-  if (!borrowed) host_.run(node, batch, pages_);
+  host_.run(node, batch, pages_);
   stopwatch_.lap(Lap::first_node + node, host_.pager().take_time_waited());
-}
-
-bool Devices::worth_borrowing(const graph::Node& node, const graph::Batch& batch) const {
-  const graph::Graph& model = *model_;
-  const std::ptrdiff_t rows =
-      model[node.outputs[0]].rows == graph::Rows::tokens ? std::ssize(batch.tokens) : std::ssize(batch.output_rows);
-  const auto for_each_expert = [&](graph::WeightId matrix) {
-    return rows * model[node.inputs[1]].width / std::ssize(model[matrix].experts);
-  };
-  std::ptrdiff_t tokens = 0;  // that a matrix is multiplied with, on average
-  if (const auto* into = std::get_if<graph::ExpertGatedMatmul>(&node.operation)) {
-    tokens = for_each_expert(into->up);
-  } else if (const auto* out_of = std::get_if<graph::ExpertMatmul>(&node.operation)) {
-    tokens = for_each_expert(out_of->matrix);
-  } else if (std::holds_alternative<graph::Matmul>(node.operation) ||
-             std::holds_alternative<graph::GatedMatmul>(node.operation)) {
-    tokens = rows;
-  }
-  return tokens >= std::max(borrowing_.from_tokens, 1);
 }
 
 }  // namespace snug::engine

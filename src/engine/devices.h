@@ -104,8 +104,8 @@ class Devices {
   void note(const CacheStep& step);
   void run_stages(std::size_t first, const graph::Batch& batch);
   std::span<float> entry_rows(const graph::Batch& batch);
-  bool worth_borrowing(const graph::Node& node, const graph::Batch& batch) const;
   bool provide_slot(int slot);
+  void run_or_lend(std::size_t first, std::size_t end, const graph::Batch& batch);
   void run_on_host(std::size_t node, const graph::Batch& batch);
 
   const graph::Graph* model_;

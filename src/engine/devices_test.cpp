@@ -260,10 +260,15 @@ TEST_P(DevicesTest, BorrowsACardForLargeBatchesWithWeightsFromMemoryOrDisk) {
     feed({tokens});
     return log.borrowed.size();
   };
-  // After the last attention one row is left. An expert gets half of the tokens.
+  // A router ends a run. An expert gets half of the tokens. After the last attention one row is left.
   EXPECT_EQ(borrowed_for(19), 0);
-  EXPECT_EQ(borrowed_for(20), GetParam().experts > 0 ? 2 * 3 + 1 : 2 * 4 + 1);
-  EXPECT_EQ(borrowed_for(40), GetParam().experts > 0 ? 2 * 5 + 1 : 2 * 4 + 1);
+  EXPECT_EQ(borrowed_for(20), GetParam().experts > 0 ? 3 : 1);
+  EXPECT_EQ(borrowed_for(40), GetParam().experts > 0 ? 3 : 1);
+  EXPECT_EQ(log.borrowed.front().first, model.stages[1].first_node);
+  for (std::size_t run = 1; run < log.borrowed.size(); ++run) {
+    EXPECT_EQ(log.borrowed[run].first, log.borrowed[run - 1].second);
+  }
+  EXPECT_TRUE(std::holds_alternative<graph::Matmul>(model.nodes[log.borrowed.back().second].operation));
 
   plan = moving_plan();
   plan.borrowing = {2, 20};

@@ -22,7 +22,7 @@ struct CardLog {
   int drops = 0;
   bool can_borrow = true;
   std::vector<std::pair<std::size_t, std::size_t>> runs;
-  std::vector<std::size_t> borrowed;
+  std::vector<std::pair<std::size_t, std::size_t>> borrowed;
   std::map<std::string, const memory::Ledger*> ledgers;  // of those that are open
 };
 
@@ -113,16 +113,28 @@ class FakeCard final : public backends::Accelerator {
     run_nodes(model_.stages[first].first_node, model_.stages[end - 1].end_node, batch, pages, host);
   }
 
-  bool run_borrowed(std::size_t node, const graph::Batch& batch, backends::HostData& host) override {
+  bool can_borrow(std::size_t /*node*/, const graph::Batch& /*batch*/) override { return log_.can_borrow; }
+
+  void run_borrowed(std::size_t first, std::size_t end, const graph::Batch& batch, const backends::PageTable& pages,
+                    backends::HostData& host) override {
     count_call();
-    EXPECT_TRUE(options_.shape.borrows);
-    if (!log_.can_borrow) return false;
-    log_.borrowed.push_back(node);
-    for (const cpu::Sheet& sheet : backend_.pager().slices().of_node(node)) {
-      expect_the_files_rows(sheet.gate.value_or(sheet.matrix), host);
+    ASSERT_TRUE(options_.shape.borrows && log_.can_borrow);
+    ASSERT_LE(pages.end() * backends::page_tokens, capacity_);
+    log_.borrowed.emplace_back(first, end);
+    for (std::size_t index = first; index < end; ++index) {
+      const graph::Node& node = model_.nodes[index];
+      EXPECT_TRUE(index + 1 == end || !std::holds_alternative<graph::Route>(node.operation));
+      for (const cpu::Sheet& sheet : backend_.pager().slices().of_node(index)) {
+        expect_the_files_rows(sheet.gate.value_or(sheet.matrix), host);
+      }
+      const auto* attention = std::get_if<graph::Attention>(&node.operation);
+      if (attention != nullptr) {
+        copy_cache(*attention, node.layer, pages, host);
+        host.store_in_cache(node, batch, pages);
+      }
+      run_nodes(index, index + 1, batch, pages, host);
+      if (attention != nullptr) backend_.kv().drop_layer(node.layer);
     }
-    run_nodes(node, node + 1, batch, backends::PageTable(0), host);
-    return true;
   }
 
  private:
@@ -140,11 +152,34 @@ class FakeCard final : public backends::Accelerator {
 
   void expect_the_files_rows(graph::WeightId id, backends::HostData& host) const {
     const graph::Weight& weight = model_[id];
-    std::vector<std::byte> copied(weight.row_bytes() * weight.rows);
-    std::vector<std::byte> read(copied.size());
-    host.copy_rows(id, static_cast<int>(weight.experts.size()) - 1, 0, weight.rows, copied.data());
-    files_[weight.experts.back().part].read(weight.experts.back().offset, read);
-    EXPECT_EQ(std::memcmp(copied.data(), read.data(), read.size()), 0) << weight.name;
+    const int last = static_cast<int>(weight.experts.size()) - 1;
+    const std::vector<int> experts = last == 0 ? std::vector{0} : std::vector{1, last};
+    const int first_row = weight.rows / 3;
+    std::vector<std::byte> read(weight.row_bytes() * (weight.rows - first_row));
+    std::vector<std::byte> copied(read.size() * experts.size());
+    host.copy_rows(id, experts, first_row, weight.rows - first_row, copied.data());
+    for (std::size_t i = 0; i < experts.size(); ++i) {
+      const graph::Location& location = weight.experts[experts[i]];
+      files_[location.part].read(location.offset + weight.row_bytes() * first_row, read);
+      EXPECT_EQ(std::memcmp(&copied[read.size() * i], read.data(), read.size()), 0) << weight.name;
+    }
+  }
+
+  void copy_cache(const graph::Attention& attention, int layer, const backends::PageTable& pages,
+                  const backends::HostData& host) {
+    const backends::Pages& pool = pages.of(backends::pool_for(attention.window));
+    backend_.kv().add_layer(layer);
+    const backends::KvPage numbers = backend_.kv().page_in(backend_.scratch(), layer);
+    for (int page = 0; page < pool.end(); ++page) {
+      if (!pool.in_use(page)) continue;
+      for (const auto& [part, to] :
+           {std::pair(cpu::KvPart::keys, numbers.keys), {cpu::KvPart::values, numbers.values}}) {
+        std::vector<std::byte> rows(gguf::byte_size(options_.shape.kv_type, to.size()));
+        host.copy_pages(layer, part, {&page, 1}, rows.data());
+        gguf::dequantize(options_.shape.kv_type, rows.data(), to);
+      }
+      backend_.kv().write_page(layer, page, numbers);
+    }
   }
 
   // Only the values that cross the range's edges are copied.

@@ -67,14 +67,14 @@ Placement::Placement(const graph::Graph& model, std::span<const os::InputFile> f
       host_(&host),
       pages_(&pages),
       cushion_(plan.cushion),
+      borrower_(plan.borrowing.device),
       most_cells_(plan.kv_tokens),
       capacity_(capacity_for_pages(0, most_cells_)),
       places_(first_places(model, plan)),
       devices_(places_.size()),
       cards_(plan.devices.size()) {
   for (int device = 1; device < std::ssize(cards_); ++device) {
-    if (device != plan.borrowing.device && std::ranges::count(places_, device, &plan::StagePlace::device) == 0)
-      continue;
+    if (device != borrower_ && std::ranges::count(places_, device, &plan::StagePlace::device) == 0) continue;
     const plan::DevicePlan& part = plan.devices[device];
     const gpu::Shape shape = plan::card_shape(plan, device);
     Card& card = *(cards_[device] = std::make_unique<Card>(model, part, shape, host_ledger));
@@ -130,7 +130,7 @@ void Placement::grow(int end) {
     if (outgrown(stage, capacity)) move_to_host(stage);
   }
   for (int device = 1; device < std::ssize(cards_); ++device) {
-    if (std::ranges::count(devices_, device) > 0) set_capacity(device, capacity);
+    if (device == borrower_ || std::ranges::count(devices_, device) > 0) set_capacity(device, capacity);
   }
   capacity_ = capacity;
 }

@@ -56,7 +56,7 @@ class Placement {
     gpu::Footprint footprint;
     memory::Ledger ledger;
     std::unique_ptr<backends::Accelerator> accelerator;
-    int capacity = 0;  // lags behind the others' while it has no stage
+    int capacity = 0;  // lags behind the others' while it has no work
   };
 
   bool outgrown(std::size_t stage, int capacity) const;
@@ -73,6 +73,7 @@ class Placement {
   cpu::Backend* host_;
   backends::PageTable* pages_;
   Bytes cushion_;
+  int borrower_;  // the card that also runs the host's stages, or 0
   int most_cells_;
   int capacity_;
   std::vector<plan::StagePlace> places_;

@@ -180,8 +180,8 @@ TEST_P(PagingTest, RowsAreCopiedAsTheyLieInTheFile) {
     if (weight.use == graph::Use::vector) continue;
     std::vector<std::byte> copied(weight.row_bytes() * (weight.rows - 2));
     std::vector<std::byte> read(copied.size());
-    pager.copy_rows(static_cast<graph::WeightId>(id), static_cast<int>(weight.experts.size()) - 1, 1, weight.rows - 2,
-                    copied.data());
+    const int expert = static_cast<int>(weight.experts.size()) - 1;
+    pager.copy_rows(static_cast<graph::WeightId>(id), {&expert, 1}, 1, weight.rows - 2, copied.data());
     files[0].read(weight.experts.back().offset + weight.row_bytes(), read);
     EXPECT_TRUE(copied == read) << weight.name;
   }

@@ -8,7 +8,6 @@ namespace snug::plan::calibration {
 // The shares of the memory's bandwidth that the CPU's kernels reach.
 inline constexpr double weight_efficiency = 0.75;
 inline constexpr double kv_efficiency = 0.5;
-inline constexpr double multiply_adds_per_core_second = 80e9;
 
 // What one token's product with a weight takes, decoding included, in multiply-adds at the processor's integer peak.
 constexpr double weight_work(gguf::Type type) {
@@ -21,7 +20,10 @@ constexpr double weight_work(gguf::Type type) {
   }
   return 3.4;
 }
-inline constexpr double attention_work = 5.5;  // likewise, for a query's product with a cached number
+inline constexpr double attention_work = 5.5;      // likewise, for a query's product with a cached number
+inline constexpr double batch_quantized_work = 2;  // likewise, for each token of a large batch
+inline constexpr double batch_float_work = 8;
+inline constexpr double unknown_multiply_adds_per_core_second = 80e9;  // in large batches
 
 inline constexpr double disk_efficiency = 0.8;
 inline constexpr double unknown_disk_bytes_per_second = 500e6;  // a SATA SSD's

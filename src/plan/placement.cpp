@@ -70,7 +70,8 @@ class Search {
     const int level = problem_.level_for(tight ? tight_batch : wide_batch, best_.extent);
     const gpu::Footprint& least = problem_.sizes.on_card(traits, 0, false, best_.extent);
     const gpu::Footprint& most = problem_.sizes.on_card(traits, level, !tight && card == problem_.lender, best_.extent);
-    const Bytes wanted = std::min(most.scratch_bytes(best_.capacity), room / comfort_share);
+    const Bytes as_spare = gpu::charged(most.guest_cache_bytes(best_.capacity));
+    const Bytes wanted = std::min(most.scratch_bytes(best_.capacity) - as_spare, room / comfort_share);
     return least.spare_kv_bytes(best_.capacity) + std::max(least.scratch_bytes(best_.capacity), wanted);
   }
 

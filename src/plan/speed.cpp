@@ -31,11 +31,22 @@ double peak(const Host& host, int threads) {
 
 }  // namespace
 
+double batch_multiply_adds_per_second(const Sizes& sizes, const Host& host, double cores) {
+  if (host.multiply_adds_per_second == 0) return unknown_multiply_adds_per_core_second * cores;
+  const bool mostly_floats = sizes.bytes_per_weight() > 1.5;
+  return host.multiply_adds_per_second * cores / host.cores / (mostly_floats ? batch_float_work : batch_quantized_work);
+}
+
+double batch_multiply_adds_per_second(const Gpu& gpu) {
+  return gpu.multiply_adds_per_second > 0 ? gpu.multiply_adds_per_second
+                                          : gpu.bytes_per_second * unknown_multiply_adds_per_byte;
+}
+
 Speed::Speed(const Sizes& sizes, const Machine& machine, int threads)
     : sizes_(&sizes),
       host_bytes_per_second_(machine.host.bytes_per_second),
-      host_multiply_adds_per_second_(multiply_adds_per_core_second *
-                                     std::min(threads, std::max(machine.host.cores, 1))),
+      host_multiply_adds_per_second_(
+          batch_multiply_adds_per_second(sizes, machine.host, std::min(threads, std::max(machine.host.cores, 1)))),
       disk_bytes_per_second_(machine.disk.bytes_per_second > 0 ? machine.disk.bytes_per_second
                                                                : unknown_disk_bytes_per_second),
       weight_bytes_per_second_(std::min(host_bytes_per_second_ * weight_efficiency,
@@ -77,8 +88,7 @@ Nanoseconds Speed::crossing_time() { return from_seconds(crossing_seconds); }
 
 std::optional<int> Speed::borrowing_tokens(const Gpu& gpu) const {
   const double link = gpu.link_bytes_per_second > 0 ? gpu.link_bytes_per_second : unknown_link_bytes_per_second;
-  const double multiply_adds = gpu.multiply_adds_per_second > 0 ? gpu.multiply_adds_per_second
-                                                                : gpu.bytes_per_second * unknown_multiply_adds_per_byte;
+  const double multiply_adds = batch_multiply_adds_per_second(gpu);
   if (multiply_adds < least_borrowing_lead * host_multiply_adds_per_second_) return std::nullopt;
   // For each weight. The host reads and writes it once, to put it back into the file's order.
   const double sending = sizes_->bytes_per_weight() * (1 / link + 2 / host_bytes_per_second_);

@@ -12,6 +12,10 @@ namespace snug::plan {
 // Whole numbers, so that a sum does not depend on the order of its terms.
 using Nanoseconds = std::int64_t;
 
+// With the weights at hand, and many tokens for each.
+double batch_multiply_adds_per_second(const Sizes& sizes, const Host& host, double cores);
+double batch_multiply_adds_per_second(const Gpu& gpu);
+
 // `sizes` must outlive it.
 class Speed {
  public:

@@ -10,7 +10,6 @@
 #include "graph/attention.h"
 #include "graph/state.h"
 #include "graph/vision.h"
-#include "plan/calibration.h"
 #include "plan/needs.h"
 
 namespace snug::plan {
@@ -25,7 +24,6 @@ constexpr double least_saving = 0.03;
 constexpr double most_slowing = 0.05;
 
 constexpr double handing_seconds = 200e-6;  // for a worker and its rank to notice a message, at both ends
-constexpr double prompt_efficiency = 0.5;   // of the processor's integer peak
 
 // Copies of the parcels on their way, in a worker and its rank.
 constexpr Bytes waiting_parcels = 12;
@@ -72,20 +70,14 @@ Machine for_layers(Machine machine, const graph::Graph& model, graph::Layers lay
 double prompt_token_seconds(const Problem& problem, const Placement& placement, int neighbours) {
   const Host& host = problem.machine.host;
   const double cores = std::min<double>(problem.threads, static_cast<double>(host.cores) / neighbours);
-  const double of_a_core = host.multiply_adds_per_second > 0
-                               ? prompt_efficiency * host.multiply_adds_per_second / host.cores
-                               : calibration::multiply_adds_per_core_second;
   double seconds = 0;
   for (std::size_t stage = 1; stage + 1 < problem.model.stages.size(); ++stage) {
     const Load& load = problem.sizes.of_stage(stage);
     const double bytes =
         static_cast<double>(load.dense) + static_cast<double>(load.experts) * problem.sizes.used_experts_share();
-    double rate = of_a_core * cores;
-    if (const int card = placement.arrangement.card_of[stage]; card != on_host) {
-      const Gpu& gpu = problem.cards[card].gpu;
-      rate = gpu.multiply_adds_per_second > 0 ? gpu.multiply_adds_per_second
-                                              : gpu.bytes_per_second * calibration::unknown_multiply_adds_per_byte;
-    }
+    const int card = placement.arrangement.card_of[stage];
+    const double rate = card == on_host ? batch_multiply_adds_per_second(problem.sizes, host, cores)
+                                        : batch_multiply_adds_per_second(problem.cards[card].gpu);
     seconds += bytes / problem.sizes.bytes_per_weight() / rate;
   }
   const auto streamed = static_cast<double>(left_of(placement.arrangement.host.multiplied(), placement.share.resident));

@@ -135,6 +135,11 @@ void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step,
                    CachedPages{cache, pages.of(backends::pool_for(step.shape.window)), step.layer});
 }
 
+void store_in_cache(ThreadPool& pool, const AttentionStep& step, const KvCache& cache,
+                    const backends::PageTable& pages) {
+  store(pool, step, CachedPages{cache, pages.of(backends::pool_for(step.shape.window)), step.layer});
+}
+
 void attend_within_runs(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, std::byte* work) {
   SNUG_ASSERT(std::ranges::all_of(step.runs, [](const graph::Run& run) { return run.first_position == 0; }));
   store_and_attend(pool, kernels, step, PassingPages(step, work));

@@ -27,6 +27,10 @@ struct AttentionStep {
 void attend(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, const KvCache& cache,
             const backends::PageTable& pages);
 
+// Only the first part of that, for a layer that attends elsewhere.
+void store_in_cache(ThreadPool& pool, const AttentionStep& step, const KvCache& cache,
+                    const backends::PageTable& pages);
+
 // Not causal. The keys and values are laid out in `work`, which has `attention_work_bytes`.
 void attend_within_runs(ThreadPool& pool, const Kernels& kernels, const AttentionStep& step, std::byte* work);
 

@@ -215,6 +215,16 @@ void Backend::run(std::size_t node, const graph::Batch& batch, const backends::P
   Step(*this, node, batch, pages).run();
 }
 
+void Backend::store_in_cache(const graph::Node& attention, const graph::Batch& batch,
+                             const backends::PageTable& pages) {
+  const AttentionStep step{.shape = std::get<graph::Attention>(attention.operation),
+                           .layer = attention.layer,
+                           .runs = batch.runs,
+                           .keys = rows_of(attention.inputs[1]),
+                           .values = rows_of(attention.inputs[2])};
+  cpu::store_in_cache(*pool_, step, kv_, pages);
+}
+
 std::span<float> Backend::row_of(graph::ValueId id, int row) const {
   const auto width = static_cast<std::size_t>((*model_)[id].width);
   return {reinterpret_cast<float*>(scratch_.data() + footprint_.scratch()[id].offset) + width * row, width};

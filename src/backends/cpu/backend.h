@@ -46,10 +46,16 @@ class Backend final : public backends::HostData {
   std::span<const float> pooled(int row) const { return row_of(model_->pooled, row); }
 
   float* rows_of(graph::ValueId value) const override { return row_of(value, 0).data(); }
-  void copy_rows(graph::WeightId matrix, int expert, int first_row, int rows, std::byte* to) override {
-    pager_.copy_rows(matrix, expert, first_row, rows, to);
+  void copy_rows(graph::WeightId matrix, std::span<const int> experts, int first_row, int rows,
+                 std::byte* to) override {
+    pager_.copy_rows(matrix, experts, first_row, rows, to);
   }
   std::span<const float> vector(graph::WeightId weight) const override { return vectors_[weight]; }
+  void copy_pages(int layer, KvPart part, std::span<const int> pages, std::byte* to) const override {
+    kv_.copy_pages(*pool_, layer, part, pages, to);
+  }
+  void store_in_cache(const graph::Node& attention, const graph::Batch& batch,
+                      const backends::PageTable& pages) override;
 
  private:
   class Step;

@@ -157,4 +157,19 @@ void KvCache::write_page(int layer, int page, backends::KvPage from) {
   }
 }
 
+void KvCache::copy_pages(ThreadPool& pool, int layer, KvPart part, std::span<const int> ids, std::byte* to) const {
+  const int kv_heads = layers_[layer].shape.kv_heads;
+  pool.for_each(static_cast<int>(ids.size()) * kv_heads, 1, [&](int item) {
+    const int index = item / kv_heads;
+    const int kv_head = item % kv_heads;
+    const Head from = head(layer, kv_head);
+    const KvFormat& format = part == KvPart::keys ? from.keys : from.values;
+    const std::byte* start = from.pages[ids[index]] + (part == KvPart::keys ? from.key_offset : from.value_offset);
+    const Bytes row_bytes = gguf::byte_size(type_, format.size);
+    for (int token = 0; token < page_tokens; ++token) {
+      format.copy_row(start, token, to + row_bytes * ((index * page_tokens + token) * kv_heads + kv_head));
+    }
+  });
+}
+
 }  // namespace snug::cpu

@@ -7,6 +7,7 @@
 
 #include "backends/accelerator.h"
 #include "backends/cpu/kv_format.h"
+#include "backends/cpu/thread_pool.h"
 #include "graph/graph.h"
 #include "memory/ledger.h"
 
@@ -50,6 +51,9 @@ class KvCache {
   backends::KvPage page_in(std::span<std::byte> buffer, int layer) const;
   void read_page(int layer, int page, backends::KvPage into) const;
   void write_page(int layer, int page, backends::KvPage from);
+
+  // As HostData::copy_pages.
+  void copy_pages(ThreadPool& pool, int layer, KvPart part, std::span<const int> ids, std::byte* to) const;
 
  private:
   // Layers that come and go together, and so share a buffer for each page.

@@ -51,13 +51,26 @@ struct Slab {
     }
   }
 
+  static std::int32_t code_at(const std::byte* slab, KvPart part, int token, int index) {
+    const Spot spot = spot_of(part, slab_numbers, token, index);
+    const std::uint32_t word = reinterpret_cast<const std::uint32_t*>(slab)[word_of(spot)];
+    return static_cast<std::int32_t>(word << (32 - bits - shift_of(spot))) >> (32 - bits);
+  }
+
   static void load(const std::byte* slab, KvPart part, int token, float* numbers) {
     const float scale = from_f16(reinterpret_cast<const std::uint16_t*>(slab)[token]);
-    for (int i = 0; i < slab_numbers; ++i) {
-      const Spot spot = spot_of(part, slab_numbers, token, i);
-      const std::uint32_t word = reinterpret_cast<const std::uint32_t*>(slab)[word_of(spot)];
-      const std::int32_t code = static_cast<std::int32_t>(word << (32 - bits - shift_of(spot))) >> (32 - bits);
-      numbers[i] = static_cast<float>(code) * scale;
+    for (int i = 0; i < slab_numbers; ++i) numbers[i] = static_cast<float>(code_at(slab, part, token, i)) * scale;
+  }
+
+  static void copy_row(const std::byte* slab, KvPart part, int token, int size, std::byte* row) {
+    constexpr int code_bytes = slab_numbers * bits / 8;
+    for (int first = 0; first < size; first += slab_numbers, slab += bytes, row += 2 + code_bytes) {
+      std::memcpy(row, slab + 2 * token, 2);
+      for (int i = 0; i < code_bytes; ++i) {
+        const std::int32_t code = code_at(slab, part, token, i);
+        row[2 + i] = static_cast<std::byte>(
+            bits == 8 ? code : (code + 8) | (code_at(slab, part, token, i + slab_numbers / 2) + 8) << 4);
+      }
     }
   }
 };
@@ -101,6 +114,20 @@ void KvFormat::load(const std::byte* head, int token, float* numbers) const {
       Slab<4>::load(head + slab * Slab<4>::bytes, part, token, numbers);
     }
   }
+}
+
+void KvFormat::copy_row(const std::byte* head, int token, std::byte* row) const {
+  if (type == gguf::Type::q8_0) return Slab<8>::copy_row(head, part, token, size, row);
+  if (type == gguf::Type::q4_0) return Slab<4>::copy_row(head, part, token, size, row);
+  constexpr int half_bytes = 2;
+  const auto copy = [&](int index, int count) {
+    const Spot spot = spot_of(part, size, token, index);
+    std::memcpy(row + half_bytes * index, head + half_bytes * (spot.column * panel_rows + spot.row),
+                half_bytes * count);
+  };
+  int index = 0;
+  for (; part == KvPart::values && index + panel_rows <= size; index += panel_rows) copy(index, panel_rows);
+  for (; index < size; ++index) copy(index, 1);
 }
 
 }  // namespace snug::cpu

@@ -3,12 +3,13 @@
 
 #include <cstddef>
 
+#include "backends/accelerator.h"
 #include "base/bytes.h"
 #include "gguf/types.h"
 
 namespace snug::cpu {
 
-enum class KvPart { keys, values };
+using backends::KvPart;
 
 struct KvFormat {
   gguf::Type type = gguf::Type::f16;  // or Q8_0 or Q4_0, and then `size` is a multiple of 32
@@ -20,6 +21,9 @@ struct KvFormat {
   // `token` counts from the page's start. Storing what was loaded changes no number.
   void store(std::byte* head, int token, const float* numbers) const;
   void load(const std::byte* head, int token, float* numbers) const;
+
+  // As a row of `type` lies in a GGUF file.
+  void copy_row(const std::byte* head, int token, std::byte* row) const;
 };
 
 }  // namespace snug::cpu

@@ -15,9 +15,6 @@ constexpr Bytes most_borrowed_bytes = 64 * MiB;
 constexpr Bytes half_bytes = 2;
 constexpr int tile_rows = 128;  // kernels are fastest on whole tiles
 
-// Drivers hand out all but small buffers in pages of 2 MiB.
-Bytes charged(Bytes size) { return size > MiB ? round_up(size, 2 * MiB) : size; }
-
 struct Buffers {
   Bytes total = 0;
   Bytes largest = 0;
@@ -228,7 +225,17 @@ Bytes Footprint::kv_bytes(std::size_t stage, int capacity) const {
 }
 
 Bytes Footprint::spare_kv_bytes(int capacity) const {
-  return std::max(kv_bytes(widest_caches_[0], capacity), kv_bytes(widest_caches_[1], capacity));
+  return std::max(kv_bytes(widest_caches_[0], capacity), kv_bytes(widest_caches_[1], capacity)) -
+         charged(guest_cache_bytes(capacity));
+}
+
+Bytes Footprint::guest_cache_bytes(int capacity) const {
+  Bytes size = 0;
+  for (const std::size_t stage : widest_caches_) {
+    const auto [keys, values] = kv_tensor_bytes(stage, capacity);
+    size = std::max(size, keys + values);
+  }
+  return shape_.borrows && size <= tensor_limit() ? size : 0;
 }
 
 Bytes Footprint::mask_bytes(int tokens, int cells) const {
@@ -251,7 +258,8 @@ Bytes Footprint::scratch_bytes(int capacity) const {
   };
   const Bytes expanded =
       shape_.kv_type == gguf::Type::f16 ? 0 : std::max(as_halves(widest_caches_[0]), as_halves(widest_caches_[1]));
-  return charged(values_.size) + charged(input_bytes(capacity)) + charged(borrowed_.size) + expanded;
+  return charged(values_.size) + charged(input_bytes(capacity)) + charged(borrowed_.size) +
+         charged(guest_cache_bytes(capacity)) + expanded;
 }
 
 Bytes Footprint::largest_allocation(std::size_t stage, int capacity) const {

@@ -23,6 +23,9 @@ struct Traits {
   Bytes host_allowance = 384 * MiB;  // the driver's share of the host's memory
 };
 
+// Drivers hand out all but small buffers in pages of 2 MiB.
+inline Bytes charged(Bytes size) { return size > MiB ? round_up(size, 2 * MiB) : size; }
+
 // Attention reads the cache in multiples of this many cells.
 inline constexpr int cell_step = 256;
 
@@ -32,7 +35,7 @@ int capacity_for(int cells, int most);
 struct Shape {
   graph::BatchLimits limits;
   gguf::Type kv_type = gguf::Type::f16;
-  bool borrows = false;  // it also multiplies the host's matrices in large batches
+  bool borrows = false;  // it also runs the host's stages in large batches
   int sequences = 1;
   int window_tokens = 0;  // the pool of the layers with a sliding window
 };
@@ -87,7 +90,7 @@ class Footprint {
   Bytes weight_bytes(std::size_t stage) const;
   Bytes kv_bytes(std::size_t stage, int capacity) const;  // 0 for a stage that keeps nothing
   Bytes spare_kv_bytes(int capacity) const;               // what a change to this capacity holds for a moment
-  Bytes scratch_bytes(int capacity) const;                // masks, inputs and the room for borrowed weights included
+  Bytes scratch_bytes(int capacity) const;                // masks, inputs and the room for what is borrowed included
 
   // The largest buffer that a stage makes the card allocate, scratch included. Over `max_allocation`, it cannot run.
   Bytes largest_allocation(std::size_t stage, int capacity) const;
@@ -116,6 +119,10 @@ class Footprint {
   Bytes mask_bytes(int tokens, int cells) const;
   Bytes input_bytes(int capacity) const;
   const BorrowLayout& borrowed() const { return borrowed_; }
+
+  // The buffer through which the host's caches pass, or 0 if there is none. It is part of the scratch, and serves as
+  // the spare while the capacity changes.
+  Bytes guest_cache_bytes(int capacity) const;
 
  private:
   struct StageSizes {

@@ -114,21 +114,28 @@ void Pager::read_row(graph::WeightId table, int row, std::span<float> numbers) c
   cpu::read_row(rows.matrix, row - rows.slice.first_row, numbers);
 }
 
-void Pager::copy_rows(graph::WeightId matrix, int expert, int first_row, int rows, std::byte* to) {
+void Pager::copy_rows(graph::WeightId matrix, std::span<const int> experts, int first_row, int rows, std::byte* to) {
   const auto held = hold();
   const Sheet& sheet = slices_.of_weight(matrix);
   const int end_row = first_row + rows;
   start_visit({});
-  for (int slice = sheet.slice_at(expert, first_row); slice <= sheet.slice_at(expert, end_row - 1); ++slice) {
-    pending_.push_back({slice, 1});
+  for (const int expert : experts) {
+    for (int slice = sheet.slice_at(expert, first_row); slice <= sheet.slice_at(expert, end_row - 1); ++slice) {
+      pending_.push_back({slice, 1});
+    }
   }
+  // By the panel, since a few slices would leave most threads idle.
+  const int panels = sheet.slice_rows / panel_rows;
   while (next_wave()) {
-    pool_->for_each(static_cast<int>(wave_.size()), 1, [&](int index) {
-      const auto& [slice, up, gate] = wave_[index];
-      const int first = std::max(first_row, slice.first_row);
-      cpu::copy_rows(matrix == sheet.matrix ? up : gate, first - slice.first_row,
-                     std::min(end_row, slice.first_row + slice.rows) - first,
-                     to + (*model_)[matrix].row_bytes() * (first - first_row));
+    pool_->for_each(static_cast<int>(wave_.size()) * panels, 1, [&](int item) {
+      const auto& [slice, up, gate] = wave_[item / panels];
+      const int start = slice.first_row + item % panels * panel_rows;
+      const int first = std::max(first_row, start);
+      const int end = std::min(end_row, start + panel_rows);
+      if (first >= end) return;
+      const std::ptrdiff_t index = std::ranges::lower_bound(experts, slice.expert) - experts.begin();
+      cpu::copy_rows(matrix == sheet.matrix ? up : gate, first - slice.first_row, end - first,
+                     to + (*model_)[matrix].row_bytes() * (index * rows + first - first_row));
     });
   }
 }

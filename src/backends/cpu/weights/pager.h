@@ -53,8 +53,8 @@ class Pager {
     while (next_wave()) use(std::span<const Operand>(wave_));
   }
 
-  // Rows of a hosted matrix, as they lie in the file.
-  void copy_rows(graph::WeightId matrix, int expert, int first_row, int rows, std::byte* to);
+  // As HostData::copy_rows, of a hosted matrix.
+  void copy_rows(graph::WeightId matrix, std::span<const int> experts, int first_row, int rows, std::byte* to);
 
   // For the disk, in visits since the last call.
   std::chrono::steady_clock::duration take_time_waited() { return std::exchange(waited_, {}); }

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "backends/gpu/cards.h"
-#include "backends/gpu/ggml/borrowed_weights.h"
+#include "backends/gpu/ggml/borrowed_operands.h"
 #include "backends/gpu/ggml/held_stages.h"
 #include "backends/gpu/ggml/pass_inputs.h"
 #include "backends/gpu/ggml/support.h"
@@ -46,14 +46,20 @@ class Backend : public backends::Accelerator {
     device_.guard([&] {
       if (cells < capacity_) device_.start_backend();  // the driver's pools never shrink, and the plan's share does
       inputs_.reset();
+      guest_cache_.reset();
       scratch_ = {};
-      scratch_ = ledger_.reserve(memory::Tag::scratch, footprint_.scratch_bytes(cells));
+      const Bytes guest_bytes = footprint_.guest_cache_bytes(cells);
+      scratch_ = ledger_.reserve(memory::Tag::scratch, footprint_.scratch_bytes(cells) - charged(guest_bytes));
       if (!values_) values_ = device_.allocate(footprint_.values().size, GGML_BACKEND_BUFFER_USAGE_COMPUTE);
       if (!room_ && footprint_.shape().borrows) {
         room_ = device_.allocate(footprint_.borrowed().size, GGML_BACKEND_BUFFER_USAGE_COMPUTE);
       }
       inputs_.emplace(device_, footprint_, cells);
       stages_.resize_caches(cells);
+      scratch_ = {};
+      scratch_ = ledger_.reserve(memory::Tag::scratch, footprint_.scratch_bytes(cells));
+      // Without it, the host attends for itself.
+      if (guest_bytes > 0) guest_cache_ = device_.try_allocate(guest_bytes, GGML_BACKEND_BUFFER_USAGE_ANY);
     });
     capacity_ = cells;
   }
@@ -77,39 +83,40 @@ class Backend : public backends::Accelerator {
   void run(std::size_t first, std::size_t end, const graph::Batch& batch, const backends::PageTable& pages,
            backends::HostData& host) override {
     const PassShape shape = shape_of(batch, pages);
-    SNUG_ASSERT(shape.cells <= capacity_ && shape.window_cells <= footprint_.window_cells(capacity_));
-    if (!rope_divisors_) rope_divisors_ = rope_divisors(model_, context_, host);
     device_.log("run {} {} {}", first, end, shape.tokens);
     device_.guard([&] {
       const Prepared& prepared = prepare(model_.stages[first].first_node, model_.stages[end - 1].end_node, shape);
-      inputs_->send(batch, pages, *rope_divisors_, transfers_);
+      send_inputs(batch, pages, shape, host);
       send(prepared.imports, shape, host);
       device_.compute(prepared.lowered.program);
       fetch(prepared.lowered.exports, shape, host);
     });
   }
 
-  bool run_borrowed(std::size_t index, const graph::Batch& batch, backends::HostData& host) override {
-    const graph::Node& node = model_.nodes[index];
-    const PassShape shape = {static_cast<int>(batch.tokens.size()), static_cast<int>(batch.output_rows.size()), 1};
-    if (!room_ || matrices_of(node).empty()) return false;
+  bool can_borrow(std::size_t node, const graph::Batch& batch) override {
+    if (!room_) return false;
+    const auto* attention = std::get_if<graph::Attention>(&model_.nodes[node].operation);
+    if (attention != nullptr && !(guest_cache_ && cache_can_pass(*attention, footprint_, capacity_))) return false;
+    const PassShape shape = {static_cast<int>(batch.tokens.size()), static_cast<int>(batch.output_rows.size()),
+                             capacity_, footprint_.window_cells(capacity_)};
     return device_.guard([&] {
-      if (!can_run(device_.handle(), model_, footprint_, lowering_, index, index + 1, shape,
-                   footprint_.borrowed().matrix)) {
-        return false;
-      }
-      device_.log("borrow {} {}", index, shape.tokens);
-      std::span<const std::int32_t> chosen;
-      if (node.inputs.size() > 1) {
-        const std::span<const float> rows = rows_of(node.inputs[1], shape, host);
-        chosen = {reinterpret_cast<const std::int32_t*>(rows.data()), rows.size()};
-      }
-      BorrowedWeights weights(device_, transfers_, *room_, model_, footprint_, host, chosen);
-      send(lowering_.imports(index, index + 1, shape), shape, host);
-      const Lowered rest = lowering_.lower(index, index + 1, shape, weights, values_->start(), {});
+      return can_run(device_.handle(), model_, footprint_, lowering_, node, node + 1, shape,
+                     footprint_.borrowed().matrix);
+    });
+  }
+
+  void run_borrowed(std::size_t first, std::size_t end, const graph::Batch& batch, const backends::PageTable& pages,
+                    backends::HostData& host) override {
+    const PassShape shape = shape_of(batch, pages);
+    device_.log("borrow {} {} {}", first, end, shape.tokens);
+    device_.guard([&] {
+      BorrowedOperands operands({device_, transfers_, *values_, *room_, guest_cache_.get(), capacity_}, model_,
+                                footprint_, std::span(model_.nodes).subspan(first, end - first), {batch, pages, host});
+      send_inputs(batch, pages, shape, host);
+      send(lowering_.imports(first, end, shape), shape, host);
+      const Lowered rest = lowering_.lower(first, end, shape, operands, values_->start(), inputs_->start());
       device_.compute(rest.program);
       fetch(rest.exports, shape, host);
-      return true;
     });
   }
 
@@ -148,6 +155,13 @@ class Backend : public backends::Accelerator {
   }
 
   Place place_of(graph::ValueId id) const { return values_->start() + footprint_.values()[id].offset; }
+
+  void send_inputs(const graph::Batch& batch, const backends::PageTable& pages, const PassShape& shape,
+                   const backends::HostData& host) {
+    SNUG_ASSERT(shape.cells <= capacity_ && shape.window_cells <= footprint_.window_cells(capacity_));
+    if (!rope_divisors_) rope_divisors_ = rope_divisors(model_, context_, host);
+    inputs_->send(batch, pages, *rope_divisors_, transfers_);
+  }
 
   void send(std::span<const graph::ValueId> values, const PassShape& shape, const backends::HostData& host) {
     for (const graph::ValueId id : values) transfers_.send(place_of(id), std::as_bytes(rows_of(id, shape, host)));
@@ -218,6 +232,7 @@ class Backend : public backends::Accelerator {
   memory::Reservation scratch_;
   std::unique_ptr<Buffer> values_;
   std::unique_ptr<Buffer> room_;  // for borrowed weights
+  std::unique_ptr<Buffer> guest_cache_;
   std::optional<PassInputs> inputs_;
 
   std::list<Pass> recent_;  // the latest first

@@ -126,18 +126,24 @@ class CardTest : public testing::Test {
 
   void run_split(const graph::Batch& batch) {
     for (std::size_t first = 0, end = 1; first < where.size(); first = end++) {
+      while (end < where.size() && where[end] == where[first]) ++end;
       if (where[first] == Where::card) {
-        while (end < where.size() && where[end] == Where::card) ++end;
         accelerator->run(first, end, batch, table, *host);
+      } else {
+        run_hosted(model.stages[first].first_node, model.stages[end - 1].end_node, where[first], batch);
+      }
+    }
+  }
+
+  void run_hosted(std::size_t first, std::size_t end, Where how, const graph::Batch& batch) {
+    for (std::size_t node = first; node < end; ++node) {
+      if (how == Where::host) {
+        host->run(node, batch, table);
         continue;
       }
-      for (std::size_t node = model.stages[first].first_node; node < model.stages[first].end_node; ++node) {
-        const bool lent = where[first] == Where::borrowed && !matrices_of(model.nodes[node]).empty();
-        if (lent) {
-          ASSERT_TRUE(accelerator->run_borrowed(node, batch, *host));
-        } else {
-          host->run(node, batch, table);
-        }
+      ASSERT_TRUE(accelerator->can_borrow(node, batch));
+      if (node + 1 == end || std::holds_alternative<graph::Route>(model.nodes[node].operation)) {
+        accelerator->run_borrowed(std::exchange(first, node + 1), node + 1, batch, table, *host);
       }
     }
   }
@@ -227,7 +233,7 @@ TEST_F(CardTest, RunsExpertsWhereverTheyAndTheirRouterAre) {
 }
 
 TEST_F(CardTest, CutsAndBorrowsMatrices) {
-  card.traits.max_tensor = 24 * KiB;
+  card.traits.max_tensor = 64 * KiB;
   write_model(0);
   where[1] = Where::borrowed;
   open_card();
@@ -240,6 +246,31 @@ TEST_F(CardTest, CutsAndBorrowsExperts) {
   where[2] = where[5] = Where::borrowed;
   open_card();
   check_conversations();
+}
+
+TEST_F(CardTest, TheHostGoesOnFromWhatItLent) {
+  for (const int window : {0, 20}) {
+    write_model(5, window);
+    lengths = {};
+    std::fill(where.begin() + 1, where.end(), Where::borrowed);
+    open_card();
+    check_conversations();
+    accelerator->set_capacity(context);
+    for (const Where next : {Where::host, Where::borrowed, Where::host}) {
+      std::fill(where.begin() + 1, where.end(), next);
+      check_pass({30, 0, 3});
+    }
+  }
+}
+
+TEST_F(CardTest, LeavesAttentionToTheHostIfItHasNoRoomForTheCache) {
+  write_model(0);
+  open_card("refuse=4");
+  const std::array<Token, 2> tokens{};
+  for (std::size_t node = model.stages[1].first_node; node < model.stages[1].end_node; ++node) {
+    EXPECT_EQ(accelerator->can_borrow(node, {.tokens = tokens}),
+              !std::holds_alternative<graph::Attention>(model.nodes[node].operation));
+  }
 }
 
 TEST_F(CardTest, KeepsCellsWhileTheCacheGrowsMovesAndShrinks) {
@@ -282,8 +313,8 @@ TEST_F(CardTest, AWindowGoesRoundInACacheThatDoesNotGrow) {
 
 TEST_F(CardTest, AsksForARefusedBufferInSmallerPieces) {
   write_model(0);
-  // The first three buffers are scratch, then come two layers' weights and caches, and the head's weights.
-  for (int refused = 4; refused <= 8; ++refused) {
+  // The first four buffers are scratch, then come two layers' weights and caches, and the head's weights.
+  for (int refused = 5; refused <= 9; ++refused) {
     lengths = {};
     open_card(fmt::format("refuse={}", refused));
     check_pass({3});

@@ -83,6 +83,7 @@ class Device {
   }
 
   std::unique_ptr<Buffer> allocate(Bytes size, ggml_backend_buffer_usage usage);
+  std::unique_ptr<Buffer> try_allocate(Bytes size, ggml_backend_buffer_usage usage);  // null if it is refused
 
   // A refused buffer is asked for again in halves.
   Pieces allocate_pieces(std::span<const Bytes> sizes, Bytes limit, ggml_backend_buffer_usage usage);
@@ -106,7 +107,6 @@ class Device {
  private:
   friend class Buffer;
 
-  std::unique_ptr<Buffer> try_allocate(Bytes size, ggml_backend_buffer_usage usage);
   bool refuses_for_test(Bytes size);
 
   std::string id_;

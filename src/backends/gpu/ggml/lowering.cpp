@@ -60,7 +60,10 @@ class Lowering::Builder {
     ggml_tensor* x = input(0, runs == 1 ? Dimensions{size, rows_, 1} : Dimensions{size, runs, rows_});
     x = put((norm.centred ? g_.norm : g_.rms_norm)(context_, x, norm.epsilon), output());
     x = put(g_.mul(context_, x, vector(norm.scale)), output());
-    if (norm.bias) x = put(g_.add(context_, x, vector(*norm.bias)), output());
+    if (norm.bias) {
+      program_.append(x);
+      x = put(g_.add(context_, x, vector(*norm.bias)), output());
+    }
     define_in_place(x);
   }
 
@@ -245,11 +248,15 @@ class Lowering::Builder {
 
   ggml_tensor* chosen_experts() { return input(1, {width(1), rows_, 1}, GGML_TYPE_I32); }
 
-  void define(std::size_t index, ggml_tensor* result) { tensors_[node_->outputs[index]] = program_.append(result); }
+  void define(std::size_t index, ggml_tensor* result) {
+    tensors_[node_->outputs[index]] = program_.append(result);
+    // A part of the program does not show all its readers, and so must not fuse it away.
+    if (operands_.passing()) g_.set_output(result);
+  }
 
   void define_in_place(ggml_tensor* result) {
+    if (operands_.passing() || output().offset != place_of(node_->inputs[0]).offset) return define(0, result);
     tensors_[node_->outputs[0]] = result;
-    if (output().offset != place_of(node_->inputs[0]).offset) program_.append(result);
   }
 
   ggml_tensor* vector(graph::WeightId id) { return operands_.weight({.weight = id, .rows = 1}, program_); }

@@ -29,7 +29,9 @@ class Operands {
 
   virtual std::vector<Slice> slices(graph::WeightId weight) const = 0;
 
-  // These may add a tensor or two to the program, and may run what it holds so far.
+  // These may add a tensor or two to the program. Passing operands also run what it holds so far, and each lasts only
+  // until the next of its kind is asked for.
+  virtual bool passing() const { return false; }
   virtual ggml_tensor* weight(const Slice& slice, Program& program) = 0;
   virtual CacheTensors cache(const graph::Node& attention, Program& program) = 0;
 

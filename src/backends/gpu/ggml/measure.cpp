@@ -49,10 +49,17 @@ class Trial {
 
   double link_bytes_per_second() {
     Transfers transfers(device_);
+    constexpr int pieces = 4;
     const Bytes size = std::min(largest_transfer, gguf::byte_size(matrix_type, columns) * rows_);
-    return size / seconds_for([&] {
-             std::memset(transfers.room_for(matrix_->start(), size), filler, size);
-             transfers.finish_sending();
+    // What the host takes to fill the buffer is counted apart, so each half is filled only once.
+    int unfilled = 2;
+    return pieces * size / seconds_for([&] {
+             for (int piece = 0; piece < pieces; ++piece) {
+               std::byte* room = transfers.room_for(matrix_->start(), size);
+               if (unfilled-- > 0) std::memset(room, filler, size);
+               transfers.finish_sending();
+             }
+             device_.wait();
            });
   }
 

@@ -77,6 +77,17 @@ PassShape shape_of(const graph::Batch& batch, const backends::PageTable& pages) 
           {steps.begin(), steps.end()}};
 }
 
+std::vector<int> earlier_pages(const graph::Batch& batch, const backends::PageTable& pages, int window) {
+  std::vector<int> ids;
+  for (const graph::Run& run : batch.runs) {
+    const Seen seen = seen_by(run, pages.of(backends::pool_for(window)), window);
+    std::ranges::copy(seen.pages.first(backends::pages_for(run.first_position - seen.start)), std::back_inserter(ids));
+  }
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  return ids;
+}
+
 PassInputs::PassInputs(Device& device, const Footprint& footprint, int capacity)
     : footprint_(&footprint),
       layout_(footprint.inputs()),

@@ -11,6 +11,9 @@ namespace snug::gpu {
 
 PassShape shape_of(const graph::Batch& batch, const backends::PageTable& pages);
 
+// The pages, in ascending order, that hold what the batch sees of the tokens before it.
+std::vector<int> earlier_pages(const graph::Batch& batch, const backends::PageTable& pages, int window);
+
 class PassInputs {
  public:
   PassInputs(Device& device, const Footprint& footprint, int capacity);

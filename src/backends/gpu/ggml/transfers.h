@@ -1,4 +1,5 @@
-// Bytes on their way to and from a card, through one buffer of the host's, which is pinned if the driver will.
+// Bytes on their way to and from a card, through one buffer of the host's, which is pinned if the driver will. The host
+// fills one half while the card reads the other.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +11,7 @@
 namespace snug::gpu {
 
 // A driver's own staging grows to the largest transfer, so none is larger than this. The host's allowance covers it.
-inline constexpr Bytes largest_transfer = 16 * MiB;
+inline constexpr Bytes largest_transfer = 8 * MiB;
 
 class Transfers {
  public:
@@ -19,12 +20,13 @@ class Transfers {
   Transfers& operator=(const Transfers&) = delete;
   ~Transfers();
 
-  // Returns where to write, before the next call, at most `largest_transfer` bytes that are to go to the card.
-  // Neighbours travel together.
-  std::byte* room_for(Place to, Bytes size);
+  // Returns where to write, before the next call, at most `largest_transfer` bytes in all that are to go to the card:
+  // `size` for each of the places. Neighbours travel together.
+  std::byte* room_for(std::span<const Place> places, Bytes size);
+  std::byte* room_for(Place to, Bytes size) { return room_for({&to, 1}, size); }
   void send(Place to, std::span<const std::byte> bytes);
 
-  // Everything has arrived when it returns.
+  // Nothing arrives before the work that was started earlier has ended, and all of it before what is started next.
   void finish_sending();
 
   // `to` is filled, with what the work started so far leaves there, by the time `finish_fetching` returns.
@@ -37,15 +39,19 @@ class Transfers {
     std::span<std::byte> to;
   };
 
-  void start_sending();
+  struct Departure {
+    Place to;
+    Bytes size;
+  };
+
+  std::byte* next() const { return memory_ + half_ + used_; }
 
   Device* device_;
   ggml_backend_buffer_t buffer_ = nullptr;
   std::byte* memory_ = nullptr;
-  Bytes used_ = 0;
-  Place unsent_place_;
-  Bytes unsent_ = 0;  // the last bytes of those used
-  bool sending_ = false;
+  Bytes half_ = 0;  // the offset of the one that the card is not reading
+  Bytes used_ = 0;  // of that
+  std::vector<Departure> departures_;
   std::vector<Arrival> arrivals_;
 };
 
