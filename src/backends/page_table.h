@@ -7,12 +7,11 @@
 #include <span>
 #include <vector>
 
+#include "backends/page_tokens.h"
 #include "backends/state_table.h"
 #include "base/bytes.h"
 
 namespace snug::backends {
-
-inline constexpr int page_tokens = 64;
 
 constexpr int pages_for(int tokens) { return divide_up(tokens, page_tokens); }
 

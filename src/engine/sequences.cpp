@@ -17,11 +17,13 @@ int reusable(std::span<const Token> tokens, const Job& job) {
   return static_cast<int>(std::ranges::mismatch(prompt, tokens).in1 - prompt.begin());
 }
 
-int reusable_pages(std::span<const Token> tokens, const Job& job) { return reusable(tokens, job) / cpu::page_tokens; }
+int reusable_pages(std::span<const Token> tokens, const Job& job) {
+  return reusable(tokens, job) / backends::page_tokens;
+}
 
 int uncomputed(const Sequence& sequence) { return sequence.job->size() - static_cast<int>(sequence.cached.size()); }
 
-int full_pages(const Sequence& sequence) { return static_cast<int>(sequence.cached.size()) / cpu::page_tokens; }
+int full_pages(const Sequence& sequence) { return static_cast<int>(sequence.cached.size()) / backends::page_tokens; }
 
 }  // namespace
 
@@ -76,9 +78,9 @@ void Sequences::drop_idle_caches() {
 int Sequences::resumable(const Sequence& sequence, int tokens) const {
   tokens = devices_->resumable(sequence.index, tokens);
   // The next tokens would be written into a page that another sequence reads.
-  const int page = tokens / cpu::page_tokens;
-  if (tokens % cpu::page_tokens == 0 || page >= devices_->pages().own_from(sequence.index)) return tokens;
-  return devices_->shareable(sequence.index, page) * cpu::page_tokens;
+  const int page = tokens / backends::page_tokens;
+  if (tokens % backends::page_tokens == 0 || page >= devices_->pages().own_from(sequence.index)) return tokens;
+  return devices_->shareable(sequence.index, page) * backends::page_tokens;
 }
 
 int Sequences::borrowable(const Sequence& donor, const Job& job) const {
@@ -109,7 +111,7 @@ Sequence& Sequences::best_idle_for(const Job& job) {
     const int cached = static_cast<int>(sequence.cached.size());
     const int kept = devices_->resumable(sequence.index, reusable(sequence.cached, job));
     const bool alike = 2 * kept >= std::min(cached, job.size());
-    const bool goes_on = alike && cached - kept < cpu::page_tokens;
+    const bool goes_on = alike && cached - kept < backends::page_tokens;
     return std::tuple(!sequence.job, goes_on ? kept : 0, cached == 0, alike ? backends::pages_for(kept) : 0,
                       ~sequence.last_use);
   };
@@ -167,12 +169,12 @@ void Sequences::borrow_start(Sequence& sequence) {
     if (&other == &sequence) continue;
     const int alike = reusable(other.cached, job);
     note_fork(sequence, alike);
-    const int offered = devices_->shareable(other.index, alike / cpu::page_tokens);
+    const int offered = devices_->shareable(other.index, alike / backends::page_tokens);
     if (offered > pages) std::tie(donor, pages) = std::pair(&other, offered);
   }
   if (pages <= full_pages(sequence)) return;
   const int had = static_cast<int>(sequence.cached.size());
-  const int tokens = pages * cpu::page_tokens;
+  const int tokens = pages * backends::page_tokens;
   devices_->share_cache(sequence.index, donor->index, pages);
   sequence.cached.assign(donor->cached.begin(), donor->cached.begin() + tokens);
   job.prompt_reused = std::min(job.prompt_reused + tokens - had, job.prompt_size);
@@ -184,7 +186,7 @@ bool Sequences::follows_another(std::size_t age_rank) {
   return std::ranges::any_of(std::span(running_).first(age_rank), [&](Sequence* older) {
     const int alike = reusable_pages(older->job->request.prompt, *sequence.job);
     const bool follows = alike > full_pages(sequence) && alike > full_pages(*older);
-    if (follows) note_fork(*older, alike * cpu::page_tokens);
+    if (follows) note_fork(*older, alike * backends::page_tokens);
     return follows;
   });
 }

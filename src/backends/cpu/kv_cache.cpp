@@ -7,8 +7,6 @@
 namespace snug::cpu {
 namespace {
 
-static_assert(page_tokens == backends::page_tokens);
-
 KvFormat key_format(const graph::Attention& shape, gguf::Type type) { return {type, KvPart::keys, shape.key_size}; }
 
 KvFormat value_format(const graph::Attention& shape, gguf::Type type) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/page_tokens.h"
 #include "gguf/types.h"
 
 namespace snug::cpu {
@@ -46,7 +47,7 @@ struct PanelJob {
 
 // A head's keys and values for this many tokens lie together, as F16 panels: keys with a token a row, and values with a
 // token a column.
-inline constexpr int page_tokens = 64;
+using backends::page_tokens;
 inline constexpr int max_value_size = 576;
 inline constexpr int max_attention_queries = 32;
 
