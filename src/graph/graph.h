@@ -15,6 +15,7 @@
 namespace snug::graph {
 
 inline constexpr int max_head_size = 576;
+inline constexpr int max_experts = 1024;
 
 // Indices into Graph::weights and Graph::values.
 enum class WeightId : std::uint32_t {};

@@ -104,7 +104,7 @@ graph::Route Network::read_route() {
 }
 
 ValueId Network::mixture_of_experts(ValueId x, const graph::Route& route, graph::Activation activation) {
-  const int experts = settings().count("expert_count", Settings::most_experts);
+  const int experts = settings().count("expert_count", graph::max_experts);
   const int used = settings().count("expert_used_count", std::min(experts, Settings::most_experts_used));
   const int hidden = expert_width(*this);
   check_groups(route, experts, used);

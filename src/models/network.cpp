@@ -34,7 +34,7 @@ graph::Attention read_attention(const Settings& settings, int width) {
 Network::Network(const gguf::Header& header, std::string_view family, Kind kind)
     : Builder(header, family),
       width_(settings().count("embedding_length", Settings::most_width)),
-      experts_(settings().count("expert_count", Settings::most_experts, 0)),
+      experts_(settings().count("expert_count", graph::max_experts, 0)),
       attention_(read_attention(settings(), width_)) {
   count_layers();
   graph().vocabulary = tensors().rows_of("token_embd.weight", Settings::most_vocabulary);

@@ -14,7 +14,6 @@ namespace snug::models {
 class Settings {
  public:
   static constexpr int most_layers = 1024;
-  static constexpr int most_experts = 1024;
   static constexpr int most_experts_used = 64;
   static constexpr int most_heads = 1024;
   static constexpr int most_width = 1 << 20;

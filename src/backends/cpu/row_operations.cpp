@@ -45,8 +45,6 @@ void activate_row(Kernels::Activate activate, Row values) {
   std::copy_n(rest.begin(), values.size() - whole, values.subspan(whole).begin());
 }
 
-constexpr std::size_t most_experts = 1024;
-
 void score(graph::Route::Score kind, ConstRow logits, Row scores) {
   if (kind == graph::Route::Score::sigmoid) {
     std::ranges::transform(logits, scores.begin(), [](float x) { return 1 / (1 + std::exp(-x)); });
@@ -75,8 +73,8 @@ void rule_out_groups(const graph::Route& how, Row ranks) {
   const auto members = [&](std::size_t group) {
     return ranks.subspan(ranks.size() / groups * group, ranks.size() / groups);
   };
-  std::array<float, most_experts> group_ranks;
-  std::array<std::int32_t, most_experts> order;
+  std::array<float, graph::max_experts> group_ranks;
+  std::array<std::int32_t, graph::max_experts> order;
   for (std::size_t group = 0; group < groups; ++group) {
     choose_best(members(group), {order.data(), 2});
     group_ranks[group] = members(group)[order[0]] + (how.bias ? members(group)[order[1]] : 0);
@@ -142,10 +140,10 @@ void rotate(const graph::Rope& rope, ConstRow input, ConstRow angles, Row output
 }
 
 void route(const graph::Route& how, ConstRow logits, ConstRow bias, std::span<std::int32_t> experts, Row shares) {
-  SNUG_ASSERT(logits.size() <= most_experts);
-  std::array<float, 2 * most_experts> room;
+  SNUG_ASSERT(std::ssize(logits) <= graph::max_experts);
+  std::array<float, 2 * graph::max_experts> room;
   const Row scores(room.data(), logits.size());
-  const Row ranks(room.data() + most_experts, logits.size());
+  const Row ranks(room.data() + graph::max_experts, logits.size());
   score(how.score, logits, scores);
   for (std::size_t i = 0; i < ranks.size(); ++i) ranks[i] = scores[i] + (bias.empty() ? 0 : bias[i]);
   if (how.groups > 1) rule_out_groups(how, ranks);
