@@ -26,13 +26,14 @@ graph::BatchLimits pass_limits(const plan::Plan& plan) {
   return {.tokens = plan.spread->pass_tokens, .outputs = plan.parallel + plan.draft_tokens};
 }
 
-}  // namespace
-
+// The tokens of a parcel, for a pass that has so many. The more parcels, the less the hosts wait for each other at the
+// start and at the end, and the more often they read their weights.
 int parcel_tokens_for(int tokens, const plan::Spread& spread) {
   const double best = std::sqrt(1.0 * tokens * spread.overhead_tokens / static_cast<double>(spread.shares.size()));
   return std::min(round_up(static_cast<int>(std::ceil(best)), parcel_step), spread.parcel_tokens);
 }
 
+// Where the parcel that starts at this row ends. An image that is seen whole, or a token and its draft, stay together.
 int parcel_end(const graph::Batch& batch, int first_row, int tokens) {
   const int wanted = std::min(first_row + tokens, static_cast<int>(batch.tokens.size()));
   int end = wanted;
@@ -41,6 +42,8 @@ int parcel_end(const graph::Batch& batch, int first_row, int tokens) {
   for (end = wanted; !may_part_before(batch, end);) ++end;
   return end;
 }
+
+}  // namespace
 
 Pipeline::Gathered::Gathered(const graph::Graph& model, graph::ValueId id, graph::BatchLimits limits)
     : rows(model[id].rows),

@@ -13,13 +13,6 @@ namespace snug::engine {
 
 class Devices;
 
-// The tokens of a parcel, for a pass that has so many. The more parcels, the less the hosts wait for each other at the
-// start and at the end, and the more often they read their weights.
-int parcel_tokens_for(int tokens, const plan::Spread& spread);
-
-// Where the parcel that starts at this row ends. An image that is seen whole, or a token and its draft, stay together.
-int parcel_end(const graph::Batch& batch, int first_row, int tokens);
-
 // The arguments must outlive it. `model` is the leader's share.
 class Pipeline {
  public:
