@@ -105,7 +105,7 @@ struct Engine::State {
     for (std::size_t i = 0; i < shares.size(); ++i) {
       const auto& [sequence, count] = shares[i];
       const std::span<const Token> draft = speculator.draft(i);
-      const int position = static_cast<int>(sequence->cached.size());
+      const int position = sequence->position();
       const int first_row = static_cast<int>(tokens.size());
       const auto first = sequence->job->request.prompt.begin() + position;
       runs.push_back({sequence->index, position, first_row, count + static_cast<int>(draft.size()),
@@ -197,7 +197,7 @@ struct Engine::State {
     int output = 0;
     for (std::size_t i = 0; i < shares.size(); ++i) {
       Job& job = *shares[i].sequence->job;
-      const int done = static_cast<int>(shares[i].sequence->cached.size()) + shares[i].tokens;
+      const int done = shares[i].sequence->position() + shares[i].tokens;
       const Event common{.id = job.request.id,
                          .prompt_done = std::min(done, job.prompt_size),
                          .prompt_reused = job.prompt_reused,

@@ -16,8 +16,6 @@ int end_of(const PlacedImage& image) { return image.first + image.picture->token
 // The first that does not lie wholly before the position.
 auto image_from(const Job& job, int position) { return std::ranges::upper_bound(job.images, position, {}, end_of); }
 
-int position_of(const Sequence& sequence) { return static_cast<int>(sequence.cached.size()); }
-
 }  // namespace
 
 Images::Images(const graph::Graph& model, const plan::Plan& plan, std::span<const os::InputFile> files,
@@ -96,7 +94,7 @@ WholeShare Images::limit(std::span<Sequence* const> running, std::span<int> want
   std::shared_ptr<Picture> first_needed;
   for (std::size_t rank = 0; rank < running.size(); ++rank) {
     const Job& job = *running[rank]->job;
-    const int position = position_of(*running[rank]);
+    const int position = running[rank]->position();
     const auto image = image_from(job, position);
     if (image == job.images.end() || wanted[rank] == 0) continue;
     if (!first_needed) first_needed = image->picture;
@@ -148,7 +146,7 @@ bool Images::work() {
 
 const std::string* Images::fault_of(const Sequence& sequence) {
   if (!sequence.job) return nullptr;
-  const auto image = image_from(*sequence.job, position_of(sequence));
+  const auto image = image_from(*sequence.job, sequence.position());
   return image == sequence.job->images.end() || image->picture->fault.empty() ? nullptr : &image->picture->fault;
 }
 

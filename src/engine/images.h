@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/image_encoder.h"
-#include "engine/sequences.h"
+#include "engine/job.h"
 
 namespace snug::engine {
 

@@ -6,8 +6,8 @@
 
 #include "engine/devices.h"
 #include "engine/draft_policy.h"
+#include "engine/job.h"
 #include "engine/sampler.h"
-#include "engine/sequences.h"
 
 namespace snug::engine {
 

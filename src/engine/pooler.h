@@ -4,11 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "engine/sequences.h"
+#include "engine/devices.h"
+#include "engine/job.h"
 
 namespace snug::engine {
-
-inline bool is_pooled(const Job& job) { return job.request.output != Output::answer; }
 
 class Pooler {
  public:

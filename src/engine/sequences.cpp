@@ -21,9 +21,7 @@ int reusable_pages(std::span<const Token> tokens, const Job& job) {
   return reusable(tokens, job) / backends::page_tokens;
 }
 
-int uncomputed(const Sequence& sequence) { return sequence.job->size() - static_cast<int>(sequence.cached.size()); }
-
-int full_pages(const Sequence& sequence) { return static_cast<int>(sequence.cached.size()) / backends::page_tokens; }
+int full_pages(const Sequence& sequence) { return sequence.position() / backends::page_tokens; }
 
 }  // namespace
 
@@ -101,14 +99,14 @@ void Sequences::note_fork(Sequence& sequence, int position) const {
 }
 
 void Sequences::mark(const Sequence& sequence) {
-  devices_->mark(sequence.index, {static_cast<int>(sequence.cached.size()), sequence.prompt_end, sequence.fork});
+  devices_->mark(sequence.index, {sequence.position(), sequence.prompt_end, sequence.fork});
 }
 
 // The job's own conversation, if it goes on where that stopped. Otherwise an empty one, since full pages can be
 // borrowed from any other. Otherwise one that is much like it, or the one that has waited longest.
 Sequence& Sequences::best_idle_for(const Job& job) {
   const auto merit = [&](const Sequence& sequence) {
-    const int cached = static_cast<int>(sequence.cached.size());
+    const int cached = sequence.position();
     const int kept = devices_->resumable(sequence.index, reusable(sequence.cached, job));
     const bool alike = 2 * kept >= std::min(cached, job.size());
     const bool goes_on = alike && cached - kept < backends::page_tokens;
@@ -154,7 +152,7 @@ void Sequences::admit() {
     sequence.job = std::move(waiting_.front());
     sequence.prompt_end = sequence.job->prompt_size - sequence.job->request.answered;
     note_fork(sequence, alike);
-    sequence.job->prompt_reused = std::min(static_cast<int>(sequence.cached.size()), sequence.job->prompt_size);
+    sequence.job->prompt_reused = std::min(sequence.position(), sequence.job->prompt_size);
     waiting_.pop_front();
     running_.push_back(&sequence);
     borrow_start(sequence);
@@ -173,7 +171,7 @@ void Sequences::borrow_start(Sequence& sequence) {
     if (offered > pages) std::tie(donor, pages) = std::pair(&other, offered);
   }
   if (pages <= full_pages(sequence)) return;
-  const int had = static_cast<int>(sequence.cached.size());
+  const int had = sequence.position();
   const int tokens = pages * backends::page_tokens;
   devices_->share_cache(sequence.index, donor->index, pages);
   sequence.cached.assign(donor->cached.begin(), donor->cached.begin() + tokens);
@@ -285,13 +283,13 @@ int Sequences::paged_room_ahead(const Sequence& sequence, int tokens) {
 
 // After a draft that was not all right, or a pass that failed.
 void Sequences::undo_overshoot(Sequence& sequence) {
-  const int tokens = static_cast<int>(sequence.cached.size());
+  const int tokens = sequence.position();
   if (devices_->pages().states.position(sequence.index) > tokens) roll_back(sequence, tokens);
 }
 
 void Sequences::trim(Sequence& sequence) {
   undo_overshoot(sequence);
-  const int tokens = static_cast<int>(sequence.cached.size());
+  const int tokens = sequence.position();
   if (devices_->cache_pages(sequence.index) > backends::pages_for(tokens))
     devices_->resize_cache(sequence.index, tokens);
 }
@@ -304,9 +302,9 @@ void Sequences::want_tokens() {
   wanted_.clear();
   for (std::size_t rank = 0; rank < running_.size(); ++rank) {
     Sequence& sequence = *running_[rank];
-    const bool in_prompt = uncomputed(sequence) > 1;
+    const bool in_prompt = sequence.uncomputed() > 1;
     if (in_prompt) borrow_start(sequence);
-    wanted_.push_back(in_prompt && follows_another(rank) ? 0 : uncomputed(sequence));
+    wanted_.push_back(in_prompt && follows_another(rank) ? 0 : sequence.uncomputed());
   }
 }
 
@@ -325,11 +323,11 @@ std::span<const Share> Sequences::next_pass() {
   shares_.clear();
   for (std::size_t rank = 0; rank < running_.size(); ++rank) {
     if (wanted_[rank] == 0) continue;
-    if (!grow(rank, static_cast<int>(running_[rank]->cached.size()) + wanted_[rank])) break;
+    if (!grow(rank, running_[rank]->position() + wanted_[rank])) break;
     shares_.push_back({running_[rank], wanted_[rank]});
   }
   for (const auto& [sequence, tokens] : shares_) {
-    devices_->want_checkpoints(sequence->index, static_cast<int>(sequence->cached.size()) + tokens);
+    devices_->want_checkpoints(sequence->index, sequence->position() + tokens);
   }
   return shares_;
 }

@@ -38,9 +38,8 @@ void Speculator::propose(std::span<const Share> shares, bool under_way) {
   follow_caches();
   const int most = under_way ? 0 : std::min(most_tokens_, batch_tokens_ - static_cast<int>(shares.size()));
   const std::span<Slot> slots(slots_.data(), shares.size());
-  decoding_ = !under_way && std::ranges::all_of(shares, [](const Share& share) {
-    return std::ssize(share.sequence->cached) + 1 == share.sequence->job->size();
-  });
+  decoding_ =
+      !under_way && std::ranges::all_of(shares, [](const Share& share) { return share.sequence->uncomputed() == 1; });
   for (std::size_t i = 0; i < shares.size(); ++i) {
     Slot& slot = slots[i];
     const Job& job = *shares[i].sequence->job;
@@ -168,7 +167,7 @@ void Speculator::learn(std::size_t share, std::span<const Token> answer) {
 void Speculator::follow_caches() {
   if (!model_) return;
   for (const Sequence& sequence : sequences_->all()) {
-    model_->keep(sequence.index, static_cast<int>(sequence.cached.size()));
+    model_->keep(sequence.index, sequence.position());
   }
 }
 

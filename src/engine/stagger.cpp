@@ -11,8 +11,7 @@ namespace {
 
 bool wants_next_token(const Share& share) {
   const Job& job = *share.sequence->job;
-  return std::ssize(share.sequence->cached) + 1 == job.size() && !is_pooled(job) && job.images.empty() &&
-         job.request.dictated.empty();
+  return share.sequence->uncomputed() == 1 && !is_pooled(job) && job.images.empty() && job.request.dictated.empty();
 }
 
 }  // namespace

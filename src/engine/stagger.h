@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/job.h"
 #include "engine/pipeline.h"
-#include "engine/sequences.h"
 
 namespace snug::engine {
 
