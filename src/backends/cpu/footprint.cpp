@@ -9,6 +9,7 @@
 #include "backends/cpu/state_cache.h"
 #include "backends/cpu/weights/residence.h"
 #include "backends/cpu/weights/vector_weights.h"
+#include "graph/attention.h"
 
 namespace snug::cpu {
 
@@ -30,11 +31,10 @@ Footprint::Footprint(const graph::Graph& model, const Shape& shape) {
         if (!counted[&sheet - slices.sheets().data()]) weights += slices.bytes(sheet);
         counted[&sheet - slices.sheets().data()] = true;
       }
-      const auto* attention = std::get_if<graph::Attention>(&model.nodes[node].operation);
-      if (attention != nullptr && attention->causal) {
-        (attention->window > 0 ? cache.window_page : cache.page) += layer_page_bytes(*attention, shape.kv_type);
-        card_buffer = std::max(card_buffer, unpacked_page_bytes(*attention));
-      }
+    }
+    if (const graph::Attention* attention = graph::attention_of(model, stage)) {
+      (attention->window > 0 ? cache.window_page : cache.page) += layer_page_bytes(*attention, shape.kv_type);
+      card_buffer = std::max(card_buffer, unpacked_page_bytes(*attention));
     }
   }
 
@@ -55,9 +55,9 @@ Bytes Footprint::ring_bytes(int slots) const { return slot_bytes_ * slots; }
 
 void check_kv_type(const graph::Graph& model, gguf::Type kv_type) {
   const gguf::TypeInfo& type = gguf::info(kv_type);
-  for (const graph::Node& node : model.nodes) {
-    const auto* attention = std::get_if<graph::Attention>(&node.operation);
-    if (attention == nullptr || !attention->causal) continue;
+  for (const graph::Stage& stage : model.stages) {
+    const graph::Attention* attention = graph::attention_of(model, stage);
+    if (attention == nullptr) continue;
     for (const int size : {attention->key_size, attention->value_size}) {
       if (size % type.block_weights == 0) continue;
       fail(Failure::usage,

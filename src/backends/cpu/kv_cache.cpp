@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/kernels.h"
+#include "graph/attention.h"
 
 namespace snug::cpu {
 namespace {
@@ -37,16 +38,14 @@ void KvCache::Head::store(int cell, const float* key, const float* value) const 
 KvCache::KvCache(const graph::Graph& model, const std::vector<bool>& stages, gguf::Type type, memory::Ledger& ledger)
     : type_(type), ledger_(&ledger), layers_(static_cast<std::size_t>(model.layers)), banks_(own_bank(model.layers)) {
   for (std::size_t stage = 0; stage < stages.size(); ++stage) {
-    for (std::size_t index = model.stages[stage].first_node; index < model.stages[stage].end_node; ++index) {
-      const graph::Node& node = model.nodes[index];
-      const auto* attention = std::get_if<graph::Attention>(&node.operation);
-      if (attention == nullptr || !attention->causal) continue;
-      const backends::Pool pool = backends::pool_for(attention->window);
-      const int bank = stages[stage] ? static_cast<int>(pool) : own_bank(node.layer);
-      banks_[bank].pool = pool;
-      layers_[node.layer] = {*attention, bank, banks_[bank].page_bytes};
-      if (stages[stage]) banks_[bank].page_bytes += layer_page_bytes(*attention, type);
-    }
+    const graph::Attention* attention = graph::attention_of(model, model.stages[stage]);
+    if (attention == nullptr) continue;
+    const int layer = model.stages[stage].layer;
+    const backends::Pool pool = backends::pool_for(attention->window);
+    const int bank = stages[stage] ? static_cast<int>(pool) : own_bank(layer);
+    banks_[bank].pool = pool;
+    layers_[layer] = {*attention, bank, banks_[bank].page_bytes};
+    if (stages[stage]) banks_[bank].page_bytes += layer_page_bytes(*attention, type);
   }
 }
 
