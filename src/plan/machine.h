@@ -54,7 +54,7 @@ struct Machine {
   Host host;
   Disk disk;
   std::vector<Gpu> gpus;
-  std::shared_ptr<const Peers> peers;  // other hosts that it may use, as in spread.h
+  std::shared_ptr<const Peers> peers;  // other hosts that it may use, as in peers.h
 };
 
 }  // namespace snug::plan

@@ -4,8 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "graph/share.h"
+#include "plan/peers.h"
 #include "plan/placement.h"
-#include "plan/spread.h"
 
 namespace snug::plan {
 
