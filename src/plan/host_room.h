@@ -37,6 +37,11 @@ class HostRoom {
   // The ledger of the smallest plan, which keeps no matrix.
   Bytes least_ledger(const Load& load) const { return fixed_weights_ + least_scratch_ + kv(load, extent_.kv_tokens); }
 
+  // The least budget under which all matrices of `load` stay in memory.
+  Bytes resident_budget(const Load& load, Bytes for_cards) const {
+    return budget_for(least_ledger(load) + load.weights(), for_cards);
+  }
+
   // Beyond this, a batch is no faster while nothing is paged.
   int resident_level() const { return resident_level_; }
 

@@ -24,13 +24,6 @@ std::string in_words(double parameters) {
                            : fmt::format("{:.0f} million", parameters / 1e6);
 }
 
-std::optional<std::string> shorter_context(const Problem& problem, Bytes budget, int context) {
-  const auto pages = largest_passing(1, (context - 1) / page_tokens,
-                                     [&](int count) { return accepted(problem, budget, count * page_tokens); });
-  if (!pages) return std::nullopt;
-  return fmt::format("Use a shorter context: --ctx {}.", *pages * page_tokens);
-}
-
 std::optional<std::string> smaller_cache(const Problem& problem, Bytes budget, int context) {
   if (problem.wishes.kv_type != gguf::Type::f16 || !can_cache_in(problem.model, gguf::Type::q8_0)) return std::nullopt;
   Wishes wishes = problem.wishes;
@@ -85,11 +78,18 @@ std::string more_memory(const Problem& problem, Bytes enough, int context) {
 
 }  // namespace
 
+std::optional<std::string> shorter_context(int context, const std::function<bool(int)>& serves) {
+  const auto pages =
+      largest_passing(1, (context - 1) / page_tokens, [&](int count) { return serves(count * page_tokens); });
+  if (!pages) return std::nullopt;
+  return fmt::format("Use a shorter context: --ctx {}.", *pages * page_tokens);
+}
+
 Refusal refuse(const Problem& problem, const Budget& budget, int context) {
   const Placement best = place(problem, budget.bytes, extent_of(context), false);
   const HostRoom host(problem, budget.bytes, !best.cards.empty(), best.extent);
   const Load& load = best.arrangement.host;
-  const Bytes resident = host.budget_for(host.least_ledger(load) + load.weights(), best.for_cards());
+  const Bytes resident = host.resident_budget(load, best.for_cards());
   Bytes on_cards = 0;
   for (const int card : best.cards) on_cards += best.arrangement.held[card];
   const std::string beside = on_cards == 0 ? "" : fmt::format(", beside {} on GPUs", format_bytes(on_cards));
@@ -121,7 +121,7 @@ Refusal refuse(const Problem& problem, const Budget& budget, int context) {
   if (const Bytes memory = problem.wishes.memory.value_or(MiB); memory < MiB) {
     suggest(fmt::format("Add a unit, such as G or M: the limit was read as {} bytes.", memory));
   }
-  suggest(shorter_context(problem, budget.bytes, context));
+  suggest(shorter_context(context, [&](int tokens) { return accepted(problem, budget.bytes, tokens); }));
   suggest(smaller_cache(problem, budget.bytes, context));
   suggest(one_sequence(problem, budget.bytes, context));
   const Bytes rest =
@@ -141,7 +141,7 @@ Refusal refuse(const Problem& problem, const Budget& budget, int context) {
   const Bytes enough =
       alone.least_ledger(whole) + whole.weights() + alone.comfort(alone.resident_level(), resident_ring_slots);
   suggest(more_memory(problem, alone.budget_for(enough, 0), context));
-  if (best.fits()) suggest("Run it from disk all the same: --min-speed 0.");
+  if (best.fits()) suggest(run_from_disk);
   return refusal;
 }
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "plan/fit.h"
 #include "plan/needs.h"
+#include "plan/refusal.h"
 #include "plan/search.h"
 #include "plan/team.h"
 
@@ -26,11 +27,15 @@ std::string name_of(const Member& member) { return member.peer != nullptr ? memb
 
 std::string leaving_out(const LeftOut& host) { return fmt::format("{} is left out: {}", host.name, host.reason); }
 
+void mention(const std::vector<LeftOut>& left_out, Refusal& refusal) {
+  for (const LeftOut& host : left_out) refusal.reason += fmt::format(" The host {}.", leaving_out(host));
+}
+
 std::variant<Plan, Refusal> plan_alone(const graph::Graph& model, const Machine& machine, const Wishes& wishes,
                                        std::vector<LeftOut> left_out) {
   std::variant<Plan, Refusal> outcome = make_plan(model, {machine.host, machine.disk, machine.gpus}, wishes);
   if (auto* refusal = std::get_if<Refusal>(&outcome)) {
-    for (const LeftOut& host : left_out) refusal->reason += fmt::format(" The host {}.", leaving_out(host));
+    mention(left_out, *refusal);
   } else {
     std::get<Plan>(outcome).spread =
         std::make_shared<Spread>(Spread{.own = {0, model.layers}, .left_out = std::move(left_out)});
@@ -86,6 +91,11 @@ class Spreading {
     return 1 / seconds;
   }
 
+  bool serves(int context) const {
+    const double speed = speed_at(context);
+    return speed > 0 && speed >= wishes_.min_speed;
+  }
+
   int default_context() const {
     using backends::page_tokens;
     int most = max_context;
@@ -95,10 +105,8 @@ class Spreading {
     }
     const int least = std::min(least_default_context, most);
     const auto context_of = [&](int pages) { return std::min(pages * page_tokens, most); };
-    const auto pages = largest_passing(backends::pages_for(least), backends::pages_for(most), [&](int count) {
-      const double speed = speed_at(context_of(count));
-      return speed > 0 && speed >= wishes_.min_speed;
-    });
+    const auto pages = largest_passing(backends::pages_for(least), backends::pages_for(most),
+                                       [&](int count) { return serves(context_of(count)); });
     return pages ? context_of(*pages) : least;
   }
 
@@ -158,9 +166,8 @@ class Spreading {
       const auto& [graph, machine, wishes, budget, problem] = puzzles_[index];
       const Placement best = place(problem, budget.bytes, extent_of(context), false);
       const HostRoom host(problem, budget.bytes, !best.cards.empty(), best.extent);
-      const Load& load = best.arrangement.host;
       const Bytes allowance = team_.members[index].allowance;
-      refusal.needed += allowance + host.budget_for(host.least_ledger(load) + load.weights(), best.for_cards());
+      refusal.needed += allowance + host.resident_budget(best.arrangement.host, best.for_cards());
       refusal.available += allowance + budget.bytes;
       budgets += fmt::format("{}{} on {}, limited by {}", index == 0 ? "" : "; ",
                              format_bytes(allowance + budget.bytes), name_of(team_.members[index]), budget.limited_by);
@@ -174,20 +181,15 @@ class Spreading {
                                 "--min-speed is {}.",
                                 refusal.tokens_per_second, wishes_.min_speed)
                           : "That is too little even with its weights on disk.";
-    for (const LeftOut& host : team_.left_out) refusal.reason += fmt::format(" The host {}.", leaving_out(host));
+    mention(team_.left_out, refusal);
 
-    const auto pages = largest_passing(1, (context - 1) / backends::page_tokens, [&](int count) {
-      const double speed = speed_at(count * backends::page_tokens);
-      return speed > 0 && speed >= wishes_.min_speed;
-    });
-    if (pages) {
-      refusal.suggestions.push_back(fmt::format("Use a shorter context: --ctx {}.", *pages * backends::page_tokens));
+    if (const auto shorter = shorter_context(context, [&](int tokens) { return serves(tokens); })) {
+      refusal.suggestions.push_back(*shorter);
     }
     if (const Bytes missing = left_of(refusal.needed, refusal.available); missing > 0) {
       refusal.suggestions.push_back(fmt::format("Add hosts, or memory: about {} more.", format_bytes(missing)));
     }
-    if (refusal.tokens_per_second > 0)
-      refusal.suggestions.emplace_back("Run it from disk all the same: --min-speed 0.");
+    if (refusal.tokens_per_second > 0) refusal.suggestions.emplace_back(run_from_disk);
     return refusal;
   }
 
