@@ -30,7 +30,7 @@ ImageEncoder::ImageEncoder(const graph::Vision& vision, std::string_view file, s
       files_(files),
       pool_(&pool),
       grid_(image::size_in_tokens(vision, image::read_header(file).upright())) {
-  const int unit = vision.patch_size * vision.merged;
+  const int unit = vision.token_side();
   const image::Size size{grid_.width * unit, grid_.height * unit};
   const memory::Buffer resized = ledger.allocate_touched(memory::Tag::scratch, 3 * size.area());
   const image::View pixels = decode_at(size, file, vision.filter, resized, ledger);

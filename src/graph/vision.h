@@ -36,6 +36,7 @@ struct Vision {
   std::string after;
   bool seen_whole = false;  // an image's tokens see each other, so no pass may end among them
 
+  int token_side() const { return patch_size * merged; }  // in pixels
   int token_patches() const { return merged * merged; }
   int width() const { return projection ? projection->columns : encoder[encoder.pooled].width; }
 

@@ -68,7 +68,7 @@ View resize_and_transpose(const View& from, int length, graph::Filter filter, st
 
 Size size_in_tokens(const graph::Vision& vision, Size pixels) {
   if (vision.side > 0) return {vision.side, vision.side};
-  const double unit = vision.patch_size * vision.merged;
+  const double unit = vision.token_side();
   const auto area = static_cast<double>(pixels.area());
   const auto each_side = [&](const auto& tokens) {
     return Size{static_cast<int>(tokens(pixels.width)), static_cast<int>(tokens(pixels.height))};

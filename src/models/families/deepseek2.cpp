@@ -97,7 +97,7 @@ ValueId attend_to_heads(Network& net, const Parts& parts, const Sizes& size, gra
 float take_magnitude(const Settings& settings, Rotation& rotation) {
   const float slope = settings.positive("rope.scaling.yarn_log_multiplier", 0);
   if (slope == 0 || !rotation.yarn || rotation.factor <= 1) return 1;
-  rotation.magnitude /= static_cast<float>(1 + 0.1 * std::log(rotation.factor));
+  rotation.magnitude /= rotation.yarn_magnitude();
   return static_cast<float>(std::pow(1 + slope * std::log(rotation.factor), 2));
 }
 

@@ -57,7 +57,7 @@ std::vector<bool> windowed_layers(Network& net) {
 ValueId gemma3_vision(Network& net, graph::Vision& vision) {
   constexpr int most_side = 32;
   vision.merged = net.settings().count("projector.scale_factor", most_merged, 4);
-  const int unit = vision.patch_size * vision.merged;
+  const int unit = vision.token_side();
   const int pixels = net.settings().count("image_size", most_side * unit);
   if (pixels % unit != 0) fail("its images are {} pixels wide, which is no multiple of {}", pixels, unit);
   vision.side = pixels / unit;
@@ -88,7 +88,7 @@ ValueId gemma3_vision(Network& net, graph::Vision& vision) {
 ValueId qwen25_vision(Network& net, graph::Vision& vision) {
   const Settings& settings = net.settings();
   vision.merged = settings.count("spatial_merge_size", most_merged, 2);
-  const int unit = vision.patch_size * vision.merged;
+  const int unit = vision.token_side();
   const auto tokens = [&](std::string_view key, int fallback) {
     const int pixels = settings.count(key, std::numeric_limits<int>::max(), fallback * unit * unit);
     return std::clamp(pixels / (unit * unit), 1, most_image_tokens);
