@@ -8,16 +8,13 @@
 #include <string>
 
 #include "backends/remote/line.h"
+#include "os/conventions.h"
 #include "os/external_program.h"
 #include "os/listener.h"
 
 namespace snug::remote {
 
-#ifdef _WIN32
-inline constexpr bool is_possible = false;
-#else
-inline constexpr bool is_possible = true;
-#endif
+inline constexpr bool is_possible = !os::is_windows;
 
 // The ranks' first argument. The patience in seconds follows, and then rank 0's way back to its starter.
 inline constexpr std::string_view rank_argument = "--internal-rank";

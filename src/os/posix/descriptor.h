@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <string>
 #include <system_error>
 #include <utility>
+
+#include "base/error.h"
 
 namespace snug::os {
 
@@ -32,5 +35,11 @@ class Descriptor {
 };
 
 inline std::string error_text(int error = errno) { return std::generic_category().message(error); }
+
+// With errno as the cause.
+[[noreturn]] inline void fail_to(const char* action, const std::filesystem::path& path) {
+  const std::string cause = error_text();
+  fail("cannot {} {}: {}", action, path.string(), cause);
+}
 
 }  // namespace snug::os

@@ -84,10 +84,7 @@ InputFile::InputFile(const std::filesystem::path& path) : state_(std::make_uniqu
   state_->path = path;
   state_->plain = Descriptor(::open(path.c_str(), open_flags));
   struct stat status {};
-  if (!state_->plain || ::fstat(state_->plain.get(), &status) != 0) {
-    const std::string cause = error_text();
-    fail("cannot open {}: {}", path.string(), cause);
-  }
+  if (!state_->plain || ::fstat(state_->plain.get(), &status) != 0) fail_to("open", path);
   if (S_ISDIR(status.st_mode)) fail("{} is a directory, not a file", path.string());
   if (!S_ISREG(status.st_mode)) fail("{} is a pipe or a device, not a regular file", path.string());
   state_->version = version_of(status);
@@ -110,10 +107,7 @@ FileVersion InputFile::version() const { return state_->version; }
 
 void InputFile::check_unchanged() const {
   struct stat status {};
-  if (::fstat(state_->plain.get(), &status) != 0) {
-    const std::string cause = error_text();
-    fail("cannot read {}: {}", path().string(), cause);
-  }
+  if (::fstat(state_->plain.get(), &status) != 0) fail_to("read", path());
   if (state_->has_name && status.st_nlink == 0)
     fail("{} was removed or replaced while in use: start snug again", path().string());
   if (version_of(status) != state_->version) fail("{} was changed while in use: start snug again", path().string());

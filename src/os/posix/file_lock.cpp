@@ -39,7 +39,7 @@ FileLock::~FileLock() {
 
 bool FileLock::try_lock() {
   descriptor_ = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-  if (descriptor_ < 0) fail("cannot write {}: {}", path_.string(), error_text());
+  if (descriptor_ < 0) fail_to("write", path_);
   const int cause = ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
   // The last holder may have removed the file between our opening and locking it.
   if (cause == 0 && is_file_at(descriptor_, path_)) return true;

@@ -20,11 +20,6 @@ namespace {
 
 constexpr Bytes max_dirty = 8 * MiB;
 
-[[noreturn]] void fail_to(const char* action, const std::filesystem::path& path) {
-  const std::string cause = error_text();
-  fail("cannot {} {}: {}", action, path.string(), cause);
-}
-
 }  // namespace
 
 OutputFile::OutputFile(std::filesystem::path path)

@@ -9,9 +9,9 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
-#include <system_error>
 
 #include "base/error.h"
+#include "os/posix/descriptor.h"
 
 namespace snug::os {
 namespace {
@@ -49,7 +49,7 @@ std::size_t read_input(std::span<char> into) {
   for (;;) {
     const ssize_t count = read(STDIN_FILENO, into.data(), into.size());
     if (count >= 0) return static_cast<std::size_t>(count);
-    if (!wait_to_retry(Stream::input)) fail("cannot read the input: {}", std::generic_category().message(errno));
+    if (!wait_to_retry(Stream::input)) fail("cannot read the input: {}", error_text());
   }
 }
 
@@ -61,7 +61,7 @@ bool write_stream(Stream stream, std::string_view text) {
     } else if (errno == EPIPE) {
       return false;
     } else if (!wait_to_retry(stream)) {
-      fail("cannot write the output: {}", std::generic_category().message(errno));
+      fail("cannot write the output: {}", error_text());
     }
   }
   return true;

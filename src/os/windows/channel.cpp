@@ -58,7 +58,7 @@ class Transfer {
  private:
   static void require_closed() {
     const DWORD error = GetLastError();
-    if (error == ERROR_BROKEN_PIPE || error == ERROR_NO_DATA || error == ERROR_PIPE_NOT_CONNECTED) return;
+    if (is_closed_pipe(error)) return;
     fail("cannot reach snug's other process: {}", error_text(error));
   }
 

@@ -69,10 +69,7 @@ InputFile::InputFile(const std::filesystem::path& path) : state_(std::make_uniqu
     fail("{} is a pipe or a device, not a regular file", path.string());
   }
   BY_HANDLE_FILE_INFORMATION status{};
-  if (!state_->plain || GetFileInformationByHandle(state_->plain.get(), &status) == 0) {
-    const std::string cause = error_text();
-    fail("cannot open {}: {}", path.string(), cause);
-  }
+  if (!state_->plain || GetFileInformationByHandle(state_->plain.get(), &status) == 0) fail_to("open", path);
   if ((status.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0) fail("{} is a directory, not a file", path.string());
   state_->version = version_of(status);
   state_->has_name = status.nNumberOfLinks > 0;
@@ -91,10 +88,7 @@ FileVersion InputFile::version() const { return state_->version; }
 
 void InputFile::check_unchanged() const {
   BY_HANDLE_FILE_INFORMATION status{};
-  if (GetFileInformationByHandle(state_->plain.get(), &status) == 0) {
-    const std::string cause = error_text();
-    fail("cannot read {}: {}", path().string(), cause);
-  }
+  if (GetFileInformationByHandle(state_->plain.get(), &status) == 0) fail_to("read", path());
   if (state_->has_name && status.nNumberOfLinks == 0) {
     fail("{} was removed or replaced while in use: start snug again", path().string());
   }

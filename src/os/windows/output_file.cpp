@@ -13,11 +13,6 @@ namespace {
 
 constexpr Bytes max_dirty = 64 * MiB;
 
-[[noreturn]] void fail_to(const char* action, const std::filesystem::path& path) {
-  const std::string cause = error_text();
-  fail("cannot {} {}: {}", action, path.string(), cause);
-}
-
 bool moved(const std::filesystem::path& from, const std::filesystem::path& to) {
   return MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0;
 }

@@ -59,10 +59,6 @@ bool write_bytes(HANDLE file, std::string_view text) {
   return true;
 }
 
-bool is_closed_pipe(DWORD error) {
-  return error == ERROR_BROKEN_PIPE || error == ERROR_NO_DATA || error == ERROR_PIPE_NOT_CONNECTED;
-}
-
 }  // namespace
 
 HANDLE interrupt_event() {

@@ -19,6 +19,11 @@ std::string error_text(DWORD error) {
   return text.empty() ? fmt::format("Windows error {}", error) : text;
 }
 
+void fail_to(const char* action, const std::filesystem::path& path) {
+  const std::string cause = error_text();
+  fail("cannot {} {}: {}", action, path.string(), cause);
+}
+
 std::wstring widened(std::string_view text) {
   std::wstring wide(text.size(), 0);
   const int size = static_cast<int>(text.size());

@@ -4,6 +4,7 @@
 #include <windows.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -44,6 +45,13 @@ inline OVERLAPPED at_offset(std::uint64_t offset) {
 }
 
 std::string error_text(DWORD error = GetLastError());
+
+// With the last error as the cause.
+[[noreturn]] void fail_to(const char* action, const std::filesystem::path& path);
+
+inline bool is_closed_pipe(DWORD error) {
+  return error == ERROR_BROKEN_PIPE || error == ERROR_NO_DATA || error == ERROR_PIPE_NOT_CONNECTED;
+}
 
 // Between UTF-8 and UTF-16. What is invalid becomes U+FFFD.
 std::wstring widened(std::string_view text);
