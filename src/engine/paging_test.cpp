@@ -72,8 +72,7 @@ class PagingTest : public testing::TestWithParam<std::uint32_t> {
     return condition();
   }
 
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("snug-" + std::to_string(std::random_device()()) + ".gguf");
+  const std::filesystem::path path = models::test::temporary_path();
   graph::Graph model;
   std::vector<os::InputFile> files;
   std::atomic<Bytes> machine = GiB;

@@ -44,11 +44,6 @@ class LocalCircuit final : public Circuit {
 
 class PipelineTest : public EngineTest {
  protected:
-  void use(const gguf::Header& header) {
-    models::test::write_model(header, path);
-    model = models::build_graph(gguf::open({&path, 1}).header);
-  }
-
   void spread(const plan::Wishes& wishes, int most_kv_tokens = plan::max_kv_tokens) {
     plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};
     machine.peers =

@@ -24,8 +24,7 @@ class PoolerTest : public EngineTest {
     gguf::Header header = models::test::make_header({});
     header.metadata.set("llama.pooling_type", GetParam() % 10);
     header.metadata.set("llama.attention.causal", GetParam() < 10);
-    models::test::write_model(header, path);
-    model = models::build_graph(gguf::open({&path, 1}).header);
+    use(header);
   }
 
   static Embeddings embed_all(Engine& engine, const std::vector<Request>& requests) {

@@ -14,11 +14,7 @@ class RecurrenceTest : public EngineTest {
   RecurrenceTest() { model = write_hybrid(vocabulary, path); }
 
   plan::Plan roomy_plan(int parallel, int draft_tokens = 0) const {
-    const plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};
-    const plan::Wishes wishes{.context = 512, .parallel = parallel, .draft_tokens = draft_tokens};
-    auto plan = std::get<plan::Plan>(plan::make_plan(model, machine, wishes));
-    plan.cushion = 0;
-    return plan;
+    return plan_for({.context = 512, .parallel = parallel, .draft_tokens = draft_tokens});
   }
 
   // Some of `start`, and then tokens of its own.

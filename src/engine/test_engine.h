@@ -100,17 +100,23 @@ class EngineTest : public testing::TestWithParam<std::uint32_t> {
     for (char c = '!'; c <= '~'; ++c) tokens.emplace_back(1, c);
     header.metadata.set("tokenizer.ggml.model", "llama");
     header.metadata.set("tokenizer.ggml.tokens", tokens);
-    models::test::write_model(header, path);
-    model = models::build_graph(gguf::open({&path, 1}).header);
+    use(header);
   }
   ~EngineTest() override { std::filesystem::remove(path); }
 
-  plan::Plan make_plan(int parallel = 1) const {
+  void use(const gguf::Header& header) {
+    models::test::write_model(header, path);
+    model = models::build_graph(gguf::open({&path, 1}).header);
+  }
+
+  plan::Plan plan_for(const plan::Wishes& wishes) const {
     const plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};
-    auto plan = std::get<plan::Plan>(plan::make_plan(model, machine, {.context = 256, .parallel = parallel}));
+    auto plan = std::get<plan::Plan>(plan::make_plan(model, machine, wishes));
     plan.cushion = 0;  // or another thread would read the room too
     return plan;
   }
+
+  plan::Plan make_plan(int parallel = 1) const { return plan_for({.context = 256, .parallel = parallel}); }
 
   Engine& load(const plan::Plan& plan, Speculation speculation = {}) {
     loaded.reset();
@@ -140,8 +146,7 @@ class EngineTest : public testing::TestWithParam<std::uint32_t> {
 
   Answer alone(const Request& one) { return answer_all(load(make_plan()), {one})[one.id]; }
 
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("snug-" + std::to_string(std::random_device()()) + ".gguf");
+  const std::filesystem::path path = models::test::temporary_path();
   graph::Graph model;
   std::function<bool()> is_refused;
   int readings = 0;

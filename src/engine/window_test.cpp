@@ -29,9 +29,7 @@ class WindowTest : public EngineTest {
 
   // The windows' pool has no page more than one sequence may need, unless it is given some.
   plan::Plan windowed_plan(int parallel, int more_pages = 0) const {
-    const plan::Machine machine{.host = {GiB, GiB, 0, "", 1e9, 1}};
-    auto plan = std::get<plan::Plan>(plan::make_plan(model, machine, {.context = context, .parallel = parallel}));
-    plan.cushion = 0;
+    plan::Plan plan = plan_for({.context = context, .parallel = parallel});
     plan.batch_tokens = batch;
     plan.window_tokens = (3 * mark_pages + 1 + more_pages) * page_tokens;
     return plan;

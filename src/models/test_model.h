@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <random>
 
 #include "gguf/test_weights.h"
 #include "gguf/writer.h"
@@ -22,6 +23,11 @@ struct Shape {
   std::uint32_t experts = 0;
   gguf::Type type = gguf::Type::q8_0;
 };
+
+// Where no other test writes.
+inline std::filesystem::path temporary_path() {
+  return std::filesystem::temp_directory_path() / ("snug-" + std::to_string(std::random_device()()) + ".gguf");
+}
 
 // Gives the tensors their places, and returns the file's first bytes.
 inline std::string settle(gguf::Header& header) {

@@ -1,15 +1,17 @@
 #include "os/accounting.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <fstream>
+
+#include "os/test_support.h"
 
 namespace snug::os {
 namespace {
 
 TEST(Accounting, KillsAreThoseOfTheOwnCgroupWhereItCountsThem) {
-  const std::string root = testing::TempDir() + "snug-accounting-" + std::to_string(::getpid());
+  const Folder folder;
+  const std::string& root = folder.path();
   const auto write = [&](const std::string& path, const char* text) {
     std::filesystem::create_directories(std::filesystem::path(root + path).parent_path());
     std::ofstream(root + path) << text;
@@ -22,7 +24,6 @@ TEST(Accounting, KillsAreThoseOfTheOwnCgroupWhereItCountsThem) {
   EXPECT_EQ(kills_for_memory(files), 9U);
   write("/sys/fs/cgroup/box/memory.events", "max 40\noom 7\noom_kill 2\noom_group_kill 0\n");
   EXPECT_EQ(kills_for_memory(files), 2U);
-  std::filesystem::remove_all(root);
 }
 
 }  // namespace
