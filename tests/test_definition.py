@@ -86,5 +86,6 @@ def test_num_ctx_gives_way_to_memory_and_num_gpu_is_an_upper_bound(snug, tmp_pat
 @pytest.mark.full
 def test_ollama_still_gives_the_recorded_prompts(tmp_path):
     oracles = ROOT / "tests/oracles"
-    subprocess.run([sys.executable, oracles / "record_ollama.py", tmp_path / "live.json"], check=True)
-    assert (tmp_path / "live.json").read_text() == (oracles / "go_templates.json").read_text()
+    subprocess.run([sys.executable, oracles / "record_ollama.py", tmp_path], check=True)
+    for name in ("go_templates.json", "go_tools.json"):
+        assert (tmp_path / name).read_text() == (oracles / name).read_text(), name
