@@ -8,30 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from accuracy_cases import CASES, CONTEXT, POSITIONS, TOKENS, inputs_digest, relative_errors
-from conftest import BUILD, CACHE, HANG_SECONDS, ROOT
-from model_writer import BLOCKS, Model, write_model
+from accuracy_cases import CASES, CONTEXT, POSITIONS, inputs_digest, relative_errors
+from conftest import CACHE, ROOT
+from logits import ORACLES, llama_cpp, snug_logits, tolerance
+from model_writer import write_model
 
-ORACLES = ROOT / "tests/oracles"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
-EMULATOR = os.environ.get("SNUG_EMULATOR", "").split()  # for a build for another processor
-
-
-def snug_logits(model, tokens=TOKENS, positions=POSITIONS, *, threads=2, batch_tokens=CONTEXT) -> np.ndarray:
-    lists = [" ".join(map(str, numbers)) for numbers in (tokens, positions)]
-    command = [*EMULATOR, BUILD / "tests/logits", model, str(CONTEXT), str(threads), str(batch_tokens), *lists]
-    rows = subprocess.check_output(command, timeout=HANG_SECONDS)
-    return np.frombuffer(rows, np.float32).reshape(len(positions), -1)
-
-
-def tolerance(model: Model) -> float:
-    """Quantised weights meet activations rounded to 8 bits. The others meet only the F16 of the KV cache."""
-    return 0.05 if model.weight_type in BLOCKS else 0.002
-
-
-def llama_cpp(name: str):
-    return np.load(ORACLES / "llama_cpp" / f"{name}.npz")
 
 
 @pytest.fixture(scope="module")

@@ -4,22 +4,20 @@
 
 import json
 import re
-import subprocess
 
 import gguf
 import numpy as np
 import pytest
 
-from accuracy_cases import CASES, CONTEXT, POSITIONS, TOKENS, relative_errors
+from accuracy_cases import CASES, TOKENS, relative_errors
 from adapter_cases import ADAPTED, EVERYTHING, Files, Lora, write_adapted, write_adapter, write_merged
 from cgroups import evict, memory_group
 from checkpoints import CONFIGS, noise, safetensors, weights, write_checkpoint
-from conftest import BUILD, HANG_SECONDS
+from logits import llama_cpp, snug_logits, tolerance
 from model_writer import Model, Tensor, tensors, weights_of, write_model
 from ollama_store import Image, blobs_in, digest, store_of
 from real_ollama import serving
 from serving import add_model, serve
-from test_accuracy import llama_cpp, tolerance
 from test_chat import Chat
 from test_gpu import tolerance as card_tolerance
 from test_memory import AS_BENCH, MIB, SMALL, fill
@@ -30,12 +28,9 @@ PROMPT = "abc def"
 GREEDY = {"temperature": 0, "num_predict": 8, "repeat_penalty": 1}
 
 
-def logits(files: Files, *settings, positions=POSITIONS, threads=2, batch=CONTEXT, tokens=TOKENS, env=None, under=()):
-    lists = [" ".join(map(str, numbers)) for numbers in (tokens, positions)]
-    command = [*under, BUILD / "tests/logits", files.model, str(CONTEXT), str(threads), str(batch), *lists, *settings]
-    command += [f"lora={scale}:{path}" for path, scale in files.adapters.items()]
-    rows = subprocess.check_output(command, env=env, timeout=HANG_SECONDS)
-    return np.frombuffer(rows, np.float32).reshape(len(positions), -1)
+def logits(files: Files, *settings, **options) -> np.ndarray:
+    adapters = (f"lora={scale}:{path}" for path, scale in files.adapters.items())
+    return snug_logits(files.model, *settings, *adapters, **options)
 
 
 def answer(snug, model, *flags) -> str:
@@ -64,7 +59,7 @@ def test_logits_agree_with_llama_cpp_and_not_with_the_bases(name, tmp_path, reco
     without = relative_errors(logits(files._replace(adapters={})), recorded["logits"]).min()
     record_property("error, and without the adapter", f"{error:.4f} {without:.2f}")
     assert error < tolerance(model) < without / 8
-    np.testing.assert_array_equal(logits(files, threads=3, batch=7).view(np.uint32), adapted.view(np.uint32))
+    np.testing.assert_array_equal(logits(files, threads=3, batch_tokens=7).view(np.uint32), adapted.view(np.uint32))
 
 
 @pytest.mark.parametrize(
@@ -312,7 +307,7 @@ def test_a_card_gives_the_cpus_logits(name, event, settings, snug, cards, tmp_pa
     model, loras = ADAPTED[name]
     files, log = write_adapted(tmp_path, model, *loras), tmp_path / "cards.log"
     env = snug.environment(cards.env(f"log={log},bandwidth=100000GB"))
-    placed = logits(files, f"devices={cards.first(1)}", *settings, positions=[63, 64], batch=64, env=env)
+    placed = logits(files, f"devices={cards.first(1)}", *settings, positions=[63, 64], batch_tokens=64, env=env)
     assert f" {event} " in log.read_text()
     error = relative_errors(placed, logits(files, positions=[63, 64])).max()
     record_property("error", error)

@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 from accuracy_cases import relative_errors
 from checkpoints import CONFIGS, LLAMA, POSITIONS, TOKENS, YARN, byte_level_tokenizer, weights, write_checkpoint
 from conftest import CACHE, ROOT
-from test_accuracy import snug_logits
+from logits import snug_logits
 
 RECORD = ROOT / "tests/oracles/checkpoints.npz"
 EMBEDDING = "model.embed_tokens.weight"
@@ -63,7 +63,7 @@ def refusal(snug, folder: Path, tag: str = "F16") -> str:
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_converted_model_agrees_with_transformers(name, convert, tmp_path, record_property):
     model = convert(write_checkpoint(tmp_path, CONFIGS[name], shards=3), "F16")
-    error = relative_errors(snug_logits(model.path, TOKENS, POSITIONS), np.load(RECORD)[name]).max()
+    error = relative_errors(snug_logits(model.path, tokens=TOKENS, positions=POSITIONS), np.load(RECORD)[name]).max()
     record_property("error", error)
     assert error < 0.005
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from dense_cases import GEMMA3, GEMMA3_27B, OLMO2, OLMO3, with_settings
+from logits import snug_logits
 from model_writer import Tensor, write_model
-from test_accuracy import snug_logits
 
 TOKENS, POSITIONS = list(range(200, 260)), [59]
 PATTERN = ".attention.sliding_window_pattern"
@@ -35,7 +35,8 @@ OLLAMAS = {
 @pytest.mark.parametrize("name", OLLAMAS)
 def test_ollamas_files_give_the_same_logits(name, tmp_path):
     usual, ollamas = (
-        snug_logits(write_model(tmp_path / "m.gguf", model), TOKENS, POSITIONS) for model in OLLAMAS[name]
+        snug_logits(write_model(tmp_path / "m.gguf", model), tokens=TOKENS, positions=POSITIONS)
+        for model in OLLAMAS[name]
     )
     np.testing.assert_array_equal(ollamas, usual)
 

@@ -11,7 +11,7 @@ from cgroups import evict, memory_group
 from conftest import HANG_SECONDS
 from model_writer import WEIGHT_TYPES, Model, tensors, write_model
 from test_memory import MIB, fill, planned_total
-from test_paging import CONTEXT, logits_command
+from test_paging import CONTEXT, command_for
 
 pytestmark = [pytest.mark.full, pytest.mark.measures_memory]
 
@@ -51,7 +51,7 @@ def test_the_plan_is_a_close_bound_on_the_peak(larger, snug, record_property):
 
 
 def test_from_disk_under_the_lowest_cap_the_logits_are_the_same(larger, snug):
-    command = logits_command(larger, [0, 1, 70, 71])
+    command = command_for(larger, [0, 1, 70, 71])
     expected = subprocess.check_output(command, timeout=HANG_SECONDS)
     with memory_group() as group:
         for cap in range(32 * MIB, larger.stat().st_size, 4 * MIB):

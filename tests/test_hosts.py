@@ -14,10 +14,11 @@ from pathlib import Path
 import gguf
 import pytest
 
-from accuracy_cases import CONTEXT, FAMILIES, POSITIONS, TOKENS
+from accuracy_cases import FAMILIES, POSITIONS
 from cgroups import evict
-from conftest import BUILD, HANG_SECONDS, ROOT, Snug
+from conftest import HANG_SECONDS, ROOT, Snug
 from hybrid_cases import HYBRIDS
+from logits import logits_command
 from model_writer import LLAMA_405B, Model, write_model
 from namespaces import network
 from parrot import GREEDY, write_parrot
@@ -55,8 +56,7 @@ def in_memory(plan) -> list[dict]:
 
 
 def logits(snug, model, *settings, env=None, under=(), positions=POSITIONS):
-    lists = [" ".join(map(str, numbers)) for numbers in (TOKENS, positions)]
-    command = [*under, BUILD / "tests/logits", model, str(CONTEXT), "1", str(CONTEXT), *lists, *settings]
+    command = [*under, *logits_command(model, *settings, positions=positions, threads=1)]
     done = subprocess.run(command, env=snug.environment(env), capture_output=True, timeout=HANG_SECONDS)
     assert done.returncode == 0 and done.stdout, done.stderr
     return done.stdout, done.stderr.decode()

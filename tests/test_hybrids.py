@@ -1,6 +1,5 @@
 """Models with recurrent layers. test_accuracy.py compares their logits with llama.cpp's."""
 
-import subprocess
 from dataclasses import replace
 
 import gguf
@@ -8,10 +7,9 @@ import numpy as np
 import pytest
 
 from accuracy_cases import relative_errors
-from conftest import BUILD, HANG_SECONDS
 from hybrid_cases import QWEN3_NEXT, QWEN35, Layers, hybrid
+from logits import llama_cpp, snug_logits, tolerance
 from model_writer import Model, Tensor, write_model
-from test_accuracy import llama_cpp, snug_logits, tolerance
 from test_memory import MIB, fill, planned_total
 
 # Its weights take 62 MiB, and each of its states 24 MiB.
@@ -99,8 +97,8 @@ def test_the_plan_bounds_the_peak(large_states, snug):
 
 def test_paged_equals_resident(large_states, snug):
     def logits(*settings):
-        command = [BUILD / "tests/logits", large_states, "128", "2", "64", "5 6 7 8 9 " * 4, "17 18 19", *settings]
-        return subprocess.check_output(command, timeout=HANG_SECONDS)
+        text = {"tokens": [5, 6, 7, 8, 9] * 4, "positions": [17, 18, 19]}
+        return snug_logits(large_states, *settings, **text, context=128, batch_tokens=64).tobytes()
 
     memory = planned_total(snug, large_states, 128) - 40 * MIB
     plan = snug.json("plan", large_states, "--ctx", 128, "--memory", memory, "--devices", "cpu", "--min-speed", 0)

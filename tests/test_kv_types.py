@@ -1,12 +1,11 @@
 """A quantised KV cache: how far it moves the logits, and the memory that it saves."""
 
-import subprocess
-
 import numpy as np
 import pytest
 
 from accuracy_cases import relative_errors
-from conftest import BUILD, HANG_SECONDS, ROOT
+from conftest import ROOT
+from logits import snug_logits
 from model_writer import Model, write_model
 
 MIB = 2**20
@@ -16,9 +15,8 @@ WIDE_CACHE = Model(weight_type="Q8_0", layers=16, width=512, ffn=32, heads=8, kv
 
 
 def logits(model, kv_type, tokens, positions, *, threads=2, batch_tokens=512) -> np.ndarray:
-    lists = [" ".join(map(str, numbers)) for numbers in (tokens, positions)]
-    command = [BUILD / "tests/logits", model, "512", str(threads), str(batch_tokens), *lists, f"kv-type={kv_type}"]
-    return np.frombuffer(subprocess.check_output(command, timeout=HANG_SECONDS), np.float32).reshape(len(positions), -1)
+    options = {"context": 512, "threads": threads, "batch_tokens": batch_tokens}
+    return snug_logits(model, f"kv-type={kv_type}", tokens=tokens, positions=positions, **options)
 
 
 def log_probabilities(rows: np.ndarray) -> np.ndarray:

@@ -1,24 +1,17 @@
 """gpt-oss, DeepSeek and their kin: the other forms of their files, and their caches."""
 
-import subprocess
 from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
 
-from accuracy_cases import POSITIONS, TOKENS, relative_errors
-from conftest import BUILD, HANG_SECONDS
+from accuracy_cases import relative_errors
+from logits import snug_logits
 from model_writer import write_model
 from moe_cases import GLM4_MOE, GLM_FLASH, GPT_OSS, V2_LITE, V3, changed
 
 AS_BENCH = "--devices", "cpu", "--draft-tokens", 0
-
-
-def logits(path, *settings, threads=2, batch_tokens=256) -> np.ndarray:
-    lists = [" ".join(map(str, numbers)) for numbers in (TOKENS, POSITIONS)]
-    command = [BUILD / "tests/logits", path, "256", str(threads), str(batch_tokens), *lists, *settings]
-    return np.frombuffer(subprocess.check_output(command, timeout=HANG_SECONDS), np.float32).reshape(len(POSITIONS), -1)
 
 
 def weights_of(path) -> dict[str, np.ndarray]:
@@ -76,7 +69,7 @@ OLLAMAS_GLM = changed(
 def test_another_form_of_a_file_gives_the_same_logits(model, other, convert, tmp_path):
     path = write_model(tmp_path / "model.gguf", model)
     converted = write_with(tmp_path / "other.gguf", other, convert(weights_of(path)))
-    np.testing.assert_array_equal(logits(converted), logits(path))
+    np.testing.assert_array_equal(snug_logits(converted), snug_logits(path))
 
 
 def test_interleaved_experts_are_refused_and_not_read_as_halves(snug, tmp_path):
@@ -122,6 +115,6 @@ def test_a_latent_cache_holds_one_row_a_token(kv_type, bits, snug, tmp_path):
 @pytest.mark.parametrize(("kv_type", "limit"), [("q8_0", 0.02), ("q4_0", 0.25)])
 def test_a_quantised_latent_cache_stays_near_and_is_identical_across_batches(kv_type, limit, tmp_path):
     path = write_model(tmp_path / "model.gguf", V2_LITE)
-    quantised = logits(path, f"kv-type={kv_type}")
-    assert 0 < np.median(relative_errors(quantised, logits(path))) < limit
-    np.testing.assert_array_equal(logits(path, f"kv-type={kv_type}", threads=3, batch_tokens=1), quantised)
+    quantised = snug_logits(path, f"kv-type={kv_type}")
+    assert 0 < np.median(relative_errors(quantised, snug_logits(path))) < limit
+    np.testing.assert_array_equal(snug_logits(path, f"kv-type={kv_type}", threads=3, batch_tokens=1), quantised)

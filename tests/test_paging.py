@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from cgroups import evict, memory_group
-from conftest import BUILD, HANG_SECONDS
+from conftest import HANG_SECONDS
+from logits import logits_command
 from model_writer import LLAMA_70B, Model, write_model
 
 pytestmark = pytest.mark.measures_memory
@@ -45,12 +46,13 @@ def model(request):
     return request.getfixturevalue(request.param)
 
 
-def logits_command(model, positions):
-    tokens = " ".join(str(7 + position * 37 % 5000) for position in range(CONTEXT))
-    return [BUILD / "tests/logits", model, str(CONTEXT), "2", "256", tokens, " ".join(map(str, positions))]
+def command_for(model, positions):
+    tokens = [7 + position * 37 % 5000 for position in range(CONTEXT)]
+    return logits_command(model, tokens=tokens, positions=positions, context=CONTEXT)
 
 
 def wait_until(condition):
+    """Its pause sets the pace of a run that steps in the condition."""
     deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
@@ -62,7 +64,7 @@ class PacedRun:
 
     def __init__(self, model, launcher=()):
         evict(model)
-        self.process = subprocess.Popen([*launcher, *logits_command(model, range(160))], stdout=subprocess.PIPE)
+        self.process = subprocess.Popen([*launcher, *command_for(model, range(160))], stdout=subprocess.PIPE)
         self.digest = hashlib.sha256()
         self.step()
 
@@ -92,7 +94,7 @@ def smallest_cap(snug, model):
 
 
 def test_any_cap_gives_the_same_logits(model, snug):
-    command = logits_command(model, [0, 1, 2, 70, 71, 72, 73])
+    command = command_for(model, [0, 1, 2, 70, 71, 72, 73])
     expected = subprocess.check_output(command)
     least, size = smallest_cap(snug, model), model.stat().st_size
     assert least < 96 * MIB < size

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from accuracy_cases import CASES
+from logits import snug_logits
 from model_writer import Model, noise, write_model
-from test_accuracy import snug_logits
 
 BOS = 1
 WORDS = bytes(b"abcde fghij \n"[byte % 13] for byte in noise("text", 1400)).decode() + "<s>."
@@ -28,7 +28,7 @@ def test_the_second_half_of_each_chunk_is_scored(name, context, snug, text, tmp_
     losses, positions = [], list(range(context // 2, context - 1))
     for first in (0, context):
         chunk = [BOS, *tokens[first + 1 : first + context]]
-        logits = snug_logits(model, chunk, positions).astype(float)
+        logits = snug_logits(model, tokens=chunk, positions=positions).astype(float)
         losses += [np.logaddexp.reduce(row) - row[chunk[at + 1]] for at, row in zip(positions, logits, strict=True)]
     expected = np.exp(np.mean(losses))
 
