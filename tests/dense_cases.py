@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from model_writer import Model, Tensor, norm, plain_layer
+from model_writer import Model, Tensor, norm, plain_layer, with_settings
 
 
 def _post_norms(model: Model, index: int) -> Iterator[Tensor]:
@@ -28,10 +28,6 @@ def olmo_layer(model: Model, index: int) -> Iterator[Tensor]:
     yield from _post_norms(model, index)
     for role, heads in (("q", model.heads), ("k", model.kv_heads)):
         yield from norm(model, f"blk.{index}.attn_{role}_norm", heads * model.head_size)
-
-
-def with_settings(model: Model, settings: dict[str, object], **changes: object) -> Model:
-    return replace(model, settings={**model.settings, **settings}, **changes)
 
 
 GEMMA2 = Model(

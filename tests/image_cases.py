@@ -9,11 +9,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
-import numpy as np
 from PIL import Image
 
-from dense_cases import GEMMA3, with_settings
-from model_writer import Model, Tensor, noise, plain_layer, vocabulary, weights_of, write_model
+from dense_cases import GEMMA3
+from model_writer import (
+    Model,
+    Tensor,
+    noise,
+    plain_layer,
+    vocabulary,
+    weights_of,
+    with_settings,
+    write_gguf,
+    write_model,
+)
 
 ANSWER_TOKENS = 4
 KEPT = 20
@@ -98,28 +107,6 @@ def _tensors(case: Case) -> Iterator[Tensor]:
         yield Tensor("mm.input_projection.weight", (width, model_width), "F32", math.sqrt(model_width / width))
     else:
         yield from (*linear("mm.0", 4 * width, 4 * width), *linear("mm.2", model_width, 4 * width, gain=1.5))
-
-
-def write_gguf(path: Path, family: str, metadata: Mapping[str, object], arrays: Mapping[str, np.ndarray]) -> Path:
-    writer = gguf.GGUFWriter(path, family)
-    for key, value in metadata.items():
-        writer.add_key_value(
-            key, value, gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        )
-    for name, array in arrays.items():
-        writer.add_tensor(name, array)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
-
-
-def read_gguf(path: Path) -> tuple[dict[str, object], dict[str, np.ndarray]]:
-    reader = gguf.GGUFReader(path)
-    fields = {key: field.contents() for key, field in reader.fields.items() if not key.startswith("GGUF.")}
-    del fields["general.architecture"]
-    return fields, {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
 
 
 def write_projector(path: Path, case: Case) -> Path:

@@ -87,6 +87,10 @@ class Model:
     seed: int = 0
 
 
+def with_settings(model: Model, settings: dict[str, object], **changes: object) -> Model:
+    return replace(model, settings={**model.settings, **settings}, **changes)
+
+
 def quantised(model: Model, mix: str) -> Model:
     """With the types that published files of this mix have."""
     weight_type = {"Q3_K_L": "Q3_K", "Q4_K_M": "Q4_K"}.get(mix, mix)
@@ -289,7 +293,7 @@ def vocabulary(size: int) -> dict[str, object]:
     }
 
 
-def _word_pieces(size: int) -> dict[str, object]:
+def word_pieces(size: int) -> dict[str, object]:
     """Control tokens, then runs of letters that start a word or go on with one."""
     controls = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
     runs = (run for length in itertools.count(1) for run in itertools.product(string.ascii_lowercase, repeat=length))
@@ -329,9 +333,34 @@ def _metadata(model: Model) -> dict[str, object]:
     if model.family == "qwen3moe":
         # As in published files, the dense length is there too, and is not the experts'.
         values |= {".expert_feed_forward_length": model.ffn, ".feed_forward_length": model.ffn * model.experts_used}
-    words = _word_pieces if model.family in ENCODERS else vocabulary
+    words = word_pieces if model.family in ENCODERS else vocabulary
     values |= words(model.vocabulary) | dict(model.settings)
     return {model.family + key if key[0] == "." else key: value for key, value in values.items() if value is not None}
+
+
+def _add_metadata(writer: gguf.GGUFWriter, metadata: Mapping[str, object]) -> None:
+    for key, value in metadata.items():
+        is_count = type(value) is int
+        writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value))
+
+
+def write_gguf(path: Path, family: str, metadata: Mapping[str, object], arrays: Mapping[str, np.ndarray]) -> Path:
+    writer = gguf.GGUFWriter(path, family)
+    _add_metadata(writer, metadata)
+    for name, array in arrays.items():
+        writer.add_tensor(name, array)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def read_gguf(path: Path) -> tuple[dict[str, object], dict[str, np.ndarray]]:
+    reader = gguf.GGUFReader(path)
+    fields = {key: field.contents() for key, field in reader.fields.items() if not key.startswith("GGUF.")}
+    del fields["general.architecture"]
+    return fields, {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
 
 
 def write_model(path: Path, model: Model | None = None, *, parts: int = 1, sparse: bool = False) -> Path:
@@ -342,9 +371,7 @@ def write_model(path: Path, model: Model | None = None, *, parts: int = 1, spars
     model = model or Model()
     table = list(tensors(model))
     writer = gguf.GGUFWriter(path, model.family, split_max_tensors=math.ceil(len(table) / parts) if parts > 1 else 0)
-    for key, value in _metadata(model).items():
-        is_count = type(value) is int
-        writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value))
+    _add_metadata(writer, _metadata(model))
     for tensor in table:
         kind = gguf.GGMLQuantizationType[tensor.weight_type]
         writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, kind)

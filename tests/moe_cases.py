@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
 
-from model_writer import Model, Tensor, attention, feed_forward, linear, norm
+from model_writer import Model, Tensor, attention, feed_forward, linear, norm, with_settings
 
 
 def changed(model: Model, **settings: object) -> Model:
     """A key's dots are written as two underscores."""
-    return replace(model, settings={**model.settings, **{f".{k.replace('__', '.')}": v for k, v in settings.items()}})
+    return with_settings(model, {f".{key.replace('__', '.')}": value for key, value in settings.items()})
 
 
 def _number(model: Model, key: str) -> int:

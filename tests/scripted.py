@@ -115,7 +115,7 @@ END = CONTROLS.index("</s>")
 LIKINGS = {'"': 24, "}": 20, "]": 16, " ": -16, "\n": -16, "\t": -16}  # as logits
 
 
-def _template(calls: str, cues: list[str], thinking: bool, tags: bool) -> str:
+def chat_template(calls: str, cues: list[str], thinking: bool, tags: bool) -> str:
     """Script 0 is the call, 1 follows a result, and 2 is the greeting. The cues follow."""
     return (
         "{% if tools %}<|tools|>{{ tools|tojson }}</s>{% endif %}"
@@ -185,7 +185,7 @@ def write_scripted(
         "tokenizer.ggml.eos_token_id": END,
         "tokenizer.ggml.unknown_token_id": len(CONTROLS),
         "tokenizer.ggml.add_space_prefix": False,
-        "tokenizer.chat_template": _template(chosen.template, list(cued), thinking, thinking and not harmony),
+        "tokenizer.chat_template": chat_template(chosen.template, list(cued), thinking, thinking and not harmony),
     }
     width = 64 * math.ceil((len(following) + 2) / 64)
     shape = {"layers": 1, "heads": 1, "kv_heads": 1, "ffn": 64, "width": width, "vocabulary": len(pieces)}

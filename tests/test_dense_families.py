@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dense_cases import GEMMA3, GEMMA3_27B, OLMO2, OLMO3, with_settings
+from dense_cases import GEMMA3, GEMMA3_27B, OLMO2, OLMO3
 from logits import snug_logits
-from model_writer import Tensor, write_model
+from model_writer import Tensor, with_settings, write_model
 
 TOKENS, POSITIONS = list(range(200, 260)), [59]
 PATTERN = ".attention.sliding_window_pattern"

@@ -9,17 +9,13 @@ import pytest
 from accuracy_cases import relative_errors
 from hybrid_cases import QWEN3_NEXT, QWEN35, Layers, hybrid
 from logits import llama_cpp, snug_logits, tolerance
-from model_writer import Model, Tensor, write_model
+from model_writer import Model, Tensor, with_settings, write_model
 from test_memory import MIB, fill, planned_total
 
 # Its weights take 62 MiB, and each of its states 24 MiB.
 LARGE_STATES = hybrid(
     Model("qwen35", "Q8_0", layers=4, width=256, ffn=512, vocabulary=60000), Layers(8, 32, 256, interval=4)
 )
-
-
-def with_settings(model: Model, settings: dict[str, object]) -> Model:
-    return replace(model, settings={**model.settings, **settings})
 
 
 @pytest.fixture(scope="module")

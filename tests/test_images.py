@@ -26,12 +26,11 @@ from image_cases import (
     encoded,
     inputs_digest,
     picture,
-    read_gguf,
     saved,
     write_case,
-    write_gguf,
     write_projector,
 )
+from model_writer import read_gguf, write_gguf
 from serving import add_model, serve
 from terminal import Terminal
 

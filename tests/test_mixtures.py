@@ -2,36 +2,21 @@
 
 from dataclasses import replace
 
-import gguf
 import numpy as np
 import pytest
 
 from accuracy_cases import relative_errors
 from logits import snug_logits
-from model_writer import write_model
+from model_writer import read_gguf, write_gguf, write_model
 from moe_cases import GLM4_MOE, GLM_FLASH, GPT_OSS, V2_LITE, V3, changed
 
 AS_BENCH = "--devices", "cpu", "--draft-tokens", 0
 
 
-def weights_of(path) -> dict[str, np.ndarray]:
-    return {tensor.name: tensor.data for tensor in gguf.GGUFReader(path).tensors}
-
-
 def write_with(path, model, weights):
     """A file with the model's settings and these F32 tensors."""
-    fields = gguf.GGUFReader(write_model(path.with_suffix(".settings"), model)).fields
-    writer = gguf.GGUFWriter(path, model.family)
-    for key, field in fields.items():
-        if not key.startswith(("GGUF.", "general.")):
-            writer.add_key_value(key, field.contents(), field.types[0])
-    for name, numbers in weights.items():
-        writer.add_tensor(name, numbers)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    settings, _ = read_gguf(write_model(path.with_suffix(".settings"), model))
+    return write_gguf(path, model.family, settings, weights)
 
 
 def with_gate_and_up_fused(weights):
@@ -68,12 +53,12 @@ OLLAMAS_GLM = changed(
 )
 def test_another_form_of_a_file_gives_the_same_logits(model, other, convert, tmp_path):
     path = write_model(tmp_path / "model.gguf", model)
-    converted = write_with(tmp_path / "other.gguf", other, convert(weights_of(path)))
+    converted = write_with(tmp_path / "other.gguf", other, convert(read_gguf(path)[1]))
     np.testing.assert_array_equal(snug_logits(converted), snug_logits(path))
 
 
 def test_interleaved_experts_are_refused_and_not_read_as_halves(snug, tmp_path):
-    weights = with_gate_and_up_fused(weights_of(write_model(tmp_path / "model.gguf", GPT_OSS)))
+    weights = with_gate_and_up_fused(read_gguf(write_model(tmp_path / "model.gguf", GPT_OSS))[1])
     assert (
         "pull the model again" in snug("plan", write_with(tmp_path / "early.gguf", GPT_OSS, weights), status=1).stderr
     )

@@ -22,7 +22,7 @@ from accuracy_cases import FAMILIES
 from adapter_cases import EVERYTHING, Lora, write_adapter
 from conftest import ROOT
 from hybrid_cases import HYBRIDS
-from model_writer import CHAT_TEMPLATE, Model, _word_pieces, vocabulary, write_model
+from model_writer import CHAT_TEMPLATE, Model, vocabulary, word_pieces, write_model
 from test_adapters import write_peft
 
 Inputs = Iterator[bytes]
@@ -66,7 +66,7 @@ def vocabularies(folder: Path) -> Inputs:
     units = [0] * 256
     units[ord("a")], units[ord("a") ^ 1] = ord("a") | 1 << 8 | 1 << 10, 1 << 31
     unigram = {"model": "t5", "precompiled_charsmap": struct.pack("<257I", 1024, *units) + b"b\0"}
-    kinds = [(vocabulary(280), {}), (_word_pieces(70), {}), (vocabulary(280), unigram)]
+    kinds = [(vocabulary(280), {}), (word_pieces(70), {}), (vocabulary(280), unigram)]
     kinds += [({}, byte_level | {"pre": pre}) for pre in ("gpt-2", "llama-bpe", "qwen2", "deepseek-v3", "gpt-4o")]
     for base, more in kinds:
         writer = gguf.GGUFWriter(folder / "v.gguf", "llama")
@@ -124,7 +124,7 @@ def jinja(_: Path) -> Inputs:
 
 def chat_templates(_: Path) -> Inputs:
     yield CHAT_TEMPLATE.encode()
-    yield from (scripted._template(form.template, [], True, True).encode() for form in scripted.FORMATS.values())
+    yield from (scripted.chat_template(form.template, [], True, True).encode() for form in scripted.FORMATS.values())
     yield from (path.read_bytes() for path in sorted((ROOT / "src" / "chat" / "templates").iterdir()))
 
 

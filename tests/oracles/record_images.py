@@ -17,7 +17,8 @@ import numpy as np
 import torch
 import transformers
 
-from image_cases import ANSWER_TOKENS, CASES, IMAGES, KEPT, MESSAGES, Case, inputs_digest, read_gguf, write_case
+from image_cases import ANSWER_TOKENS, CASES, IMAGES, KEPT, MESSAGES, Case, inputs_digest, write_case
+from model_writer import read_gguf
 
 TEXT_NAMES = {
     r"^token_embd": "embed_tokens",
