@@ -15,7 +15,7 @@ from typing import Any
 import httpx
 
 from conftest import HANG_SECONDS, Snug
-from terminal import worker_of
+from processes import worker_of
 
 STOP_SECONDS = 60
 

@@ -9,7 +9,8 @@ import select
 import signal
 import subprocess
 import termios
-from pathlib import Path
+
+from processes import worker_of
 
 PATIENCE_SECONDS = 120
 
@@ -69,11 +70,3 @@ class Terminal:
 
     def worker(self) -> int:
         return worker_of(self.process.pid)
-
-
-def worker_of(parent: int) -> int:
-    for status in Path("/proc").glob("[0-9]*/status"):
-        with contextlib.suppress(OSError):
-            if f"\nPPid:\t{parent}\n" in status.read_text(errors="replace"):
-                return int(status.parent.name)
-    raise AssertionError("there is no worker")

@@ -11,7 +11,7 @@ import pytest
 
 from model_writer import Model, write_model
 from parrot import BOS, END_OF_TURN, GREEDY, prompt_tokens, tokens_in, write_parrot
-from terminal import worker_of
+from processes import worker_of
 
 FAILED, USAGE, DOES_NOT_FIT = 1, 2, 3
 COMMANDS = [

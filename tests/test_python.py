@@ -25,10 +25,10 @@ from conftest import BUILD, ROOT, Snug
 from mock_hub import MockHub
 from model_writer import Model, write_model
 from parrot import write_parrot
+from processes import children, is_running
 from reciter import write_reciter
 from serving import add_model, wait_until
 from test_pull import NAME, Store
-from test_worker import is_running
 
 pytestmark = [pytest.mark.loads_library, pytest.mark.filterwarnings("error")]
 MIB = 1 << 20
@@ -89,16 +89,11 @@ def output_of(process) -> str:
     return out
 
 
-def children(pid: int) -> list[int]:
-    tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for task in tasks for child in task.read_text().split()]
-
-
 def processes_of(start):
     """Gives the model that `start` makes, its host and its worker."""
-    before = set(children(os.getpid()))
+    before = children(os.getpid())
     llm = start()
-    (host,) = set(children(os.getpid())) - before
+    (host,) = children(os.getpid()) - before
     (worker,) = children(host)
     return llm, host, worker
 

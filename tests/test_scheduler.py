@@ -12,13 +12,13 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import pytest
 
 from cgroups import memory_group
 from conftest import HANG_SECONDS, Snug
+from processes import children, resident, status_of
 from reciter import recital, write_reciter
 from serving import add_model, serve, wait_until
 
@@ -91,27 +91,6 @@ def queue(server):
     return server.get("/api/status")["queue"]
 
 
-def status_of(process):
-    """Empty once it is dead."""
-    with contextlib.suppress(OSError):
-        lines = Path(f"/proc/{process}/status").read_text(errors="replace").splitlines()
-        fields = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-        return fields if "VmRSS" in fields else {}
-    return {}
-
-
-def workers(server):
-    children = set()
-    for thread in Path(f"/proc/{server.pid}/task").iterdir():
-        with contextlib.suppress(OSError):
-            children.update(map(int, (thread / "children").read_text().split()))
-    return children
-
-
-def resident(*processes, kind="VmRSS"):
-    return sum(int(status_of(process).get(kind, "0").split()[0]) * 1024 for process in processes)
-
-
 def test_one_load_serves_every_context_that_fits(snug):
     with serve(snug, *TIGHT, "--ctx", 512) as server:
         refusal = generate(server, "a", 507, num_ctx=2**20)["error"]
@@ -129,7 +108,7 @@ def test_one_load_serves_every_context_that_fits(snug):
 def test_an_idle_model_shrinks_before_it_goes_and_grows_back(snug):
     with serve(snug, *TIGHT) as server:
         check_recital(server, "a")
-        (first,) = workers(server)
+        (first,) = children(server.pid)
         assert loaded(server)["a"]["on_disk"] == 0
         whole = resident(first)
 
@@ -138,14 +117,14 @@ def test_an_idle_model_shrinks_before_it_goes_and_grows_back(snug):
             models, (host,) = loaded(server), server.get("/api/status")["devices"]
             assert models[name]["on_disk"] == 0 and models[other]["on_disk"] > 16 * MIB
             assert host["used"] <= host["budget"]
-            assert resident(server.pid, *workers(server)) < 200 * MIB
+            assert resident(server.pid, *children(server.pid)) < 200 * MIB
         assert resident(first) < whole - 16 * MIB
         assert server.log().count("Loading") == 2 and "Shrinking a" in server.log()
         assert server.post("/api/plan", {"model": "a"})["context"] > 0.9 * models["a"]["context"]
 
         server.post("/api/generate", {"model": "b", "keep_alive": 0})
         wait_until(lambda: loaded(server)["a"]["on_disk"] == 0, "the weights to come back")
-        assert workers(server) == {first}
+        assert children(server.pid) == {first}
 
 
 def test_models_make_room_for_a_large_request_before_it_is_taken_in(snug):
@@ -181,7 +160,7 @@ def test_a_second_model_gets_its_turn_beside_one_that_is_never_idle(snug):
             wait_until(lambda: len(answers) > 6)
             for _ in range(2):
                 check_recital(server, "y")
-                assert len(workers(server)) <= 1
+                assert len(children(server.pid)) <= 1
         finally:
             done.set()
         for client in clients:
@@ -209,7 +188,7 @@ def test_keep_alive(snug):
         generate(server, "y")
         generate(server, "noise", keep_alive="200ms")
         generate(server, "endless", keep_alive=0)
-        wait_until(lambda: len(workers(server)) == 2, "two models to go")
+        wait_until(lambda: len(children(server.pid)) == 2, "two models to go")
         assert {name: model["expires_at"] is None for name, model in loaded(server).items()} == {"x": False, "y": True}
         assert "Unloading noise:latest: its keep_alive of 0.2 s is over" in server.log()
 
@@ -235,7 +214,7 @@ def test_answers_are_the_same_when_the_worker_is_killed_under_them(snug, tmp_pat
         assert "was killed; restarting" in server.log()
         assert broken == [server.post("/completion", body)["tokens"] for body in bodies]
 
-        os.kill(*workers(server), signal.SIGKILL)
+        os.kill(*children(server.pid), signal.SIGKILL)
         wait_until(lambda: not loaded(server), "an idle model to stay away")
         assert server.post("/completion", bodies[0])["tokens"] == broken[0]
 
@@ -246,7 +225,7 @@ def test_a_load_ends_when_its_client_leaves_or_it_hangs_and_fails_nobody_else(sn
     with serve(snug, "--load-timeout", "2s", *ONE_THREAD, env=fault) as server, ThreadPoolExecutor() as pool:
         with unanswered(server, "x"):
             wait_until(hung.exists)
-        wait_until(lambda: not workers(server))
+        wait_until(lambda: not children(server.pid))
         assert "Unloading x:latest: no request waits for it" in server.log()
 
         hung.unlink()
@@ -282,11 +261,11 @@ def test_workers_end_with_the_server(snug, ending):
         check_recital(server, "x")
         with answering(server, "endless"), unanswered(server, "endless"):
             wait_until(lambda: queue(server))
-            children = workers(server)
-            assert len(children) == 2
+            workers = children(server.pid)
+            assert len(workers) == 2
             server.process.send_signal(ending)
             assert server.process.wait(60) == (0 if ending == signal.SIGTERM else -ending)
-        wait_until(lambda: not any(map(status_of, children)), "the workers' end")
+        wait_until(lambda: not any(map(status_of, workers)), "the workers' end")
 
 
 @pytest.mark.full
@@ -342,7 +321,7 @@ def test_soak(snug):
                 time.sleep(0.25)
                 usage.append(group.usage())
                 own.append(resident(server.pid, kind="RssAnon"))
-                if len(usage) % 24 == 0 and (victims := sorted(workers(server))):
+                if len(usage) % 24 == 0 and (victims := sorted(children(server.pid))):
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(chance.choice(victims), signal.SIGKILL)
             outcomes = [client.result() for client in clients]

@@ -16,9 +16,9 @@ import pytest
 import zstandard
 
 from conftest import Snug
+from processes import is_running, resident, worker_of
 from reciter import write_reciter
 from serving import add_model, frames_of, frozen_worker, serve, wait_until
-from terminal import worker_of
 
 MiB = 1 << 20
 ASK = {"model": "tiny", "prompt": "1", "stream": False, "options": {"num_predict": 2, "temperature": 0}}
@@ -89,12 +89,6 @@ def frozen(server):
 
 def running(server):
     return sum(model["running"] + model["waiting"] for model in server.get("/api/status")["models"])
-
-
-def is_dead(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return "State:\tZ" in Path(f"/proc/{pid}/status").read_text()
-    return True
 
 
 # ---- HTTP
@@ -333,7 +327,7 @@ def test_bodies_share_a_budget(snug):
 @pytest.mark.measures_memory
 def test_long_prompts_are_not_tokenized_all_at_once(snug):
     def peak():
-        return int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        return resident(server.pid, kind="VmHWM")
 
     request = post("/completion", {"model": "tiny", "prompt": "#" * 250_000})
     with serve(snug) as server, ExitStack() as stack:
@@ -482,7 +476,7 @@ def test_a_signal_tells_the_clients_and_stops_everything(snug, stop):
         status, body = waiting.reply()
         assert status == 503 and b"the server is stopping" in body
         assert server.process.wait(60) == 0
-        assert is_dead(worker)
+        assert not is_running(worker)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
@@ -497,7 +491,7 @@ def test_a_signal_during_the_first_load_is_a_clean_stop(snug, model, tmp_path, s
             assert process.wait(60) == 0
         finally:
             process.kill()
-    wait_until(lambda: is_dead(worker))
+    wait_until(lambda: not is_running(worker))
 
 
 def test_an_error_within_a_stream_is_its_last_frame(snug, tmp_path):
@@ -534,4 +528,4 @@ def test_workers_die_with_a_killed_server(snug):
         worker = worker_of(server.pid)
         server.process.kill()
         server.process.wait()
-        wait_until(lambda: is_dead(worker))
+        wait_until(lambda: not is_running(worker))

@@ -19,6 +19,7 @@ from checkpoints import LLAMA, write_checkpoint
 from mock_hub import REPOSITORY, MockHub
 from model_writer import Model
 from ollama_store import Image, blobs_in, digest, store_of
+from processes import resident
 from serving import add_model, serve, wait_until
 from test_pull import MIB, cut, disk_of, on_file
 from test_registry import assert_empty, assert_stored, docker, image, registry, snug, weights  # noqa: F401
@@ -259,8 +260,7 @@ def test_a_blob_is_verified_and_goes_after_a_day_unless_a_name_uses_it(snug, ser
 @pytest.mark.measures_memory
 def test_a_large_blob_takes_little_memory(snug, server):
     def peak() -> int:
-        with open(f"/proc/{server.pid}/status") as status:
-            return 1024 * int(next(line for line in status if line.startswith("VmHWM")).split()[1])
+        return resident(server.pid, kind="VmHWM")
 
     upload(server, b"first")
     before, piece = peak(), bytes(MIB)

@@ -1,6 +1,5 @@
 """The worker process: its death costs no token, and it does not outlive its parent."""
 
-import contextlib
 import dataclasses
 import fcntl
 import os
@@ -8,7 +7,6 @@ import signal
 import struct
 import subprocess
 import termios
-import time
 from pathlib import Path
 
 import pytest
@@ -16,6 +14,8 @@ import pytest
 from cgroups import memory_group
 from conftest import HANG_SECONDS
 from model_writer import Model, write_model
+from processes import is_running, worker_of
+from serving import wait_until
 
 MIB = 2**20
 TOKENS = 800  # more events than the socket from the worker holds
@@ -30,20 +30,6 @@ def model(tmp_path_factory):
 
 def question(model, tokens=TOKENS):
     return "run", model, "Once upon a time", "--raw", "--seed", 7, "-n", tokens
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + HANG_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    return result
-
-
-def is_running(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
-    return False
 
 
 class Answering:
@@ -62,7 +48,7 @@ class Answering:
             stderr=subprocess.PIPE,
         )
         os.close(writer)
-        wait_for(self._has_begun)
+        wait_until(self._has_begun, seconds=HANG_SECONDS)
 
     def __enter__(self):
         return self
@@ -76,11 +62,7 @@ class Answering:
         return struct.unpack("i", fcntl.ioctl(self.output, termios.FIONREAD, bytes(4)))[0] > self.padding
 
     def worker(self):
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            with contextlib.suppress(OSError):
-                if int(stat.read_bytes().rpartition(b") ")[2].split()[1]) == self.process.pid:
-                    return int(stat.parent.name)
-        pytest.fail("there is no worker")
+        return worker_of(self.process.pid)
 
     def read_until(self, condition):
         """Lets the answer go on until the condition holds, which it must before the end."""
@@ -120,7 +102,7 @@ def test_even_a_stuck_worker_dies_with_its_parent(model, snug):
         worker = run.worker()
         os.kill(worker, signal.SIGSTOP)  # so that it cannot notice the socket's end
         run.process.kill()
-        wait_for(lambda: not is_running(worker))
+        wait_until(lambda: not is_running(worker), seconds=HANG_SECONDS)
 
 
 def test_a_model_that_is_gone_at_the_restart_is_named(model, snug, tmp_path):
@@ -180,7 +162,7 @@ def test_a_restart_says_that_it_has_no_room_for_the_draft_model(model, snug, tmp
         worker = run.worker()
         run.process.send_signal(signal.SIGSTOP)  # so that no new worker comes before the limit
         os.kill(worker, signal.SIGKILL)
-        wait_for(lambda: group.usage() < 32 * MIB)
+        wait_until(lambda: group.usage() < 32 * MIB, seconds=HANG_SECONDS)
         group.limit(96 * MIB)
         run.process.send_signal(signal.SIGCONT)
         status, _, messages = run.finish()
