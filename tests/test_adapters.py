@@ -12,15 +12,15 @@ import pytest
 from accuracy_cases import CASES, TOKENS, relative_errors
 from adapter_cases import ADAPTED, EVERYTHING, Files, Lora, write_adapted, write_adapter, write_merged
 from cgroups import evict, memory_group
+from chatting import Chat
 from checkpoints import CONFIGS, noise, safetensors, weights, write_checkpoint
 from logits import llama_cpp, snug_logits, tolerance
+from memory_cases import AS_BENCH, MIB, SMALL, fill
 from model_writer import Model, Tensor, tensors, weights_of, write_model
 from ollama_store import Image, blobs_in, digest, store_of
 from real_ollama import serving
 from serving import add_model, serve
-from test_chat import Chat
 from test_gpu import tolerance as card_tolerance
-from test_memory import AS_BENCH, MIB, SMALL, fill
 from test_registry import image, registry, snug  # noqa: F401
 from test_store_api import upload
 

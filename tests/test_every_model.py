@@ -9,8 +9,8 @@ import moe_cases
 from accuracy_cases import CASES
 from cgroups import evict, memory_group
 from conftest import HANG_SECONDS
+from memory_cases import MIB, fill, planned_total
 from model_writer import WEIGHT_TYPES, Model, tensors, write_model
-from test_memory import MIB, fill, planned_total
 from test_paging import CONTEXT, command_for
 
 pytestmark = [pytest.mark.full, pytest.mark.measures_memory]

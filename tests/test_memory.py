@@ -8,14 +8,12 @@ import pytest
 
 from cgroups import evict, memory_group
 from dense_cases import GEMMA3
-from model_writer import LLAMA_1B, Model, write_model
+from memory_cases import AS_BENCH, MIB, SMALL, fill, planned_total
+from model_writer import LLAMA_1B, write_model
 
-MIB, GIB = 2**20, 2**30
+GIB = 2**30
 DOES_NOT_FIT = 3
 SIZE = r"\d[\d.,]* [KMGT]iB"
-# Quick to run, yet its weights (75 MiB) and its KV cache (64 MiB at 4096) each outweigh the 32 MiB of slack.
-SMALL = Model(weight_type="Q8_0", layers=8, width=512, ffn=1024, heads=8, kv_heads=8, vocabulary=50000)
-AS_BENCH = "--devices", "cpu", "--draft-tokens", 0
 
 
 @pytest.fixture(scope="module")
@@ -31,29 +29,6 @@ def llama_1b(tmp_path_factory):
 @pytest.fixture(params=["small_model", pytest.param("llama_1b", marks=pytest.mark.full)])
 def model(request):
     return request.getfixturevalue(request.param)
-
-
-def planned_total(snug, model, context):
-    (cpu,) = snug.json("plan", model, "--ctx", context, *AS_BENCH)["devices"]
-    return cpu["total"]
-
-
-def fill(model, context):
-    return (
-        "bench",
-        model,
-        "--ctx",
-        context,
-        "--depth",
-        context - 16,
-        "--prompt",
-        8,
-        "--gen",
-        8,
-        "--repeat",
-        1,
-        *AS_BENCH,
-    )
 
 
 @pytest.mark.measures_memory

@@ -7,10 +7,9 @@ import pytest
 
 from accuracy_cases import relative_errors
 from logits import snug_logits
+from memory_cases import AS_BENCH
 from model_writer import read_gguf, write_gguf, write_model
 from moe_cases import GLM4_MOE, GLM_FLASH, GPT_OSS, V2_LITE, V3, changed
-
-AS_BENCH = "--devices", "cpu", "--draft-tokens", 0
 
 
 def write_with(path, model, weights):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from chatting import ANSWER, Chat
 from checkpoints import LLAMA, write_checkpoint
 from model_writer import Model, write_model
 from ollama_store import Image, blobs_in, digest, store_of
 from parrot import prompt_tokens, write_parrot
 from real_ollama import serving
-from test_chat import ANSWER, Chat
 from test_pull import MIB, disk_of
 
 MODELFILE = '''# A comment

@@ -9,11 +9,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from conftest import Snug
 from image_cases import QWEN, encoded, picture, saved, write_case
+from mock_registry import MockRegistry, weights
 from ollama_store import Image, store_of
 from parrot import write_parrot
 from serving import add_model, serve, wait_until
 from test_pull import MIB, cut, on_file
-from test_registry import MockRegistry, weights
 
 HTML = "<img src=x onerror=alert(1)>"
 ANSWER = f"""<think>Ponder {HTML}</think># Title

@@ -16,10 +16,10 @@ from adapter_cases import write_adapter
 from conftest import CACHE
 from image_cases import QWEN, write_projector
 from model_writer import Model, Tensor, write_model
-from ollama_store import blobs_in, store_of
+from ollama_store import blobs_in, digest, store_of
 from serving import add_model, serve
 from test_convert import Converted
-from test_pull import digest, disk_of, wait_until
+from test_pull import disk_of, wait_until
 
 MIB = 1 << 20
 LLAMA_CPP = Path(os.environ.get("LLAMA_CPP_BIN", CACHE / "llama.cpp/bin"))

@@ -17,12 +17,13 @@ import pytest
 import real_ollama
 from checkpoints import LLAMA, write_checkpoint
 from mock_hub import REPOSITORY, MockHub
+from mock_registry import weights
 from model_writer import Model
 from ollama_store import Image, blobs_in, digest, store_of
 from processes import resident
 from serving import add_model, serve, wait_until
 from test_pull import MIB, cut, disk_of, on_file
-from test_registry import assert_empty, assert_stored, docker, image, registry, snug, weights  # noqa: F401
+from test_registry import assert_empty, assert_stored, docker, image, registry, snug  # noqa: F401
 
 TEMPLATE = "{{ range .Messages }}<{{ .Role }}>{{ .Content }}{{ end }}"
 MODELFILE = f"""TEMPLATE {TEMPLATE}

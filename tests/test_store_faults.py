@@ -11,10 +11,10 @@ import pytest
 from checkpoints import LLAMA, write_checkpoint
 from faults import Faults
 from mock_hub import REPOSITORY, MockHub
+from mock_registry import MockRegistry
 from model_writer import Model, write_model
 from ollama_store import Image, blobs_in, digest, store_of
 from serving import add_model
-from test_registry import MockRegistry
 
 pytestmark = pytest.mark.measures_memory  # a sanitizer's library must be the first that is loaded
 

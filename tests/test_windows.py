@@ -15,17 +15,17 @@ import pytest
 
 import real_ollama
 import wine
+from chatting import CTRL_C, CTRL_D, PROMPT
 from conftest import ROOT, Snug
 from image_cases import CASES, write_case
 from mock_hub import REPOSITORY, MockHub, Reply
+from mock_registry import MockRegistry
 from ollama_store import Image, blobs_in, store_of
 from parrot import GREEDY, prompt_tokens, write_parrot
 from reciter import recital, write_reciter
 from serving import serve, wait_until
 from terminal import Terminal
-from test_chat import CTRL_C, CTRL_D, PROMPT
 from test_images import SMALL
-from test_registry import MockRegistry
 from wine import WINDOWS_BUILD, WindowsSnug, windows_path
 
 pytestmark = [pytest.mark.full, pytest.mark.windows]
