@@ -17,11 +17,11 @@ int reusable(std::span<const Token> tokens, const Job& job) {
   return static_cast<int>(std::ranges::mismatch(prompt, tokens).in1 - prompt.begin());
 }
 
-int reusable_pages(std::span<const Token> tokens, const Job& job) { return reusable(tokens, job) / cpu::page_tokens; }
+int reusable_pages(std::span<const Token> tokens, const Job& job) {
+  return reusable(tokens, job) / backends::page_tokens;
+}
 
-int uncomputed(const Sequence& sequence) { return sequence.job->size() - static_cast<int>(sequence.cached.size()); }
-
-int full_pages(const Sequence& sequence) { return static_cast<int>(sequence.cached.size()) / cpu::page_tokens; }
+int full_pages(const Sequence& sequence) { return sequence.position() / backends::page_tokens; }
 
 }  // namespace
 
@@ -76,9 +76,9 @@ void Sequences::drop_idle_caches() {
 int Sequences::resumable(const Sequence& sequence, int tokens) const {
   tokens = devices_->resumable(sequence.index, tokens);
   // The next tokens would be written into a page that another sequence reads.
-  const int page = tokens / cpu::page_tokens;
-  if (tokens % cpu::page_tokens == 0 || page >= devices_->pages().own_from(sequence.index)) return tokens;
-  return devices_->shareable(sequence.index, page) * cpu::page_tokens;
+  const int page = tokens / backends::page_tokens;
+  if (tokens % backends::page_tokens == 0 || page >= devices_->pages().own_from(sequence.index)) return tokens;
+  return devices_->shareable(sequence.index, page) * backends::page_tokens;
 }
 
 int Sequences::borrowable(const Sequence& donor, const Job& job) const {
@@ -99,17 +99,17 @@ void Sequences::note_fork(Sequence& sequence, int position) const {
 }
 
 void Sequences::mark(const Sequence& sequence) {
-  devices_->mark(sequence.index, {static_cast<int>(sequence.cached.size()), sequence.prompt_end, sequence.fork});
+  devices_->mark(sequence.index, {sequence.position(), sequence.prompt_end, sequence.fork});
 }
 
 // The job's own conversation, if it goes on where that stopped. Otherwise an empty one, since full pages can be
 // borrowed from any other. Otherwise one that is much like it, or the one that has waited longest.
 Sequence& Sequences::best_idle_for(const Job& job) {
   const auto merit = [&](const Sequence& sequence) {
-    const int cached = static_cast<int>(sequence.cached.size());
+    const int cached = sequence.position();
     const int kept = devices_->resumable(sequence.index, reusable(sequence.cached, job));
     const bool alike = 2 * kept >= std::min(cached, job.size());
-    const bool goes_on = alike && cached - kept < cpu::page_tokens;
+    const bool goes_on = alike && cached - kept < backends::page_tokens;
     return std::tuple(!sequence.job, goes_on ? kept : 0, cached == 0, alike ? backends::pages_for(kept) : 0,
                       ~sequence.last_use);
   };
@@ -152,7 +152,7 @@ void Sequences::admit() {
     sequence.job = std::move(waiting_.front());
     sequence.prompt_end = sequence.job->prompt_size - sequence.job->request.answered;
     note_fork(sequence, alike);
-    sequence.job->prompt_reused = std::min(static_cast<int>(sequence.cached.size()), sequence.job->prompt_size);
+    sequence.job->prompt_reused = std::min(sequence.position(), sequence.job->prompt_size);
     waiting_.pop_front();
     running_.push_back(&sequence);
     borrow_start(sequence);
@@ -167,12 +167,12 @@ void Sequences::borrow_start(Sequence& sequence) {
     if (&other == &sequence) continue;
     const int alike = reusable(other.cached, job);
     note_fork(sequence, alike);
-    const int offered = devices_->shareable(other.index, alike / cpu::page_tokens);
+    const int offered = devices_->shareable(other.index, alike / backends::page_tokens);
     if (offered > pages) std::tie(donor, pages) = std::pair(&other, offered);
   }
   if (pages <= full_pages(sequence)) return;
-  const int had = static_cast<int>(sequence.cached.size());
-  const int tokens = pages * cpu::page_tokens;
+  const int had = sequence.position();
+  const int tokens = pages * backends::page_tokens;
   devices_->share_cache(sequence.index, donor->index, pages);
   sequence.cached.assign(donor->cached.begin(), donor->cached.begin() + tokens);
   job.prompt_reused = std::min(job.prompt_reused + tokens - had, job.prompt_size);
@@ -184,7 +184,7 @@ bool Sequences::follows_another(std::size_t age_rank) {
   return std::ranges::any_of(std::span(running_).first(age_rank), [&](Sequence* older) {
     const int alike = reusable_pages(older->job->request.prompt, *sequence.job);
     const bool follows = alike > full_pages(sequence) && alike > full_pages(*older);
-    if (follows) note_fork(*older, alike * cpu::page_tokens);
+    if (follows) note_fork(*older, alike * backends::page_tokens);
     return follows;
   });
 }
@@ -283,13 +283,13 @@ int Sequences::paged_room_ahead(const Sequence& sequence, int tokens) {
 
 // After a draft that was not all right, or a pass that failed.
 void Sequences::undo_overshoot(Sequence& sequence) {
-  const int tokens = static_cast<int>(sequence.cached.size());
+  const int tokens = sequence.position();
   if (devices_->pages().states.position(sequence.index) > tokens) roll_back(sequence, tokens);
 }
 
 void Sequences::trim(Sequence& sequence) {
   undo_overshoot(sequence);
-  const int tokens = static_cast<int>(sequence.cached.size());
+  const int tokens = sequence.position();
   if (devices_->cache_pages(sequence.index) > backends::pages_for(tokens))
     devices_->resize_cache(sequence.index, tokens);
 }
@@ -302,9 +302,9 @@ void Sequences::want_tokens() {
   wanted_.clear();
   for (std::size_t rank = 0; rank < running_.size(); ++rank) {
     Sequence& sequence = *running_[rank];
-    const bool in_prompt = uncomputed(sequence) > 1;
+    const bool in_prompt = sequence.uncomputed() > 1;
     if (in_prompt) borrow_start(sequence);
-    wanted_.push_back(in_prompt && follows_another(rank) ? 0 : uncomputed(sequence));
+    wanted_.push_back(in_prompt && follows_another(rank) ? 0 : sequence.uncomputed());
   }
 }
 
@@ -323,11 +323,11 @@ std::span<const Share> Sequences::next_pass() {
   shares_.clear();
   for (std::size_t rank = 0; rank < running_.size(); ++rank) {
     if (wanted_[rank] == 0) continue;
-    if (!grow(rank, static_cast<int>(running_[rank]->cached.size()) + wanted_[rank])) break;
+    if (!grow(rank, running_[rank]->position() + wanted_[rank])) break;
     shares_.push_back({running_[rank], wanted_[rank]});
   }
   for (const auto& [sequence, tokens] : shares_) {
-    devices_->want_checkpoints(sequence->index, static_cast<int>(sequence->cached.size()) + tokens);
+    devices_->want_checkpoints(sequence->index, sequence->position() + tokens);
   }
   return shares_;
 }
