@@ -12,8 +12,4 @@ namespace snug::gguf {
 Header parse_header(const os::InputFile& file, Bytes size_limit, std::optional<Bytes> final_size = {});
 Header parse_header(const Source& file, Bytes size_limit, std::optional<Bytes> final_size = {});
 
-// As `open` gives it, from all the files of a model. `more` are those of them that are on the disk.
-Header read_header(const std::vector<Source>& sources, std::span<const std::filesystem::path> more,
-                   std::span<const float> adapter_scales);
-
 }  // namespace snug::gguf

@@ -35,81 +35,22 @@ void read_place(Part& part) {
   part.count = static_cast<std::uint32_t>(count);
 }
 
-// Collects a model's parts, within limits that hold for all of them together.
-class Parts {
- public:
-  void add(os::InputFile file) {
-    read(file.path().string(), file);
-    parts_.back().file = std::move(file);
-  }
-
-  void add(const Source& source) { read(source.name, source); }
-
-  std::optional<Part> take_last_if(bool (*is_of_kind)(const Metadata&)) {
-    if (parts_.size() == 1 || !is_of_kind(parts_.back().header.metadata)) return std::nullopt;
-    Part last = std::move(parts_.back());
-    parts_.pop_back();
-    tensors_ -= last.header.tensors.size();
-    return last;
-  }
-
-  std::uint32_t count() const { return static_cast<std::uint32_t>(parts_.size()); }
-
-  // Nothing unless there is just one so far.
-  const Part* only() const { return parts_.size() == 1 ? parts_.data() : nullptr; }
-
-  ModelFile join() && {
-    std::ranges::sort(parts_, {}, &Part::index);
-    check_complete();
-    ModelFile model{{std::move(parts_[0].header.metadata), {}, header_size_}, {}};
-    for (Part& part : parts_) {
-      for (Tensor& tensor : part.header.tensors) {
-        tensor.part = part.index;
-        model.header.tensors.push_back(std::move(tensor));
-      }
-      if (part.file) model.parts.push_back(*std::move(part.file));
-    }
-    std::ranges::sort(model.header.tensors, {}, &Tensor::name);
-    return model;
-  }
-
- private:
-  void read(const std::string& name, const auto& file) {
-    Part& part = parts_.emplace_back(Part{name});
-    try {
-      part.header = parse_header(file, max_header_size - header_size_);
-      read_place(part);
-      header_size_ += part.header.size;
-      tensors_ += part.header.tensors.size();
-      if (tensors_ > max_tensors) fail("the model has more than {} tensors", max_tensors);
-    } catch (const Error& error) {
-      fail(error.failure(), "{}: {}", part.name, error.what());
-    }
-    // Only the first part's keys describe the model.
-    if (part.index != 0) part.header.metadata = {};
-  }
-
-  void check_complete() const {
-    const std::string first = parts_[0].name;
-    const std::uint32_t count = parts_[0].count;
-    for (std::size_t i = 1; i < parts_.size(); ++i) {
-      if (parts_[i].count != count || parts_[i].index == parts_[i - 1].index) {
-        fail("{} and {} are not two parts of one model", parts_[i - 1].name, parts_[i].name);
-      }
-    }
-    for (std::uint32_t i = 0; i < count; ++i) {
-      if (i >= parts_.size() || parts_[i].index != i) fail("{}: part {} of {} is missing", first, i + 1, count);
-    }
-    const auto stated = count > 1 ? parts_[0].header.metadata.integer("split.tensors.count") : std::nullopt;
-    if (stated && std::cmp_not_equal(*stated, tensors_)) {
-      fail("{}: the parts hold {} tensors and not {}, so they are not all of one model", first, tensors_, *stated);
+// `parts` are in order, and hold `tensors` together.
+void check_complete(const std::vector<Part>& parts, std::uint64_t tensors) {
+  const Part& first = parts.front();
+  for (std::size_t i = 1; i < parts.size(); ++i) {
+    if (parts[i].count != first.count || parts[i].index == parts[i - 1].index) {
+      fail("{} and {} are not two parts of one model", parts[i - 1].name, parts[i].name);
     }
   }
-
-  std::vector<Part> parts_;
-  Bytes header_size_ = 0;
-  std::uint64_t tensors_ = 0;
-};
+  for (std::uint32_t i = 0; i < first.count; ++i) {
+    if (i >= parts.size() || parts[i].index != i) fail("{}: part {} of {} is missing", first.name, i + 1, first.count);
+  }
+  const auto stated = first.count > 1 ? first.header.metadata.integer("split.tensors.count") : std::nullopt;
+  if (stated && std::cmp_not_equal(*stated, tensors)) {
+    fail("{}: the parts hold {} tensors and not {}, so they are not all of one model", first.name, tensors, *stated);
+  }
+}
 
 std::string numbering(std::uint32_t index, std::uint32_t count) {
   return fmt::format("-{:05}-of-{:05}", index + 1, count);
@@ -124,48 +65,42 @@ os::InputFile open_part(const std::string& path, std::uint32_t index, std::uint3
   }
 }
 
-void add_siblings(Parts& parts, const std::filesystem::path& path, std::uint32_t given, std::uint32_t count) {
-  const std::string name = path.filename().string();
-  const std::size_t at = lower_case(name).rfind(numbering(given, count));
-  if (at == std::string::npos) {
-    fail("{} is part {} of {}: to find the others, snug needs its name to end in {}.gguf", path.string(), given + 1,
-         count, numbering(given, count));
-  }
-  for (std::uint32_t index = 0; index < count; ++index) {
-    if (index == given) continue;
-    const std::string number = fmt::format("{:05}", index + 1);
-    const auto sibling = path.parent_path() / std::string(name).replace(at + 1, number.size(), number);
-    parts.add(open_part(sibling.string(), index, count));
-  }
-}
-
 void check_names(const std::vector<Tensor>& sorted, const std::string& path) {
   const auto twice = std::ranges::adjacent_find(sorted, {}, &Tensor::name);
   if (twice != sorted.end()) fail("{}: the header is damaged: it has the tensor {} twice", path, quote(twice->name));
 }
 
-// Sorts a model's files by their kind, and gives each tensor the number of its file.
+// Collects a model's files, within limits that hold for all of them together, and gives each tensor its file's number.
 class Files {
  public:
   explicit Files(std::size_t count) {
     if (count == 0 || count > max_parts) fail("a model has 1 to {} files, not {}", max_parts, count);
   }
 
-  template <typename File>
-  void add(File&& file) {
-    parts_.add(std::forward<File>(file));
-    if (std::optional<Part> adapter = parts_.take_last_if(is_adapter)) {
-      adapters_.push_back(*std::move(adapter));
-    } else if (std::optional<Part> projector = parts_.take_last_if(is_projector)) {
-      projector_ = std::move(projector);
+  void add(const Source& source) { sort_in(read(source.name, source)); }
+  void add(os::InputFile file) { sort_in(read(std::move(file))); }
+
+  // If the weights so far are one part of several, the one at `path`, adds the others from beside it.
+  void add_siblings(const std::filesystem::path& path) {
+    const std::uint32_t given = weights_.front().index;
+    const std::uint32_t count = weights_.front().count;
+    if (weights_.size() > 1 || count == 1) return;
+    const std::string name = path.filename().string();
+    const std::size_t at = lower_case(name).rfind(numbering(given, count));
+    if (at == npos) {
+      fail("{} is part {} of {}: to find the others, snug needs its name to end in {}.gguf", path.string(), given + 1,
+           count, numbering(given, count));
+    }
+    for (std::uint32_t index = 0; index < count; ++index) {
+      if (index == given) continue;
+      const std::string number = fmt::format("{:05}", index + 1);
+      const auto sibling = path.parent_path() / std::string(name).replace(at + 1, number.size(), number);
+      add_weights(read(open_part(sibling.string(), index, count)));
     }
   }
 
-  Parts& parts() { return parts_; }
-
   ModelFile join(const std::string& name, std::span<const float> adapter_scales) && {
-    next_part_ = parts_.count();
-    model_ = std::move(parts_).join();
+    join_weights();
     if (is_adapter(model_.header.metadata)) {
       fail("{} is a LoRA adapter, and no model: give it to one with --lora, or with ADAPTER in a Modelfile", name);
     }
@@ -176,10 +111,60 @@ class Files {
   }
 
  private:
+  Part read(const std::string& name, const auto& file) {
+    Part part{name};
+    try {
+      part.header = parse_header(file, max_header_size - header_size_);
+      read_place(part);
+      if (tensors_ + part.header.tensors.size() > max_tensors) fail("the model has more than {} tensors", max_tensors);
+    } catch (const Error& error) {
+      fail(error.failure(), "{}: {}", name, error.what());
+    }
+    header_size_ += part.header.size;
+    // Only the first part's keys describe the model.
+    if (part.index != 0) part.header.metadata = {};
+    return part;
+  }
+
+  Part read(os::InputFile file) {
+    Part part = read(file.path().string(), file);
+    part.file = std::move(file);
+    return part;
+  }
+
+  // The first file is taken for weights, whatever it holds.
+  void sort_in(Part part) {
+    if (!weights_.empty() && is_adapter(part.header.metadata)) {
+      adapters_.push_back(std::move(part));
+    } else if (!weights_.empty() && is_projector(part.header.metadata)) {
+      projector_ = std::move(part);
+    } else {
+      add_weights(std::move(part));
+    }
+  }
+
+  void add_weights(Part part) {
+    tensors_ += part.header.tensors.size();
+    weights_.push_back(std::move(part));
+  }
+
   void append(Part& part) {
     for (Tensor& tensor : part.header.tensors) tensor.part = next_part_;
     ++next_part_;
     if (part.file) model_.parts.push_back(*std::move(part.file));
+  }
+
+  void join_weights() {
+    std::ranges::sort(weights_, {}, &Part::index);
+    check_complete(weights_, tensors_);
+    Header& header = model_.header;
+    header.metadata = std::move(weights_.front().header.metadata);
+    header.size = header_size_;
+    for (Part& part : weights_) {
+      append(part);
+      std::ranges::move(part.header.tensors, std::back_inserter(header.tensors));
+    }
+    std::ranges::sort(header.tensors, {}, &Tensor::name);
   }
 
   void add_projector(Part& projector) {
@@ -212,9 +197,11 @@ class Files {
     }
   }
 
-  Parts parts_;
+  std::vector<Part> weights_;
   std::optional<Part> projector_;
   std::vector<Part> adapters_;
+  Bytes header_size_ = 0;
+  std::uint64_t tensors_ = 0;  // in `weights_`
   ModelFile model_;
   std::uint32_t next_part_ = 0;
 };
@@ -233,9 +220,7 @@ const Tensor* Header::find(std::string_view name) const {
 ModelFile open(std::span<const std::filesystem::path> paths, std::span<const float> adapter_scales) {
   Files files(paths.size());
   for (const std::filesystem::path& path : paths) files.add(os::InputFile(path));
-  if (const Part* part = files.parts().only(); part != nullptr && part->count > 1) {
-    add_siblings(files.parts(), paths.front(), part->index, part->count);
-  }
+  files.add_siblings(paths.front());
   return std::move(files).join(paths.front().string(), adapter_scales);
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/bytes.h"
 #include "gguf/metadata.h"
+#include "gguf/source.h"
 #include "gguf/types.h"
 #include "os/file.h"
 
@@ -62,5 +63,9 @@ struct ModelFile {
 // Vision projectors may follow: the last becomes a further part, and its keys and tensors join the header.
 // So may LoRA adapters, which become the last parts. The last ones are weighed by `adapter_scales`, and the rest by 1.
 ModelFile open(std::span<const std::filesystem::path> paths, std::span<const float> adapter_scales = {});
+
+// As `open` gives it, from all the files of a model. `more` are those of them that are on the disk.
+Header read_header(const std::vector<Source>& sources, std::span<const std::filesystem::path> more,
+                   std::span<const float> adapter_scales);
 
 }  // namespace snug::gguf

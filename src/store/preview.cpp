@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 
-#include "gguf/parser.h"
 #include "store/source.h"
 #include "store/text.h"
 
