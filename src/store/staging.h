@@ -33,7 +33,6 @@ class Staging {
   ~Staging();
 
   const Layout& layout() const { return layout_; }
-  const Name& name() const { return name_; }
 
   // A file that outlives a failed pull.
   std::filesystem::path partial(std::string_view label) const;

@@ -72,9 +72,6 @@ class Dispatcher {
 struct Conversion::State {
   Repository& repository;
   std::vector<Shard> shards;
-  std::string architecture;
-  std::string_view file_type;
-  std::uint64_t parameters = 0;
   Bytes output_size = 0;
   std::string start;      // the header and the computed tensors
   std::vector<Job> jobs;  // in the order of the source
@@ -85,8 +82,6 @@ struct Conversion::State {
 
 void Conversion::State::lay_out(Recipe recipe, Quantization quantization) {
   const Mix& mix = choose_mix(quantization, recipe);
-  architecture = recipe.architecture;
-  file_type = mix.name;
   label(recipe.metadata, mix);
   const Mixer mixer(mix, recipe.metadata, recipe.tied);
   std::ranges::sort(recipe.targets, {}, [](const Target& target) { return place(target.sources.front()); });
@@ -119,7 +114,6 @@ void Conversion::State::add_jobs(const Target& target, const gguf::Tensor& tenso
   }
   jobs.back().padding = round_up(tensor.size, alignment) - tensor.size;
   batch_size(jobs.back());  // refuses a tensor that is too wide now, and not halfway through a download
-  parameters += tensor.weights();
 }
 
 Conversion::Conversion(Repository& repository, Quantization quantization)
@@ -156,9 +150,6 @@ Conversion::~Conversion() = default;
 
 std::string_view Conversion::header() const { return state_->start; }
 Bytes Conversion::output_size() const { return state_->output_size; }
-std::string_view Conversion::architecture() const { return state_->architecture; }
-std::string_view Conversion::file_type() const { return state_->file_type; }
-std::uint64_t Conversion::parameters() const { return state_->parameters; }
 
 void Conversion::run(Sink& sink, std::uint64_t tensors_done, unsigned threads, const Progress& progress) {
   const std::vector<Job>& jobs = state_->jobs;

@@ -90,9 +90,6 @@ class Conversion {
 
   std::string_view header() const;  // the file's first bytes, up to its first tensor at least
   Bytes output_size() const;
-  std::string_view architecture() const;  // "llama"
-  std::string_view file_type() const;     // "BF16", "Q4_K_M"
-  std::uint64_t parameters() const;
 
   // Streams each weight file in one call, from its first byte to its last. With `tensors_done` from a checkpoint, it
   // leaves out the finished files, and starts within the next one. Progress counts the bytes of the weight files.
