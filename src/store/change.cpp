@@ -57,6 +57,27 @@ void add_doubted(const Layout& layout, std::vector<Layer>& candidates) {
   }
 }
 
+// A read that fails is no damage, and taking it for one would lose the name's template and leave its blobs behind.
+Manifest manifest_at(const Layout& layout, const fs::path& path) {
+  if (!is_small_file(path)) return {};
+  const std::string json = layout.manifest_text(path);
+  try {
+    return parse_manifest(json);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+std::vector<Layer> blobs_in_use(const Layout& layout, const Filing& filing) {
+  if (!filing.link) return manifest_at(layout, filing.plain).blobs();
+  std::vector<Layer> blobs;
+  for (const fs::path& path : {*filing.link, filing.plain}) {
+    if (!is_small_file(path)) continue;
+    for (const std::string& digest : layout.digests_at(path)) blobs.push_back({.sha256 = digest});
+  }
+  return blobs;
+}
+
 void unfile(fs::path path) {
   fs::remove(path);
   // Only a folder that is empty goes. Windows would remove a junction to one that is not.
@@ -93,28 +114,7 @@ fs::path upload_note(const Layout& layout, std::string_view sha256) {
 Change::Change(Layout layout)
     : layout_(std::move(layout)), lock_(make_partial_folder(layout_) / "commit.lock", [] {}) {}
 
-// A read that fails is no damage, and taking it for one would lose the name's template and leave its blobs behind.
-Manifest Change::current(const Name& name) const {
-  const fs::path path = layout_.manifest_path(name);
-  if (!is_small_file(path)) return {};
-  const std::string json = layout_.manifest_text(path);
-  try {
-    return parse_manifest(json);
-  } catch (const Error&) {
-    return {};
-  }
-}
-
-std::vector<Layer> Change::blobs_of(const Name& name) const {
-  const std::optional<fs::path> link = layout_.link_path(name);
-  if (!link) return current(name).blobs();
-  std::vector<Layer> blobs;
-  for (const fs::path& path : {*link, layout_.plain_path(name)}) {
-    if (!is_small_file(path)) continue;
-    for (const std::string& digest : layout_.digests_at(path)) blobs.push_back({.sha256 = digest});
-  }
-  return blobs;
-}
+Manifest Change::current(const Name& name) const { return manifest_at(layout_, layout_.manifest_path(name)); }
 
 void Change::set(const Name& name, std::string_view manifest_json) const {
   for (const Layer& layer : parse_manifest(manifest_json).blobs()) {
@@ -123,21 +123,21 @@ void Change::set(const Name& name, std::string_view manifest_json) const {
            layer.size);
     }
   }
-  const std::vector<Layer> previous = blobs_of(name);
-  const fs::path path = layout_.plain_path(name);
-  make_folder(path.parent_path());
+  const Filing filing = layout_.filing(name);
+  const std::vector<Layer> previous = blobs_in_use(layout_, filing);
+  make_folder(filing.plain.parent_path());
   for (const Layer& layer : previous) doubt(layout_, layer);
-  replace_file(path, layout_.manifests() / ".partial", manifest_json);
-  if (const auto link = layout_.link_path(name)) unfile(*link);
+  replace_file(filing.plain, layout_.manifests() / ".partial", manifest_json);
+  if (filing.link) unfile(*filing.link);
   remove_unused(previous);
 }
 
 void Change::remove(const Name& name) const {
-  const std::vector<Layer> previous = blobs_of(name);
-  const std::optional<fs::path> link = layout_.link_path(name);
+  const Filing filing = layout_.filing(name);
+  const std::vector<Layer> previous = blobs_in_use(layout_, filing);
   for (const Layer& layer : previous) doubt(layout_, layer);
-  unfile(layout_.plain_path(name));
-  if (link) unfile(*link);
+  unfile(filing.plain);
+  if (filing.link) unfile(*filing.link);
   remove_unused(previous);
 }
 

@@ -42,8 +42,6 @@ class Change {
   void remove_unused(std::vector<Layer> candidates) const;
 
  private:
-  std::vector<Layer> blobs_of(const Name& name) const;
-
   Layout layout_;
   os::FileLock lock_;
 };

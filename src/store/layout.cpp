@@ -102,16 +102,10 @@ Name Layout::with_filed_host(const Name& name) const {
   return name.host == "hf.co" && !is_filed(name) && is_filed(alias) ? alias : name;
 }
 
-fs::path Layout::manifest_path(const Name& name) const {
-  const std::optional<fs::path> link = link_path(name);
-  return link && fs::exists(*link) ? *link : plain_path(name);
-}
-
-fs::path Layout::plain_path(const Name& name) const { return locate(manifests(), with_filed_host(name)); }
-
-std::optional<fs::path> Layout::link_path(const Name& name) const {
-  const fs::path path = locate_link(links(), with_filed_host(name));
-  return fs::exists(fs::symlink_status(path)) ? std::optional(path) : std::nullopt;
+Filing Layout::filing(const Name& name) const {
+  const Name filed = with_filed_host(name);
+  const fs::path link = locate_link(links(), filed);
+  return {locate(manifests(), filed), fs::exists(fs::symlink_status(link)) ? std::optional(link) : std::nullopt};
 }
 
 Paths Layout::all_manifests() const {
@@ -173,9 +167,10 @@ std::optional<Paths> Layout::model_files(const Name& name) const {
 
 std::optional<Paths> Layout::intact_model_files(const Name& name, std::string_view source) const {
   try {
-    const std::optional<Manifest> found = manifest(name);
-    if (!found) return std::nullopt;
-    if (!source.empty() && source_in_config(read_small_file(blob(found->config))) != source) return std::nullopt;
+    if (!source.empty()) {
+      const std::optional<Manifest> found = manifest(name);
+      if (!found || source_in_config(read_small_file(blob(found->config))) != source) return std::nullopt;
+    }
     return model_files(name);
   } catch (const Error&) {
     return std::nullopt;

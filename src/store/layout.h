@@ -22,6 +22,14 @@ std::optional<Name> name_filed_at(std::filesystem::path path);
 
 [[noreturn]] void fail_as_without_gguf(const Name& name);
 
+// Where a name is filed, in any letter case, or else where it would go.
+struct Filing {
+  std::filesystem::path plain;
+  std::optional<std::filesystem::path> link;  // even if it dangles
+
+  std::filesystem::path in_force() const { return link && std::filesystem::exists(*link) ? *link : plain; }
+};
+
 class Layout {
  public:
   explicit Layout(std::filesystem::path directory) : directory_(std::move(directory)) {}
@@ -33,10 +41,8 @@ class Layout {
   std::filesystem::path blob(const Layer& layer) const { return blobs() / ("sha256-" + layer.sha256); }
   bool has_blob(const Layer& layer) const;
 
-  // Where the name is filed, in any letter case, or else where it would go.
-  std::filesystem::path manifest_path(const Name& name) const;
-  std::filesystem::path plain_path(const Name& name) const;
-  std::optional<std::filesystem::path> link_path(const Name& name) const;  // even if it dangles
+  Filing filing(const Name& name) const;
+  std::filesystem::path manifest_path(const Name& name) const { return filing(name).in_force(); }
   static bool is_link(const std::filesystem::path& path);
 
   // The links come first, so a name may come twice.

@@ -135,6 +135,7 @@ Manifest parse_manifest(std::string_view json) {
 }
 
 std::vector<ListedManifest> listed_manifests(std::string_view json) {
+  if (json.find(R"("manifests")") == npos) return {};  // which spares a plain manifest the parsing
   const Json document = Json::parse(json, nullptr, false);
   std::vector<ListedManifest> listed;
   if (text_in(document, "mediaType") != list_media_type || !document.contains("manifests")) return listed;

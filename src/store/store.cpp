@@ -253,10 +253,11 @@ void Store::copy(std::string_view source, std::string_view destination) const {
     const Change change(layout_);
     if (!layout_.manifest(from)) fail_as_absent(layout_, source);
     // Whoever believed in the copy would delete the original next.
-    if (layout_.manifest_path(to) == layout_.manifest_path(from)) {
+    const fs::path original = layout_.manifest_path(from);
+    if (layout_.manifest_path(to) == original) {
       fail(Failure::usage, "'{}' and '{}' are one name", printable(source), printable(destination));
     }
-    const std::string manifest = layout_.manifest_text(layout_.manifest_path(from));
+    const std::string manifest = layout_.manifest_text(original);
     if (!listed_manifests(manifest).empty()) fail_as_without_gguf(from);
     change.set(to, manifest);
   });
