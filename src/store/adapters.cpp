@@ -5,7 +5,6 @@
 #include "gguf/adapter.h"
 #include "store/convert/file_sink.h"
 #include "store/convert/peft.h"
-#include "store/create.h"
 #include "store/source.h"
 #include "store/text.h"
 

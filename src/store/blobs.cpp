@@ -1,5 +1,7 @@
 #include "store/blobs.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/strings.h"
 #include "os/output_file.h"
@@ -42,6 +44,10 @@ void write_verified(const Layout& layout, const Upload& upload, const std::strin
 }
 
 }  // namespace
+
+bool holds_safetensors(const NamedBlobs& blobs) {
+  return std::ranges::any_of(blobs, [](const auto& blob) { return blob.first.ends_with(".safetensors"); });
+}
 
 std::optional<Layer> find_blob(const Layout& layout, std::string_view digest) {
   Layer layer = {.sha256 = hex_of(digest)};

@@ -14,6 +14,9 @@ namespace snug::store {
 // By the names that the client has for them. These are never used as paths.
 using NamedBlobs = std::map<std::string, Layer>;
 
+// Whether they are to be converted, and are not GGUF files.
+bool holds_safetensors(const NamedBlobs& blobs);
+
 struct Upload {
   std::string_view digest;
   Bytes size = 0;                             // 0 if it is not known

@@ -5,7 +5,6 @@
 #include "base/strings.h"
 #include "gguf/reader.h"
 #include "os/conventions.h"
-#include "os/output_file.h"
 #include "store/catalog.h"
 #include "store/import.h"
 #include "store/parameters.h"
@@ -163,29 +162,6 @@ Paths resolve_adapters(const std::vector<std::string>& adapters, const fs::path&
   return paths;
 }
 
-// Hashes first, since a file that the store has needs no room.
-StagedFile stage_file(const Staging& staging, const fs::path& path, std::string_view media_type,
-                      const Progress& progress) {
-  const os::InputFile file(path);
-  const Sha256 hash = hash_file(path, "hashing " + printable(path.filename().string()), progress);
-  const Layer layer = {std::string(media_type), hash.hex(), hash.size()};
-  if (const auto held = staging.hold(layer)) return {layer, *held};
-
-  const fs::path copy = staging.partial(layer.sha256);
-  fs::remove(copy);
-  staging.require_room(layer.size);
-  os::OutputFile output(copy);
-  const std::string step = "copying " + printable(path.filename().string());
-  Bytes done = 0;
-  read_in_pieces(file, 0, file.size(), [&](std::span<const std::byte> piece) {
-    output.write(done, piece);
-    progress(step, done += piece.size(), file.size());
-  });
-  output.sync();
-  file.check_unchanged();
-  return {layer, copy};
-}
-
 void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources,
               const Quantizing& quantizing, const AdapterSources& adapters, Definition definition, bool inherits,
               const Progress& progress) {
@@ -209,10 +185,6 @@ void assemble(const Layout& layout, const Name& name, const std::vector<Referenc
   stage_adapters(staging, adapters, staged, progress);
   if (quantizing.is_asked() && !source) quantize_staged(staging, staged, quantizing, progress);
   commit(staging, std::move(staged), definition);
-}
-
-bool holds_safetensors(const NamedBlobs& blobs) {
-  return std::ranges::any_of(blobs, [](const auto& blob) { return blob.first.ends_with(".safetensors"); });
 }
 
 void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, const Quantizing& quantizing,

@@ -22,17 +22,10 @@ std::vector<Reference> resolve_sources(const Layout& layout, const std::vector<s
 // What ADAPTER stands for, likewise.
 Paths resolve_adapters(const std::vector<std::string>& adapters, const std::filesystem::path& folder);
 
-// Copies the file, unless the store has it.
-StagedFile stage_file(const Staging& staging, const std::filesystem::path& path, std::string_view media_type,
-                      const Progress& progress);
-
 // A source that is a name is in the store, and with `inherits` passes on what `definition` does not replace.
 void assemble(const Layout& layout, const Name& name, const std::vector<Reference>& sources,
               const Quantizing& quantizing, const AdapterSources& adapters, Definition definition, bool inherits,
               const Progress& progress);
-
-// Whether they are to be converted, and are not GGUF files.
-bool holds_safetensors(const NamedBlobs& blobs);
 
 void assemble(const Layout& layout, const Name& name, const NamedBlobs& blobs, const Quantizing& quantizing,
               const AdapterSources& adapters, const Definition& definition, const Progress& progress);

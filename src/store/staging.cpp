@@ -138,4 +138,27 @@ Paths Staging::commit_manifest(const std::vector<StagedFile>& files, std::string
   return layout_.model_files(name_).value_or(Paths{});
 }
 
+// Hashes first, since a file that the store has needs no room.
+StagedFile stage_file(const Staging& staging, const fs::path& path, std::string_view media_type,
+                      const Progress& progress) {
+  const os::InputFile file(path);
+  const Sha256 hash = hash_file(path, "hashing " + printable(path.filename().string()), progress);
+  const Layer layer = {std::string(media_type), hash.hex(), hash.size()};
+  if (const auto held = staging.hold(layer)) return {layer, *held};
+
+  const fs::path copy = staging.partial(layer.sha256);
+  fs::remove(copy);
+  staging.require_room(layer.size);
+  os::OutputFile output(copy);
+  const std::string step = "copying " + printable(path.filename().string());
+  Bytes done = 0;
+  read_in_pieces(file, 0, file.size(), [&](std::span<const std::byte> piece) {
+    output.write(done, piece);
+    progress(step, done += piece.size(), file.size());
+  });
+  output.sync();
+  file.check_unchanged();
+  return {layer, copy};
+}
+
 }  // namespace snug::store

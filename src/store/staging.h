@@ -68,4 +68,8 @@ class Staging {
   os::FileLock lock_;
 };
 
+// Copies the file, unless the store has it.
+StagedFile stage_file(const Staging& staging, const std::filesystem::path& path, std::string_view media_type,
+                      const Progress& progress);
+
 }  // namespace snug::store
