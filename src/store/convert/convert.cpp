@@ -10,6 +10,7 @@
 #include "store/convert/files.h"
 #include "store/convert/mix.h"
 #include "store/convert/peft.h"
+#include "store/convert/pooling.h"
 #include "store/convert/transcoder.h"
 #include "store/convert/vocabulary.h"
 

@@ -12,7 +12,4 @@ void check_family(const Json& config);
 // All but the vocabulary. Every tensor in the checkpoint must have a place, and the shape that `config` gives it.
 Recipe make_recipe(const Json& config, const Checkpoint& checkpoint);
 
-// As sentence-transformers' files describe it, if there are any.
-void add_pooling(Recipe& recipe, Repository& repository);
-
 }  // namespace snug::store::convert
