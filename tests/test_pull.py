@@ -17,8 +17,9 @@ import pytest
 
 from cgroups import memory_group
 from checkpoints import LLAMA, write_checkpoint
+from conftest import ROOT
 from image_cases import CASES, write_projector
-from mock_hub import REPOSITORY, MockHub, Reply
+from mock_hub import REPOSITORY, MockHub, Reply, Request
 from model_writer import Model, write_model
 
 NAME = f"hf.co/{REPOSITORY}"
@@ -326,6 +327,39 @@ def test_the_token_goes_to_the_hub_and_not_where_it_redirects(store, hub, hubs, 
     store.pull(NAME.lower(), env={"HF_TOKEN": '"hf_example"\r\n'})
     assert {request.headers["Authorization"] for request in hub.requests} == {"Bearer hf_example"}
     assert [request.headers["Authorization"] for request in cdn.requests] == [None]
+
+
+def sign_addresses(hub: MockHub, cdn: MockHub, uses: int, refusal: Reply) -> list[Request]:
+    """Sends each request for GGUF to a new address, which serves so many times. Returns the refused requests."""
+    refused = []
+
+    def serve(request, reply):
+        if len(cdn.ranges(request.target)) <= uses:
+            return cdn.content(hub.files[GGUF], request)
+        refused.append(request)
+        return refusal
+
+    def redirect(request, reply):
+        if request.target.endswith(GGUF):
+            return Reply(302, headers={"Location": f"{cdn.url}/signed/{len(hub.requests)}"})
+
+    hub.tamper, cdn.tamper = redirect, serve
+    return refused
+
+
+@pytest.mark.parametrize(
+    ("uses", "refusal", "redirects", "refusals"),
+    [(9, Reply(403), 1, 0), (2, Reply(403), 2, 1), (2, Reply(200, b"<html>Expired"), 2, 1), (1, Reply(403), 4, 1)],
+)
+def test_a_signed_address_is_used_while_it_serves(store, hub, hubs, tmp_path, uses, refusal, redirects, refusals):
+    model = write_model(tmp_path / GGUF, Model(weight_type="Q8_0", vocabulary=60000), sparse=True)
+    hub.files[GGUF] = model.read_bytes()  # its header comes in four ranges, one after another
+    cdn = hubs()
+    refused = sign_addresses(hub, cdn, uses, refusal)
+    store.snug("plan", NAME, "--machine", ROOT / "tests/machines/laptop-8g.json", env={"HF_TOKEN": "hf_example"})
+    assert (len(hub.ranges(GGUF)), len(refused), len(cdn.requests)) == (redirects, refusals, 4 + refusals)
+    assert {request.headers["Authorization"] for request in hub.requests} == {"Bearer hf_example"}
+    assert {request.headers["Authorization"] for request in cdn.requests} == {None}
 
 
 @pytest.mark.parametrize(

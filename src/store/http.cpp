@@ -26,6 +26,7 @@ constexpr Bytes headway = 64 * KiB;  // an attempt that brings this much starts 
 constexpr std::uint64_t max_pause_seconds = 60;
 constexpr long max_redirects = 10;
 constexpr std::size_t max_headers = 256;
+constexpr long partial_content = 206;
 
 std::optional<std::uint64_t> number_after(std::string_view text, std::string_view mark) {
   const std::size_t at = text.find(mark);
@@ -63,7 +64,7 @@ bool is_unreachable(CURLcode code) {
 
 // Where in the file the body starts.
 Bytes body_offset(const Response& response, Bytes file_size, const std::string& url) {
-  const bool partial = response.status == 206;
+  const bool partial = response.status == partial_content;
   const std::string range = response.header("content-range");
   const auto size = partial ? number_after(range, "/") : number_after(response.header("content-length"), "");
   if (size && *size != file_size) fail("{} sent a file of {} bytes instead of {}", host_of(url), *size, file_size);
@@ -94,7 +95,6 @@ class Client::Connection {
     set(CURLOPT_XFERINFOFUNCTION, &Connection::on_tick);
     set(CURLOPT_NOPROGRESS, 0L);
     for (const CURLoption data : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) set(data, this);
-    set_token(options_.token);
     // The curl program reads these variables, but the library does not. The later one wins, as there.
     for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
       set_from(variable, {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO});
@@ -102,11 +102,7 @@ class Client::Connection {
     set_from("SSL_CERT_DIR", {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH});
   }
 
-  // libcurl drops it when a redirect changes the host, the port or the scheme.
-  void set_token(const std::string& token) {
-    set(CURLOPT_HTTPAUTH, token.empty() ? CURLAUTH_BASIC : CURLAUTH_BEARER);
-    set(CURLOPT_XOAUTH2_BEARER, token.empty() ? nullptr : token.c_str());
-  }
+  void set_token(const std::string& token) { options_.token = token; }
 
   // One attempt. Returns whether the response was a success and ended as the server meant it to.
   bool fetch(const Request& request, const std::string& range, Reader reader) {
@@ -123,6 +119,13 @@ class Client::Connection {
   }
 
   Response& response() { return response_; }
+
+  // That gave the response, after any redirects.
+  std::string final_url() const {
+    const char* url = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_EFFECTIVE_URL, &url);
+    return url == nullptr ? "" : url;
+  }
 
   // After an attempt that fell short: pauses before the next, or throws if there is to be none.
   void recover(const std::string& url, int failures) {
@@ -158,6 +161,10 @@ class Client::Connection {
   void set_request(const Request& request) {
     sends_ = request.method != "GET" && request.method != "HEAD";
     set(CURLOPT_URL, request.url.c_str());
+    // libcurl drops the token when a redirect changes the host, the port or the scheme.
+    const bool has_token = !request.anonymous && !options_.token.empty();
+    set(CURLOPT_HTTPAUTH, has_token ? CURLAUTH_BEARER : CURLAUTH_BASIC);
+    set(CURLOPT_XOAUTH2_BEARER, has_token ? options_.token.c_str() : nullptr);
     set(CURLOPT_HTTPGET, 1L);
     set(CURLOPT_NOBODY, request.method == "HEAD" ? 1L : 0L);
     set(CURLOPT_FOLLOWLOCATION, sends_ ? 0L : 1L);
@@ -286,11 +293,11 @@ Response Client::send(const Request& request, Bytes max_size) {
 
 bool Client::stream(const std::string& url, Bytes file_size, Bytes offset, Bytes size, const Receiver& receive) {
   const Bytes end = offset + size;
-  for (int failures = 0; offset < end;) {
-    const Bytes start = offset;
+  const auto ask_for_rest = [&](const Request& request, bool only_ranges) {
     std::optional<Bytes> position;  // in the file, of the body's next byte
-    const std::string range = end - start == file_size ? "" : fmt::format("{}-{}", start, end - 1);
-    connection_->fetch({.url = url}, range, [&](const Response& response, std::string_view piece) {
+    const std::string range = end - offset == file_size ? "" : fmt::format("{}-{}", offset, end - 1);
+    connection_->fetch(request, range, [&](const Response& response, std::string_view piece) {
+      if (only_ranges && response.status != partial_content) return false;
       const Bytes first = position ? *position : body_offset(response, file_size, url);
       if (first > offset) fail("{} sent another part of the file than was asked for", host_of(url));
       const Bytes last = first + piece.size();
@@ -301,10 +308,30 @@ bool Client::stream(const std::string& url, Bytes file_size, Bytes offset, Bytes
       }
       return last <= end;
     });
+  };
+
+  if (shortcut_.from == url && size > 0 && size < file_size) {
+    ask_for_rest({.url = shortcut_.to, .anonymous = true}, true);
+    if (offset == end) {
+      shortcut_.has_served = true;
+      return true;
+    }
+    // An address that has served has run out. One that never did may be signed for a single request, as the next will.
+    if (!shortcut_.has_served && connection_->response().status >= 400) takes_shortcuts_ = false;
+    shortcut_ = {};
+  }
+
+  for (int failures = 0; offset < end;) {
+    const Bytes start = offset;
+    ask_for_rest({.url = url}, false);
     failures = offset - start >= headway ? 1 : failures + 1;
     if (offset < end) connection_->recover(url, failures);
   }
-  return connection_->response().status == 206;
+  const bool knows_ranges = connection_->response().status == partial_content;
+  if (size > 0 && knows_ranges && takes_shortcuts_ && origin_of(connection_->final_url()) != origin_of(url)) {
+    shortcut_ = {url, connection_->final_url()};
+  }
+  return knows_ranges;
 }
 
 }  // namespace snug::store::http

@@ -20,6 +20,7 @@ struct Request {
   std::string url;
   std::vector<std::string> headers;  // "Name: value"
   std::string_view body;
+  bool anonymous = false;  // goes without the token
 };
 
 struct Response {
@@ -59,11 +60,22 @@ class Client {
 
   // Hands over exactly these bytes of a file of `file_size` bytes, each once and in order, however often the connection
   // breaks and whether or not the server knows ranges. Returns whether it does. `receive` may throw.
+  // Where a redirect has led to another host, further parts of the file are asked for there, for as long as that works.
   bool stream(const std::string& url, Bytes file_size, Bytes offset, Bytes size, const Receiver& receive);
 
  private:
   class Connection;
+
+  // Where the latest file came from. The Hub counts each redirect against its rate limit.
+  struct Shortcut {
+    std::string from;
+    std::string to;
+    bool has_served = false;
+  };
+
   std::unique_ptr<Connection> connection_;
+  Shortcut shortcut_;
+  bool takes_shortcuts_ = true;
 };
 
 // Percent-encodes. A path keeps its slashes.
