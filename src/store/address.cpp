@@ -2,6 +2,7 @@
 
 #include "base/strings.h"
 #include "store/http.h"
+#include "store/text.h"
 
 namespace snug::store::http {
 namespace {
@@ -9,6 +10,18 @@ namespace {
 using CurlText = std::unique_ptr<char, void (*)(void*)>;
 
 }  // namespace
+
+bool has_scheme(std::string_view text) {
+  const std::string lower = lower_case(text);
+  return lower.starts_with("https://") || lower.starts_with("http://");
+}
+
+std::string address_setting(const char* variable) {
+  std::string url = setting(variable);
+  if (!url.empty() && !has_scheme(url)) fail(Failure::usage, "{} must start with https:// or http://", variable);
+  while (url.ends_with('/')) url.pop_back();
+  return url;
+}
 
 std::string escape(const std::string& text) {
   const CurlText escaped(curl_easy_escape(nullptr, text.c_str(), 0), curl_free);

@@ -264,6 +264,10 @@ class Client::Connection {
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
 };
 
+bool is_fit_for_token(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char c) { return c > ' ' && c <= '~'; });
+}
+
 std::string Response::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;

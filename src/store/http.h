@@ -78,6 +78,15 @@ class Client {
   bool takes_shortcuts_ = true;
 };
 
+// Whether it starts with http:// or https://, in any letter case.
+bool has_scheme(std::string_view text);
+
+// The address in an environment variable, without a last slash. Empty if it is not set; throws if it has no scheme.
+std::string address_setting(const char* variable);
+
+// Whether it has only such characters as a token may, so that it cannot break out of its header.
+bool is_fit_for_token(std::string_view text);
+
 // Percent-encodes. A path keeps its slashes.
 std::string escape(const std::string& text);
 std::string escape_path(std::string_view path);

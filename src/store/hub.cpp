@@ -23,13 +23,8 @@ constexpr int max_pages = 1000;
 constexpr std::size_t max_path = 1024;
 
 std::string endpoint() {
-  std::string url = setting("HF_ENDPOINT");
-  if (url.empty()) return "https://huggingface.co";
-  if (!lower_case(url).starts_with("https://") && !lower_case(url).starts_with("http://")) {
-    fail(Failure::usage, "HF_ENDPOINT must start with https:// or http://");
-  }
-  while (url.ends_with('/')) url.pop_back();
-  return url;
+  const std::string url = http::address_setting("HF_ENDPOINT");
+  return url.empty() ? "https://huggingface.co" : url;
 }
 
 // Where `hf auth login` leaves its token.
@@ -55,7 +50,7 @@ std::string token() {
   const bool is_set = !setting("HF_TOKEN").empty();
   const std::string origin = is_set ? "HF_TOKEN" : token_file().string();
   std::string value = is_set ? setting("HF_TOKEN") : saved_token();
-  if (std::ranges::any_of(value, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
+  if (!http::is_fit_for_token(value)) {
     fail(Failure::usage, "{} holds a blank or another character that no token has", origin);
   }
   return value;

@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "os/conventions.h"
 #include "store/files.h"
+#include "store/http.h"
 #include "store/text.h"
 
 namespace snug::store {
@@ -87,7 +88,7 @@ void fail_as_missing(std::string_view model) {
   }
   if (fs::is_directory(status_of(path))) fail("the folder {} holds no GGUF file and no safetensors weights", path);
 
-  if (lower_case(model).starts_with("http://") || lower_case(model).starts_with("https://")) {
+  if (http::has_scheme(model)) {
     fail("cannot pull {}: snug pulls files only from Hugging Face, and other models as HOST/NAMESPACE/MODEL", model);
   }
   std::error_code error;

@@ -57,12 +57,8 @@ std::string token_url(const std::string& realm, std::string_view challenge) {
 }  // namespace
 
 Remote remote_of(const Name& name, bool insecure) {
-  std::string mirror = lower_case(name.host) == Name().host ? setting("SNUG_REGISTRY") : "";
+  const std::string mirror = lower_case(name.host) == Name().host ? http::address_setting("SNUG_REGISTRY") : "";
   if (mirror.empty()) return {name, (insecure && is_private(name.host) ? "http://" : "https://") + name.host};
-  if (!lower_case(mirror).starts_with("https://") && !lower_case(mirror).starts_with("http://")) {
-    fail(Failure::usage, "SNUG_REGISTRY must start with https:// or http://");
-  }
-  while (mirror.ends_with('/')) mirror.pop_back();
   return {name, mirror};
 }
 
@@ -102,7 +98,7 @@ void Registry::answer_challenge(const http::Refusal& refusal) {
   if (const auto signature = sign_token_request(request.url)) request.headers = {"Authorization: " + *signature};
   client_.set_token("");
   token_ = token_in_answer(client_.send(request, MiB).body);
-  if (token_.empty() || std::ranges::any_of(token_, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
+  if (token_.empty() || !http::is_fit_for_token(token_)) {
     fail("{} did not answer with a token", printable(realm));
   }
 }
