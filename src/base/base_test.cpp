@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/half.h"
+#include "base/strings.h"
 
 namespace snug {
 namespace {
@@ -25,6 +26,15 @@ TEST(Bytes, PrintsSizesAndChecksArithmetic) {
   EXPECT_EQ(format_bytes(UINT64_MAX), "16.0 EiB");
   EXPECT_THROW(checked_add(UINT64_MAX, 1), Error);
   EXPECT_THROW(checked_multiply(4 * GiB, 4 * GiB), Error);
+}
+
+TEST(Strings, DecodesOnlyWholeEscapes) {
+  EXPECT_EQ(percent_decoded("a%20b%C3%a9"), "a bé");
+  EXPECT_EQ(percent_decoded("%zz%1z%-1%%4"), "%zz%1z%-1%%4");
+}
+
+TEST(Strings, ReadsTextAsAnySystemSavesIt) {
+  EXPECT_EQ(with_plain_line_ends(without_byte_order_mark("\xEF\xBB\xBFone\r\ntwo\r\r\n")), "one\ntwo\n\n");
 }
 
 TEST(Half, EveryValueComesBackAndTiesGoToEven) {

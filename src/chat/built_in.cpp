@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace snug::chat {
 
@@ -60,13 +61,6 @@ constexpr auto parsers = std::to_array<Parser>({
     {"qwen3.5", "qwen-xml", "think"},
 });
 
-template <typename Table>
-std::string names_in(const Table& table) {
-  std::string names;
-  for (const auto& entry : table) names.append(names.empty() ? "" : ", ").append(entry.name);
-  return names;
-}
-
 }  // namespace
 
 std::string built_in_template(std::string_view renderer) {
@@ -75,7 +69,7 @@ std::string built_in_template(std::string_view renderer) {
     fail(
         "the model names Ollama's renderer {:?}, which snug does not have, and its file holds no chat template. "
         "The known renderers are {}. Use a GGUF file that has a template, or give one with TEMPLATE in a Modelfile",
-        renderer.substr(0, 80), names_in(renderers));
+        renderer.substr(0, 80), comma_separated(renderers, &Renderer::name));
   }
   return std::string(found->settings).append(template_file(found->file));
 }
@@ -92,7 +86,7 @@ bool apply_built_in_parser(std::string_view parser, Dialect& dialect) {
 void refuse_parser(std::string_view parser) {
   fail(Failure::usage,
        "the model's tool calls need Ollama's parser {:?}, which snug does not have. The known parsers are {}",
-       parser.substr(0, 80), names_in(parsers));
+       parser.substr(0, 80), comma_separated(parsers, &Parser::name));
 }
 
 }  // namespace snug::chat

@@ -10,9 +10,6 @@
 
 namespace snug::chat {
 
-constexpr std::string_view blanks = " \t\r\n";
-inline bool is_blank(char byte) { return blanks.find(byte) != std::string_view::npos; }
-
 // Follows JSON's strings and brackets, a byte at a time.
 class Brackets {
  public:

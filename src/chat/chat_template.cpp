@@ -20,10 +20,7 @@ constexpr std::size_t max_tools = 1024;
 constexpr std::size_t max_tool_name_bytes = 256;
 
 std::string_view own_template(const gguf::Metadata& metadata) {
-  std::string_view source = metadata.text("tokenizer.chat_template").value_or("");
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (source.starts_with(byte_order_mark)) source.remove_prefix(byte_order_mark.size());
-  return source;
+  return without_byte_order_mark(metadata.text("tokenizer.chat_template").value_or(""));
 }
 
 Layout layout_of(const gguf::Metadata& metadata, const Overrides& overrides, std::string bos = {},

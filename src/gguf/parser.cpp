@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "gguf/cursor.h"
 #include "gguf/foreign.h"
 #include "gguf/format.h"
@@ -76,11 +77,10 @@ Type read_type(Cursor& in, std::string_view tensor) {
   for (const TypeInfo& type : all_types()) {
     if (static_cast<std::uint32_t>(type.type) == number) return type.type;
   }
-  std::string supported;
-  for (const TypeInfo& type : all_types()) supported.append(supported.empty() ? "" : ", ").append(type.name);
   const std::string_view name = unsupported_type_name(number);
   fail("tensor {} has the type {}, which snug does not read. Get the model in another quantisation: snug reads {}",
-       quote(tensor), name.empty() ? fmt::format("number {}", number) : std::string(name), supported);
+       quote(tensor), name.empty() ? fmt::format("number {}", number) : std::string(name),
+       comma_separated(all_types(), &TypeInfo::name));
 }
 
 void read_shape(Cursor& in, Tensor& tensor) {

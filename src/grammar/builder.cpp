@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "grammar/characters.h"
 #include "grammar/grammar.h"
 #include "grammar/schema.h"

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "grammar/characters.h"
 #include "text/unicode.h"
 
@@ -13,8 +14,7 @@ namespace {
 
 using Kind = Node::Kind;
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_alphanumeric(char c) { return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+bool is_alphanumeric(char c) { return is_ascii_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 bool is_in_name(char c) { return is_alphanumeric(c) || c == '-' || c == '_'; }
 
 std::bitset<256> byte_range(std::uint8_t first, std::uint8_t last) {
@@ -213,7 +213,7 @@ class Parser {
 
   void skip_space() {
     for (;;) {
-      take_while([](char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; });
+      take_while(is_blank);
       if (!take("#")) return;
       take_while([](char c) { return c != '\r' && c != '\n'; });
     }
@@ -283,7 +283,7 @@ class Parser {
 
   std::optional<std::uint32_t> read_number() {
     skip_space();
-    const std::string_view digits = take_while(is_digit);
+    const std::string_view digits = take_while(is_ascii_digit);
     if (digits.empty()) return std::nullopt;
     std::uint32_t number = unbounded;
     std::from_chars(digits.data(), digits.data() + digits.size(), number);
@@ -409,10 +409,6 @@ Grammar parse(std::string_view gbnf, const TokenNames& tokens, std::vector<std::
     fail(Failure::usage, "the grammar has {} bytes; the limit is {}", gbnf.size(), max_gbnf_bytes);
   }
   return Parser(gbnf, tokens, name_offsets).parse();
-}
-
-std::string_view without_byte_order_mark(std::string_view text) {
-  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
 }  // namespace snug::grammar

@@ -72,6 +72,4 @@ struct TokenNames {
 // Throws Failure::usage with the line and the cause. `name_offsets` is told where each rule's name stands.
 Grammar parse(std::string_view gbnf, const TokenNames& tokens = {}, std::vector<std::size_t>* name_offsets = nullptr);
 
-std::string_view without_byte_order_mark(std::string_view text);
-
 }  // namespace snug::grammar

@@ -75,14 +75,7 @@ unsigned type_named(const json::Value& name) {
 
 // One step of a JSON pointer in a URI.
 std::string unescaped(std::string_view step) {
-  std::string name;
-  for (std::size_t i = 0; i < step.size(); ++i) {
-    std::uint8_t byte = step[i];
-    const char* digits = step.data() + i + 1;
-    if (byte == '%' && i + 2 < step.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) i += 2;
-    name += static_cast<char>(byte);
-  }
-  return text::replaced(text::replaced(name, "~1", "/"), "~0", "~");
+  return text::replaced(text::replaced(percent_decoded(step), "~1", "/"), "~0", "~");
 }
 
 void tighten(std::optional<Bound>& bound, Bound other, double direction) {

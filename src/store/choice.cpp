@@ -30,7 +30,6 @@ struct Candidate {
 
 using Candidates = std::vector<const Candidate*>;
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 std::string upper_case(std::string text) {
@@ -42,7 +41,8 @@ bool starts_quant(std::string_view word) {
   return std::ranges::any_of(std::array<std::string_view, 7>{"q", "iq", "tq", "f", "fp", "bf", "mxfp"}, [&](auto kind) {
     if (!word.starts_with(kind)) return false;
     const std::string_view bits = word.substr(kind.size());
-    return kind.ends_with('q') || kind == "mxfp" ? bits.size() == 1 && is_digit(bits[0]) : bits == "16" || bits == "32";
+    return kind.ends_with('q') || kind == "mxfp" ? bits.size() == 1 && is_ascii_digit(bits[0])
+                                                 : bits == "16" || bits == "32";
   });
 }
 
@@ -68,7 +68,7 @@ std::string quant_in(std::string_view text) {
 bool is_split(std::string_view stem) {
   return stem.size() > split_pattern.size() &&
          std::ranges::equal(stem.substr(stem.size() - split_pattern.size()), split_pattern,
-                            [](char c, char pattern) { return pattern == '0' ? is_digit(c) : c == pattern; });
+                            [](char c, char pattern) { return pattern == '0' ? is_ascii_digit(c) : c == pattern; });
 }
 
 // It guesses tokens for the model beside it, and cannot run alone.

@@ -73,7 +73,7 @@ std::optional<Name> name_filed_at(fs::path path) {
   const bool linked = Layout::is_link(path);
   Name name;
   for (std::string* part : {&name.tag, &name.model, &name.space, &name.host}) {
-    *part = without_escapes(path.filename().string());
+    *part = percent_decoded(path.filename().string());  // no name holds a '%', so this suits every system
     path = path.parent_path();
   }
   if (linked && name.host == default_host_of_links) name.host = Name().host;

@@ -50,14 +50,7 @@ bool can_set(const Parameter& parameter) {
   }
 }
 
-std::string with_plain_line_ends(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  std::string plain;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (!text.substr(i).starts_with("\r\n")) plain += text[i] == '\r' ? '\n' : text[i];
-  }
-  return plain;
-}
+std::string as_plain_text(std::string_view text) { return with_plain_line_ends(without_byte_order_mark(text)); }
 
 void skip_blanks(std::string_view& text) {
   while (const std::size_t size = blank_size(text)) text.remove_prefix(size);
@@ -133,7 +126,7 @@ std::string checked_role(std::string_view role) {
 }
 
 Modelfile parse_modelfile(std::string_view text) {
-  const std::string plain = with_plain_line_ends(text);
+  const std::string plain = as_plain_text(text);
   Modelfile modelfile;
   std::size_t instructions = 0;
   for (std::string_view rest = plain; !rest.empty(); take(rest, 1)) {
@@ -170,7 +163,7 @@ std::string format_modelfile(const Description& model) {
   if (!definition.parser.empty()) add("PARSER", definition.parser);
   if (!definition.required_version.empty()) add("REQUIRES", definition.required_version);
   for (const auto& [name, value] : definition.parameters) add("PARAMETER " + name, value);
-  for (const std::string& license : definition.licenses) add("LICENSE", with_plain_line_ends(license));
+  for (const std::string& license : definition.licenses) add("LICENSE", as_plain_text(license));
   for (const auto& [role, content] : definition.messages) add("MESSAGE " + role, content);
   if (!expressible || !std::ranges::all_of(definition.parameters, can_set) ||
       !std::ranges::all_of(definition.messages, is_role, &Message::role)) {

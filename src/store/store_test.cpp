@@ -7,6 +7,7 @@
 #include <random>
 #include <set>
 
+#include "base/strings.h"
 #include "store/choice.h"
 #include "store/file_names.h"
 #include "store/files.h"
@@ -41,9 +42,8 @@ TEST(FileNames, WhatWindowsWouldRefuseOrChangeIsEscaped) {
                                         {"console", "console"},
                                         {"llama3.2", "llama3.2"}}) {
     EXPECT_EQ(escaped_for_windows(part), file);
-    EXPECT_EQ(without_escapes(file), part);
+    EXPECT_EQ(percent_decoded(file), part);
   }
-  EXPECT_EQ(without_escapes("%zz%4"), "%zz%4");
 }
 
 TEST(Name, FillsInDefaultsAndKeepsCase) {

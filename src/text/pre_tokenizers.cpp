@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace snug::text {
 namespace {
@@ -98,9 +99,8 @@ const PreTokenizer& find_pre_tokenizer(const gguf::Metadata& metadata) {
   const std::string_view name = name_in(metadata);
   const auto* found = std::ranges::find(pre_tokenizers, name, &PreTokenizer::name);
   if (found != pre_tokenizers.end()) return *found;
-  std::string known;
-  for (const PreTokenizer& entry : pre_tokenizers) known.append(known.empty() ? "" : ", ").append(entry.name);
-  fail("unknown pre-tokenizer {:?} in tokenizer.ggml.pre; the known ones are {}", name.substr(0, 80), known);
+  fail("unknown pre-tokenizer {:?} in tokenizer.ggml.pre; the known ones are {}", name.substr(0, 80),
+       comma_separated(pre_tokenizers, &PreTokenizer::name));
 }
 
 }  // namespace snug::text

@@ -4,16 +4,12 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "chat/jinja/budget.h"
 #include "chat/jinja/unicode.h"
 
 namespace snug::chat::go {
 namespace {
-
-constexpr std::string_view blanks = " \t\r\n";
-
-bool is_blank(char c) { return blanks.find(c) != std::string_view::npos; }
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 class Lexer {
  public:
@@ -100,7 +96,7 @@ class Lexer {
       std::erase(text, '\r');
       return add(Word::string, text);
     }
-    if (is_digit(first) || ((first == '-' || first == '+' || first == '.') && is_digit(at(1)))) {
+    if (is_ascii_digit(first) || ((first == '-' || first == '+' || first == '.') && is_ascii_digit(at(1)))) {
       const std::size_t end = name_end(1);
       return add(Word::number, advance(at(end) == '.' ? name_end(end + 1) : end));
     }

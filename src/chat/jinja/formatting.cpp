@@ -23,7 +23,7 @@ struct Conversion {
 
 int read_size(std::string_view pattern, std::size_t& offset) {
   int size = 0;
-  for (int digits = 0; offset < pattern.size() && pattern[offset] >= '0' && pattern[offset] <= '9'; ++offset) {
+  for (int digits = 0; offset < pattern.size() && is_ascii_digit(pattern[offset]); ++offset) {
     if (++digits > 2) fail("a format's width or precision is over 99");
     size = 10 * size + pattern[offset] - '0';
   }

@@ -14,18 +14,6 @@ namespace {
 
 using Kind = Lexeme::Kind;
 
-bool is_ascii_digit(char c) { return c >= '0' && c <= '9'; }
-
-// Jinja reads every kind of line end as \n, in string literals too, and drops the last.
-std::string normalise_line_ends(std::string_view source) {
-  std::string result;
-  for (std::size_t i = 0; i < source.size(); ++i) {
-    if (!source.substr(i).starts_with("\r\n")) result += source[i] == '\r' ? '\n' : source[i];
-  }
-  if (result.ends_with('\n')) result.pop_back();
-  return result;
-}
-
 class Lexer {
  public:
   Lexer(std::string_view source, int& line) : source_(source), line_(&line) {}
@@ -258,8 +246,10 @@ std::vector<Lexeme> lex(std::string_view source, int& line) {
   if (source.size() > max_template_bytes) {
     fail("it has {} bytes, and the limit is {}", source.size(), max_template_bytes);
   }
-  const std::string normalised = normalise_line_ends(source);
-  return Lexer(normalised, line).run();
+  // Jinja reads every kind of line end as \n, in string literals too, and drops the last.
+  std::string plain = with_plain_line_ends(source);
+  if (plain.ends_with('\n')) plain.pop_back();
+  return Lexer(plain, line).run();
 }
 
 }  // namespace snug::chat::jinja

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "gguf/quote.h"
 #include "store/convert/limits.h"
 #include "store/convert/matcher.h"
@@ -372,12 +373,10 @@ constexpr auto families = std::to_array<Family>({
 
 const Family& family_of(const Json& config) {
   const std::string_view type = config["model_type"].text();
-  std::string known;
-  for (const Family& family : families) {
-    if (family.model_type == type) return family;
-    known.append(known.empty() ? "" : ", ").append(family.model_type);
-  }
-  fail("snug does not know the architecture {}. It converts {}", gguf::quote(type), known);
+  const auto* found = std::ranges::find(families, type, &Family::model_type);
+  if (found != families.end()) return *found;
+  fail("snug does not know the architecture {}. It converts {}", gguf::quote(type),
+       comma_separated(families, &Family::model_type));
 }
 
 }  // namespace

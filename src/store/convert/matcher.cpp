@@ -1,18 +1,11 @@
 #include "store/convert/matcher.h"
 
+#include <fmt/format.h>
+
 #include "base/error.h"
 #include "gguf/quote.h"
 
 namespace snug::store::convert {
-namespace {
-
-std::string shape_text(const Shape& shape) {
-  std::string text;
-  for (const std::uint64_t length : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", length);
-  return fmt::format("[{}]", text);
-}
-
-}  // namespace
 
 void Matcher::enter_layer(std::string_view source_layers, std::uint32_t layer) {
   source_prefix_ = fmt::format("{}.{}.", source_layers, layer);
@@ -71,8 +64,8 @@ SourceTensor Matcher::take(const std::string& name, const Shape& shape) {
   const auto found = unused_.find(full_name);
   if (found == unused_.end()) fail("the weights lack the tensor {}", full_name);
   if (found->second.shape != shape) {
-    fail("the tensor {} has the shape {}, but config.json makes it {}", full_name, shape_text(found->second.shape),
-         shape_text(shape));
+    fail("the tensor {} has the shape [{}], but config.json makes it [{}]", full_name,
+         fmt::join(found->second.shape, ", "), fmt::join(shape, ", "));
   }
   return std::move(unused_.extract(found).mapped());
 }

@@ -30,10 +30,11 @@ constexpr std::string_view layer_prefix = "blk.";
 // Of the layers or the heads. Where each layer has its own, the largest.
 std::int64_t count_of(const gguf::Metadata& metadata, std::string_view what) {
   const std::string key = fmt::format("{}.{}", metadata.text("general.architecture").value_or(""), what);
-  std::int64_t count = metadata.is_array(key) ? 0 : metadata.integer(key).value_or(0);
-  if (metadata.is_array(key)) {
-    const std::vector<std::int32_t> counts = *metadata.integers(key);
-    if (!counts.empty()) count = std::ranges::max(counts);
+  std::int64_t count = 0;
+  if (!metadata.is_array(key)) {
+    count = metadata.integer(key).value_or(0);
+  } else if (const std::vector<std::int32_t> counts = *metadata.integers(key); !counts.empty()) {
+    count = std::ranges::max(counts);
   }
   return std::clamp<std::int64_t>(count, 0, max_width);
 }
@@ -69,11 +70,7 @@ std::optional<Quantization> parse_quantization(std::string_view name) {
   return std::nullopt;
 }
 
-std::string quantization_names() {
-  std::string names;
-  for (const Mix& mix : mixes) names.append(names.empty() ? "" : ", ").append(mix.name);
-  return names;
-}
+std::string quantization_names() { return comma_separated(mixes, &Mix::name); }
 
 Quantization quantization_named(std::string_view name) {
   if (const auto quantization = parse_quantization(trimmed(name))) return *quantization;

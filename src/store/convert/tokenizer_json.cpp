@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "gguf/quote.h"
 #include "store/base64.h"
 #include "store/convert/tokens.h"
@@ -61,14 +62,13 @@ std::string_view name_pre_tokenizer(const Json& tokenizer) {
   for (const Json& step : steps_of(tokenizer["pre_tokenizer"], "pretokenizers")) steps += describe(step) + " ";
   if (!steps.empty()) steps.pop_back();
 
-  std::string known;
   for (const auto& [name, its_steps] : pre_tokenizers) {
     // Llama 3's name also means that a word in the vocabulary is one token, whatever the merges say.
     const bool follows_merges = name == "llama-bpe" && !tokenizer["model"]["ignore_merges"].boolean_or(false);
     if (its_steps == steps) return follows_merges ? "dbrx" : name;
-    known.append(known.empty() ? "" : ", ").append(name);
   }
-  fail("tokenizer.json: snug does not know the pre-tokenizer {}. It knows {}", gguf::quote(steps), known);
+  fail("tokenizer.json: snug does not know the pre-tokenizer {}. It knows {}", gguf::quote(steps),
+       comma_separated(pre_tokenizers, &PreTokenizer::name));
 }
 
 // Byte-level vocabularies spell every byte already, so the flag means nothing in them.

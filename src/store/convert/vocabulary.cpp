@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "store/convert/files.h"
 #include "store/convert/tokens.h"
 
@@ -127,9 +128,7 @@ void add_roles(gguf::Metadata& metadata, const Tokens& tokens, Repository& repos
 void add_templates(gguf::Metadata& metadata, Repository& repository, const Json& settings) {
   constexpr std::string_view key = "tokenizer.chat_template";
   if (const auto file = read_file(repository, "chat_template.jinja")) {
-    constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-    metadata.set(key, file->substr(file->starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
-    return;
+    return metadata.set(key, without_byte_order_mark(*file));
   }
   const Json templates = settings["chat_template"];
   if (templates.is_text()) return metadata.set(key, templates.text());
