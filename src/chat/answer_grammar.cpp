@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "chat/call_reader.h"
+#include "chat/tool_schema.h"
 
 namespace snug::chat {
 namespace {

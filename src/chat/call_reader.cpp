@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "chat/tool_schema.h"
 
 namespace snug::chat {
 namespace {
@@ -100,14 +101,6 @@ std::string as_json(std::string_view text, std::string_view quote = {}) {
     }
   }
   return out;
-}
-
-std::string_view type_of(const json::Value& value) {
-  if (value.is_null()) return "null";
-  if (value.boolean() != nullptr) return "boolean";
-  if (value.string() != nullptr) return "string";
-  if (value.array() != nullptr) return "array";
-  return value.object() != nullptr ? "object" : "number";
 }
 
 // A value between tags has no quotes, so only its schema tells the string "1" from the number.
@@ -222,20 +215,6 @@ class Reader {
   std::vector<ToolCall> calls_;
 };
 
-void collect_types(const json::Value& schema, std::vector<std::string_view>& types) {
-  const auto each = [&](std::string_view key, auto visit) {
-    const json::Value* found = schema.find(key);
-    if (found != nullptr && found->array() != nullptr) std::ranges::for_each(*found->array(), visit);
-    if (found != nullptr && found->array() == nullptr) visit(*found);
-  };
-  each("type", [&](const json::Value& name) {
-    if (name.string() != nullptr) types.emplace_back(*name.string());
-  });
-  for (const std::string_view key : {"enum", "const"}) {
-    each(key, [&](const json::Value& value) { types.push_back(type_of(value)); });
-  }
-}
-
 }  // namespace
 
 bool Brackets::closed_by(char byte) {
@@ -257,31 +236,6 @@ std::size_t json_size(std::string_view text) {
     if (brackets.closed_by(text[i])) return i + 1;
   }
   return 0;
-}
-
-const json::Value& resolved(const json::Value& schema, const Tool& tool) {
-  const json::Value* reference = schema.find("$ref");
-  if (reference == nullptr || reference->string() == nullptr) return schema;
-  for (const std::string_view key : {"$defs", "definitions"}) {
-    Cursor path(*reference->string());
-    const json::Value* definitions = path.take(fmt::format("#/{}/", key)) ? tool.parameters.find(key) : nullptr;
-    if (const json::Value* found = definitions != nullptr ? definitions->find(path.rest()) : nullptr) return *found;
-  }
-  return schema;
-}
-
-std::vector<std::string_view> types_of(const json::Value& schema, const Tool& tool) {
-  std::vector<std::string_view> types;
-  const json::Value& whole = resolved(schema, tool);
-  collect_types(whole, types);
-  for (const std::string_view key : {"anyOf", "oneOf", "allOf"}) {
-    const json::Value* parts = whole.find(key);
-    if (parts == nullptr || parts->array() == nullptr) continue;
-    for (const json::Value& part : *parts->array()) collect_types(resolved(part, tool), types);
-  }
-  std::ranges::sort(types);
-  types.erase(std::unique(types.begin(), types.end()), types.end());
-  return types;
 }
 
 bool may_start_calls(const CallFormat& format, char byte) {

@@ -28,12 +28,6 @@ class Brackets {
 // The size of the object or list that the text starts with, or 0.
 std::size_t json_size(std::string_view text);
 
-// A part of a tool's schema, or the definition that it refers to.
-const json::Value& resolved(const json::Value& schema, const Tool& tool);
-
-// The kinds of value that such a part names, as "string" and "integer". None, if it does not say.
-std::vector<std::string_view> types_of(const json::Value& schema, const Tool& tool);
-
 // Whether a block that starts with this byte, after any blanks, may hold a call.
 bool may_start_calls(const CallFormat& format, char byte);
 

@@ -1,6 +1,7 @@
 #include "chat/layout.h"
 
 #include "chat/jinja/printing.h"
+#include "chat/tool_schema.h"
 
 namespace snug::chat {
 namespace {
@@ -143,15 +144,6 @@ std::variant<jinja::Template, go::Template> parsed(Language language, std::strin
 }
 
 }  // namespace
-
-json::Object definition_of(const Tool& tool) {
-  json::Object parameters = tool.parameters.object() != nullptr ? *tool.parameters.object() : json::Object();
-  if (parameters.find("type") == nullptr) parameters.append("type", "object");
-  if (parameters.find("properties") == nullptr) parameters.append("properties", json::Object());
-  return {
-      {"type", "function"},
-      {"function", json::Object{{"name", tool.name}, {"description", tool.description}, {"parameters", parameters}}}};
-}
 
 Layout::Layout(Language language, std::string_view source, std::string bos, std::string eos)
     : source_(source), parsed_(parsed(language, source)), bos_(std::move(bos)), eos_(std::move(eos)) {}

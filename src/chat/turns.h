@@ -21,7 +21,4 @@ inline bool is_known_role(std::string_view role) {
   return role == "system" || role == "user" || role == "assistant" || role == "tool" || role == "developer";
 }
 
-// As OpenAI's clients send it, which is what templates are written for.
-json::Object definition_of(const Tool& tool);
-
 }  // namespace snug::chat

@@ -7,6 +7,7 @@
 #include "chat/go/interpreter.h"
 #include "chat/go/tools.h"
 #include "chat/jinja/template.h"
+#include "chat/tool_schema.h"
 
 namespace snug::chat::go {
 namespace {
