@@ -7,6 +7,7 @@
 #include "grammar/characters.h"
 #include "grammar/grammar.h"
 #include "grammar/schema.h"
+#include "text/unicode.h"
 
 namespace snug::grammar {
 namespace {
@@ -59,7 +60,8 @@ std::string text_before(Builder& builder, std::span<const std::string> markers, 
     Characters special;
     for (const auto& [code, next] : states[i].next) {
       special.push_back({code, code});
-      if (ends_with_marker || !states[next].found) ways += fmt::format("{} {} | ", literal(encoded(code)), names[next]);
+      if (ends_with_marker || !states[next].found)
+        ways += fmt::format("{} {} | ", literal(text::to_utf8(code)), names[next]);
     }
     ways += fmt::format("{} {}", class_of(all_but(special)), names[0]);
     builder.define(names[i], ends_with_marker ? ways : ways + " | \"\"");

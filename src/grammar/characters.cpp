@@ -12,7 +12,7 @@ std::string in_class(char32_t code) {
   const auto number = static_cast<std::uint32_t>(code);
   if (code > 0xFF) return fmt::format("\\U{:08X}", number);
   const bool plain = code >= ' ' && code < 0x7F && std::u32string_view(U"[]\\^-").find(code) == std::string_view::npos;
-  return plain ? encoded(code) : fmt::format("\\x{:02X}", number);
+  return plain ? text::to_utf8(code) : fmt::format("\\x{:02X}", number);
 }
 
 }  // namespace
@@ -53,13 +53,6 @@ std::string class_of(const Characters& ranges) {
     if (range.last > range.first) text += '-' + in_class(range.last);
   }
   return text + ']';
-}
-
-std::string encoded(char32_t code) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  std::string bytes(1, static_cast<char>(tail == 0 ? code : (0xFF80 >> tail) | (code >> (6 * tail))));
-  for (int i = tail - 1; i >= 0; --i) bytes += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
-  return bytes;
 }
 
 std::u32string decoded(std::string_view text) {

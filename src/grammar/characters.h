@@ -34,8 +34,6 @@ inline bool holds(const Characters& ranges, char32_t code) {
 // As a class of GBNF.
 std::string class_of(const Characters& ranges);
 
-std::string encoded(char32_t code);
-
 // Throws Failure::usage for text that is not UTF-8.
 std::u32string decoded(std::string_view text);
 

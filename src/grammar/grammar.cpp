@@ -70,8 +70,8 @@ class Network {
 
   // The ends must agree up to one byte, and after it span all that can follow.
   Piece spelled(Range range) {
-    const std::string first = encoded(range.first);
-    const std::string last = encoded(range.last);
+    const std::string first = text::to_utf8(range.first);
+    const std::string last = text::to_utf8(range.last);
     Piece piece = bytes(byte_range(first[0], last[0]));
     for (std::size_t i = 1; i < first.size(); ++i) piece = sequence(piece, bytes(byte_range(first[i], last[i])));
     return piece;
@@ -318,7 +318,7 @@ class Parser {
       const char32_t first = read_character();
       const char32_t last = rest_.size() > 1 && rest_[1] != ']' && take("-") ? read_character() : first;
       if (last < first)
-        refuse(fmt::format("the range {:?} is in the wrong order", encoded(first) + '-' + encoded(last)));
+        refuse(fmt::format("the range {:?} is in the wrong order", text::to_utf8(first) + '-' + text::to_utf8(last)));
       ranges.push_back({first, last});
     }
     return network_.one_of(negated ? all_but(ranges) : without(ranges, {}));

@@ -162,7 +162,7 @@ TEST(Matcher, AllowsExactlyTheCharactersOfAClass) {
       const char32_t code =
           i < 4 ? std::min<char32_t>((i < 2 ? first - 1 : last) + i % 2, last_character) : near_edge();
       const bool expected = first <= code && code <= last && (code < 0xD800 || code > 0xDFFF);
-      ASSERT_EQ(language.has('x' + encoded(code)), expected) << class_of({{first, last}}) << encoded(code);
+      ASSERT_EQ(language.has('x' + text::to_utf8(code)), expected) << class_of({{first, last}}) << text::to_utf8(code);
     }
   }
   expect_language("root ::= .*", {"a€😀"}, {"\xC0\x80", "\xE0\x80\x80", "\xF4\x90\x80\x80", "\x80", "\xE2\x82"});

@@ -235,7 +235,7 @@ class PatternReader {
 
   char32_t read_hex(int size) {
     std::string digits;
-    for (int i = 0; i < size; ++i) digits += encoded(next());
+    for (int i = 0; i < size; ++i) digits += text::to_utf8(next());
     std::uint32_t code = 0;
     const char* end = digits.data() + digits.size();
     require(std::from_chars(digits.data(), end, code, 16).ptr == end);
@@ -316,7 +316,7 @@ std::string string_other_than(Builder& builder, std::span<const std::string_view
     Characters taken = must_be_escaped();
     for (const auto& [code, longer] : prefix->longer) {
       if (!holds(must_be_escaped(), code))
-        ways += fmt::format("{} {} | ", literal(encoded(code)), prefixes[longer].rule);
+        ways += fmt::format("{} {} | ", literal(text::to_utf8(code)), prefixes[longer].rule);
       taken.push_back({code, code});
     }
     prefix->rule = builder.rule("key", fmt::format("{}{} {}", ways, class_of(all_but(taken)), rest));

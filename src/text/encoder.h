@@ -28,7 +28,4 @@ std::unique_ptr<Encoder> make_byte_pairs(const gguf::Metadata& metadata, const V
 std::unique_ptr<Encoder> make_word_piece(const gguf::Metadata& metadata, const Vocabulary& vocabulary);
 std::unique_ptr<Encoder> make_unigram(const gguf::Metadata& metadata, const Vocabulary& vocabulary);
 
-// One for each token.
-std::vector<float> read_scores(const gguf::Metadata& metadata, std::size_t count);
-
 }  // namespace snug::text

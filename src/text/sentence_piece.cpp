@@ -114,16 +114,6 @@ class SentencePiece final : public Encoder {
 
 }  // namespace
 
-std::vector<float> read_scores(const gguf::Metadata& metadata, std::size_t count) {
-  auto scores = metadata.numbers("tokenizer.ggml.scores");
-  if (!scores) return std::vector<float>(count);
-  if (scores->size() != count) fail("tokenizer.ggml.scores has {} entries for {} tokens", scores->size(), count);
-  for (std::size_t i = 0; i < count; ++i) {
-    if (std::isnan((*scores)[i])) fail("tokenizer.ggml.scores has no number for token {}", i);
-  }
-  return std::move(*scores);
-}
-
 std::unique_ptr<Encoder> make_sentence_piece(const gguf::Metadata& metadata, const Vocabulary& vocabulary) {
   return std::make_unique<SentencePiece>(metadata, vocabulary);
 }

@@ -59,6 +59,11 @@ Character first_multibyte_character(std::string_view text) {
   return size > 0 ? Character{code, static_cast<std::size_t>(size)} : Character{};
 }
 
+std::string to_utf8(char32_t code) {
+  std::array<utf8proc_uint8_t, max_character_bytes> bytes{};
+  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data())};
+}
+
 std::size_t valid_prefix_size(std::string_view text) {
   std::size_t size = 0;
   while (size < text.size()) {

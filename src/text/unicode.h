@@ -25,6 +25,9 @@ inline Character first_character(std::string_view text) {
   return byte < 0x80 ? Character{byte, 1} : first_multibyte_character(text);
 }
 
+// The bytes of a character, or of a surrogate as if it were one.
+std::string to_utf8(char32_t code);
+
 // The bytes before the first that is not UTF-8.
 std::size_t valid_prefix_size(std::string_view text);
 

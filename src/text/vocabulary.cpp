@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
@@ -161,6 +162,16 @@ std::uint32_t hash_of(std::string_view text) { return static_cast<std::uint32_t>
 std::uint32_t tag_of(std::uint32_t hash) { return hash % (1U << (32 - token_bits)) | 1U; }
 
 }  // namespace
+
+std::vector<float> read_scores(const gguf::Metadata& metadata, std::size_t count) {
+  auto scores = metadata.numbers("tokenizer.ggml.scores");
+  if (!scores) return std::vector<float>(count);
+  if (scores->size() != count) fail("tokenizer.ggml.scores has {} entries for {} tokens", scores->size(), count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (std::isnan((*scores)[i])) fail("tokenizer.ggml.scores has no number for token {}", i);
+  }
+  return std::move(*scores);
+}
 
 Vocabulary::Vocabulary(const gguf::Metadata& metadata) : scheme_(read_scheme(metadata)) {
   const std::vector<std::string_view> spellings = read_spellings(metadata);

@@ -82,4 +82,7 @@ class Vocabulary {
   std::vector<Token> end_tokens_;
 };
 
+// One for each token.
+std::vector<float> read_scores(const gguf::Metadata& metadata, std::size_t count);
+
 }  // namespace snug::text

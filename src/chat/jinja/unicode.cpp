@@ -6,6 +6,7 @@
 #include <array>
 
 #include "chat/jinja/budget.h"
+#include "text/unicode.h"
 
 namespace snug::chat::jinja {
 namespace {
@@ -32,13 +33,9 @@ std::string raised(char32_t code, utf8proc_int32_t (*first)(utf8proc_int32_t), b
 
 Character character_at(std::string_view text, std::size_t offset) {
   Budget::spend();
-  const auto byte = static_cast<unsigned char>(text[offset]);
-  if (byte < 0x80) return {byte, 1};
-  utf8proc_int32_t code = 0;
-  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data() + offset),
-                                     static_cast<utf8proc_ssize_t>(text.size() - offset), &code);
-  if (size < 0) return {stray_bytes + byte, 1};
-  return {static_cast<char32_t>(code), static_cast<std::size_t>(size)};
+  const text::Character character = text::first_character(text.substr(offset));
+  if (!character.valid()) return {stray_bytes + static_cast<unsigned char>(text[offset]), 1};
+  return {static_cast<char32_t>(character.code), character.size};
 }
 
 Character character_before(std::string_view text, std::size_t offset) {
@@ -51,8 +48,7 @@ Character character_before(std::string_view text, std::size_t offset) {
 
 std::string utf8(char32_t code) {
   if (code >= stray_bytes + 0x80 && code <= stray_bytes + 0xFF) return {static_cast<char>(code - stray_bytes)};
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(point(code), bytes.data())};
+  return text::to_utf8(code);
 }
 
 bool is_space(char32_t code) {
