@@ -2,11 +2,11 @@
 
 #include <charconv>
 #include <map>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "grammar/characters.h"
+#include "grammar/network.h"
 #include "text/unicode.h"
 
 namespace snug::grammar {
@@ -16,143 +16,6 @@ using Kind = Node::Kind;
 
 bool is_alphanumeric(char c) { return is_ascii_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 bool is_in_name(char c) { return is_alphanumeric(c) || c == '-' || c == '_'; }
-
-std::bitset<256> byte_range(std::uint8_t first, std::uint8_t last) {
-  return ~std::bitset<256>() >> (255 - (last - first)) << first;
-}
-
-// Nodes whose last one does not yet know what follows.
-struct Piece {
-  std::uint32_t first = 0;
-  std::uint32_t last = 0;
-};
-
-// Joins nodes into a grammar.
-class Network {
- public:
-  Network() { add(Kind::finish); }
-
-  Piece add(Kind kind, std::uint32_t argument = 0) {
-    const auto index = static_cast<std::uint32_t>(grammar_.nodes.size());
-    if (index == max_nodes) fail(Failure::usage, "the grammar is too large: the limit is {} parts", max_nodes);
-    grammar_.nodes.push_back({kind, finish_node, argument});
-    return {index, index};
-  }
-
-  Piece sequence(std::optional<Piece> before, Piece after) {
-    if (!before) return after;
-    grammar_.nodes[before->last].next = after.first;
-    return {before->first, after.last};
-  }
-
-  Piece choice(const std::vector<Piece>& ways) {
-    if (ways.size() == 1) return ways[0];
-    const Piece end = add(Kind::empty);
-    Piece all = sequence(ways[0], end);
-    for (std::size_t i = 1; i < ways.size(); ++i) all = sequence(add(Kind::fork, sequence(ways[i], end).first), all);
-    return all;
-  }
-
-  Piece repeated(Piece body, std::uint32_t least, std::uint32_t most) {
-    if (least == 0 && most == 1) return choice({body, add(Kind::empty)});
-    if (least <= 1 && most == unbounded) {
-      const Piece loop = sequence(body, add(Kind::fork, body.first));
-      return {least == 0 ? loop.last : loop.first, loop.last};
-    }
-    grammar_.repeats.push_back({body.first, least, most});
-    return add(Kind::repeat, grammar_.repeats.size() - 1);
-  }
-
-  Piece tokens(TokenSet set) {
-    grammar_.token_sets.push_back(std::move(set));
-    return add(Kind::tokens, grammar_.token_sets.size() - 1);
-  }
-
-  // The ends must agree up to one byte, and after it span all that can follow.
-  Piece spelled(Range range) {
-    const std::string first = text::to_utf8(range.first);
-    const std::string last = text::to_utf8(range.last);
-    Piece piece = bytes(byte_range(first[0], last[0]));
-    for (std::size_t i = 1; i < first.size(); ++i) piece = sequence(piece, bytes(byte_range(first[i], last[i])));
-    return piece;
-  }
-
-  // A class beyond ASCII takes dozens of nodes, so it becomes a rule that all its uses share.
-  Piece one_of(const Characters& characters) {
-    if (const auto known = classes_.find(characters); known != classes_.end()) return add(Kind::call, known->second);
-    std::bitset<256> ascii;
-    std::vector<Piece> ways;
-    for (const Range range : characters) {
-      if (range.first < 0x80) ascii |= byte_range(range.first, std::min(range.last, U'\x7F'));
-      if (range.last >= 0x80) spell({std::max(range.first, U'\x80'), range.last}, ways);
-    }
-    ways.push_back(bytes(ascii));
-    if (ways.size() == 1) return ways[0];
-    return add(Kind::call, classes_[characters] = choice(ways).first);
-  }
-
-  // A rule is an empty node until then, so that calls can come first.
-  void define(std::uint32_t rule, Piece body) { grammar_.nodes[rule].next = body.first; }
-
-  Grammar finish(std::uint32_t root) {
-    for (Node& node : grammar_.nodes) {
-      node.next = past_empty(node.next);
-      if (node.kind == Kind::fork || node.kind == Kind::call) node.argument = past_empty(node.argument);
-    }
-    for (Repeat& repeat : grammar_.repeats) repeat.body = past_empty(repeat.body);
-    grammar_.root = past_empty(root);
-    for (const auto& set : grammar_.byte_sets) split_columns(set);
-    grammar_.nodes.shrink_to_fit();
-    return std::move(grammar_);
-  }
-
- private:
-  Piece bytes(const std::bitset<256>& set) {
-    const auto [known, added] = byte_sets_.try_emplace(set, grammar_.byte_sets.size());
-    if (added) grammar_.byte_sets.push_back(set);
-    return add(Kind::bytes, known->second);
-  }
-
-  // Cuts a range into such as `spelled` takes.
-  void spell(Range range, std::vector<Piece>& ways) {
-    const auto cut_after = [&](char32_t code) {
-      spell({range.first, code}, ways);
-      spell({code + 1, range.last}, ways);
-    };
-    for (const char32_t longest : {U'\x7FF', U'\xFFFF'}) {
-      if (range.first <= longest && longest < range.last) return cut_after(longest);
-    }
-    for (const char32_t tail : {U'\x3F', U'\xFFF', U'\x3FFFF'}) {
-      if ((range.first | tail) == (range.last | tail)) break;
-      if ((range.first & tail) != 0) return cut_after(range.first | tail);
-      if ((range.last & tail) != tail) return cut_after((range.last & ~tail) - 1);
-    }
-    ways.push_back(spelled(range));
-  }
-
-  // Every loop passes a fork or a call, so this ends.
-  std::uint32_t past_empty(std::uint32_t index) {
-    std::vector<Node>& nodes = grammar_.nodes;
-    std::uint32_t end = index;
-    while (nodes[end].kind == Kind::empty) end = nodes[end].next;
-    while (index != end) index = std::exchange(nodes[index].next, end);
-    return end;
-  }
-
-  void split_columns(const std::bitset<256>& set) {
-    std::array<std::uint16_t, 512> numbers{};
-    grammar_.columns = 0;
-    for (std::size_t byte = 0; byte < 256; ++byte) {
-      std::uint16_t& number = numbers[2 * grammar_.column_of[byte] + (set[byte] ? 1 : 0)];
-      if (number == 0) number = ++grammar_.columns;
-      grammar_.column_of[byte] = number - 1;
-    }
-  }
-
-  Grammar grammar_;
-  std::unordered_map<std::bitset<256>, std::uint32_t> byte_sets_;
-  std::map<Characters, std::uint32_t> classes_;
-};
 
 // Line ends are white space like any other: a rule ends where the next one's name and "::=" stand.
 class Parser {
