@@ -73,7 +73,7 @@ std::optional<Name> name_filed_at(fs::path path) {
   const bool linked = Layout::is_link(path);
   Name name;
   for (std::string* part : {&name.tag, &name.model, &name.space, &name.host}) {
-    *part = without_escapes(path.filename().string());
+    *part = percent_decoded(path.filename().string());  // no name holds a '%', so this suits every system
     path = path.parent_path();
   }
   if (linked && name.host == default_host_of_links) name.host = Name().host;
@@ -102,16 +102,10 @@ Name Layout::with_filed_host(const Name& name) const {
   return name.host == "hf.co" && !is_filed(name) && is_filed(alias) ? alias : name;
 }
 
-fs::path Layout::manifest_path(const Name& name) const {
-  const std::optional<fs::path> link = link_path(name);
-  return link && fs::exists(*link) ? *link : plain_path(name);
-}
-
-fs::path Layout::plain_path(const Name& name) const { return locate(manifests(), with_filed_host(name)); }
-
-std::optional<fs::path> Layout::link_path(const Name& name) const {
-  const fs::path path = locate_link(links(), with_filed_host(name));
-  return fs::exists(fs::symlink_status(path)) ? std::optional(path) : std::nullopt;
+Filing Layout::filing(const Name& name) const {
+  const Name filed = with_filed_host(name);
+  const fs::path link = locate_link(links(), filed);
+  return {locate(manifests(), filed), fs::exists(fs::symlink_status(link)) ? std::optional(link) : std::nullopt};
 }
 
 Paths Layout::all_manifests() const {
@@ -173,9 +167,10 @@ std::optional<Paths> Layout::model_files(const Name& name) const {
 
 std::optional<Paths> Layout::intact_model_files(const Name& name, std::string_view source) const {
   try {
-    const std::optional<Manifest> found = manifest(name);
-    if (!found) return std::nullopt;
-    if (!source.empty() && source_in_config(read_small_file(blob(found->config))) != source) return std::nullopt;
+    if (!source.empty()) {
+      const std::optional<Manifest> found = manifest(name);
+      if (!found || source_in_config(read_small_file(blob(found->config))) != source) return std::nullopt;
+    }
     return model_files(name);
   } catch (const Error&) {
     return std::nullopt;

@@ -33,7 +33,6 @@ class Staging {
   ~Staging();
 
   const Layout& layout() const { return layout_; }
-  const Name& name() const { return name_; }
 
   // A file that outlives a failed pull.
   std::filesystem::path partial(std::string_view label) const;
@@ -68,5 +67,9 @@ class Staging {
   mutable Paths held_;
   os::FileLock lock_;
 };
+
+// Copies the file, unless the store has it.
+StagedFile stage_file(const Staging& staging, const std::filesystem::path& path, std::string_view media_type,
+                      const Progress& progress);
 
 }  // namespace snug::store
