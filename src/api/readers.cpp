@@ -242,6 +242,14 @@ std::vector<service::Raw> read_raws(const Field& field) {
   return raws;
 }
 
+std::vector<service::Raw> read_prompts(const Field& field) {
+  std::vector<service::Raw> raws = read_raws(field);
+  if (std::ssize(raws) > service::max_answers) {
+    field.refuse(fmt::format("asks for {} answers, and can have from 1 to {}", raws.size(), service::max_answers));
+  }
+  return raws;
+}
+
 std::optional<json::Value> read_output_format(const Field& format) {
   const std::string type = lower_case(format["type"].string().value_or(""));
   if (type.empty() || type == "text") return std::nullopt;

@@ -49,6 +49,7 @@ service::Raw read_raw(const Field& field);
 
 // One prompt, or a list of them. A list that holds a number is one.
 std::vector<service::Raw> read_raws(const Field& field);
+std::vector<service::Raw> read_prompts(const Field& field);  // likewise, but no more than can be answered
 
 // {"type": "text" | "json_object" | "json_schema"}, with the schema beside the type or under `json_schema`.
 std::optional<json::Value> read_output_format(const Field& format);

@@ -20,7 +20,6 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t longest_path = 1024;
 constexpr int most_words = 8;  // of a path
-constexpr std::string_view blanks = " \t\r\n";
 constexpr std::string_view quotes = "'\"";
 
 // Past the next extension of an image that ends a word.

@@ -44,11 +44,6 @@ std::string without_utf16(std::string bytes) {
   return from_utf16(std::string_view(bytes).substr(2), big_endian);
 }
 
-std::string_view without_byte_order_mark(std::string_view text) {
-  constexpr std::string_view mark = "\xef\xbb\xbf";
-  return text.starts_with(mark) ? text.substr(mark.size()) : text;
-}
-
 void require_room_for_input(Bytes size, const os::HostMemory& memory) {
   constexpr Bytes copies = 8;  // on its way through the template and the tokenizer, while strings grow
   if (size * copies <= memory.available) return;

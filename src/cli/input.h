@@ -16,9 +16,6 @@ inline constexpr Bytes max_input = 16 * MiB;
 // Windows PowerShell writes UTF-16 with a byte order mark. That becomes UTF-8, and other bytes stay as they are.
 std::string without_utf16(std::string bytes);
 
-// UTF-8's, which some editors write.
-std::string_view without_byte_order_mark(std::string_view text);
-
 // All of stdin, exactly. Throws past `max_input`.
 std::string read_standard_input();
 

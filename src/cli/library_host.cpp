@@ -67,7 +67,9 @@ class LibraryHost {
   struct Serving {
     Serving(const Options& options, Console& console, std::function<void(std::string_view)> log)
         : service(service_settings(options, console, std::move(log))),
-          budget(body_budget(options), service.model_scheduler()) {}
+          budget(body_budget(options), service.model_scheduler()) {
+      limit_templates(body_budget(options));
+    }
 
     service::Service service;
     api::BodyBudget budget;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/strings.h"
 #include "cli/input.h"
 #include "cli/model.h"
 #include "os/accounting.h"

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
 #include "cli/image_paths.h"

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "api/router.h"
+#include "chat/jinja/budget.h"
 #include "cli/commands.h"
 #include "cli/model.h"
 #include "cli/model_settings.h"
@@ -96,6 +97,8 @@ Bytes body_budget(const Options& options) {
   return std::clamp(std::min(available, options.wishes.memory.value_or(available)) / 8, 8 * MiB, 1 * GiB);
 }
 
+void limit_templates(Bytes body_budget) { chat::jinja::limit_memory(2 * body_budget); }
+
 void serve_command(const Options& options, Console& console) {
   if (options.model.empty() && !options.adapters.empty()) fail(Failure::usage, "--lora needs a MODEL to adapt");
   os::prepare_for_many_clients();
@@ -113,6 +116,7 @@ void serve_command(const Options& options, Console& console) {
   }
 
   const Bytes budget = body_budget(options);
+  limit_templates(budget);
   service::Service service(service_settings(options, console, std::ref(log)));
   log(fmt::format("the store is {}", service.settings().store.string()));
   if (service.settings().served) {

@@ -13,4 +13,7 @@ service::Settings service_settings(const Options& options, Console& console, std
 // For all requests that are held at once. The models need the rest.
 Bytes body_budget(const Options& options);
 
+// No plan counts what a chat template takes while it renders, so that gets a ceiling too.
+void limit_templates(Bytes body_budget);
+
 }  // namespace snug::cli

@@ -24,7 +24,7 @@ std::string encoded(const Message<Kind>& message, std::string_view what) {
   const Head head{edition, static_cast<std::int32_t>(message.kind), message.call, message.json.size()};
   const Bytes size = sizeof head + message.json.size() + message.bytes.size();
   if (size > os::Channel::max_message) {
-    fail(Failure::usage, "the {} has {}, and the limit is {}", what, format_bytes(size),
+    fail(Failure::usage, "the {} has {} bytes, more than the limit of {}", what, size,
          format_bytes(os::Channel::max_message));
   }
   std::string text;

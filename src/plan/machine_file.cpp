@@ -212,6 +212,7 @@ Machine parse_machine(std::string_view json) {
   if (const Json* disk = section.find("disk")) machine.disk = parse_disk(*disk);
   if (const Json* gpus = section.find("gpus")) {
     if (!gpus->is_array()) section.refuse("gpus", "a list");
+    if (gpus->size() > max_gpus) fail("it describes more than {} GPUs", max_gpus);
     for (const Json& gpu : *gpus) machine.gpus.push_back(parse_gpu(gpu, machine.gpus.size()));
   }
   return machine;

@@ -12,7 +12,6 @@
 namespace snug::service {
 namespace {
 
-constexpr std::int64_t max_answers = 256;
 constexpr std::size_t max_biased_text = 4096;
 constexpr Bytes cost_of_stop_byte = 5;    // with the table that finds it
 constexpr Bytes cost_of_schema_byte = 8;  // as a tree

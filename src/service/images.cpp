@@ -23,7 +23,7 @@ void check_limits(std::span<const chat::Message> messages) {
     fail(Failure::usage, "the conversation has {} images, and the limit is {}", count, image::max_images);
   }
   if (bytes > image::max_file_bytes) {
-    fail(Failure::usage, "the conversation's images have {}, and the limit is {}", format_bytes(bytes),
+    fail(Failure::usage, "the conversation's images have {} bytes, more than the limit of {}", bytes,
          format_bytes(image::max_file_bytes));
   }
 }

@@ -94,6 +94,8 @@ struct Bias {
   float value = 0;
 };
 
+inline constexpr std::int64_t max_answers = 256;  // to one request: its prompts times its choices
+
 struct Generation {
   Target target;
   std::vector<Prompt> prompts;  // usually one

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/stop_strings.h"
 #include "base/strings.h"
 #include "gguf/reader.h"
 #include "os/conventions.h"
@@ -128,8 +129,13 @@ std::string version_of(const Source& source, convert::Quantization quantization)
 }
 
 void commit(const Staging& staging, std::vector<StagedFile> staged, const Definition& definition) {
-  for (const auto& [media_type, text] : definition_layers(definition))
-    staged.push_back(stage_text(staging, media_type, text));
+  check_stop_count(static_cast<std::size_t>(std::ranges::count(definition.parameters, "stop", &Parameter::name)));
+  const auto texts = definition_layers(definition);
+  if (const std::size_t count = staged.size() + texts.size(); count > max_layers) {
+    fail(Failure::usage, "with one for each licence the model would have {} layers, and the limit is {}", count,
+         max_layers);
+  }
+  for (const auto& [media_type, text] : texts) staged.push_back(stage_text(staging, media_type, text));
 
   Manifest manifest;
   for (const StagedFile& file : staged) manifest.layers.push_back(file.layer);

@@ -46,6 +46,10 @@ Manifest usable_manifest(const Name& name, std::string_view json) {
   if (std::ranges::count(manifest.layers, model_media_type, &Layer::media_type) == 0) {
     fail("{} has no GGUF file, so it was not pulled", name.text());
   }
+  for (const Layer& layer : manifest.blobs()) {
+    if (layer.size <= MiB || !(is_definition(layer) || layer == manifest.config)) continue;
+    fail("cannot pull {}: its layer {} is larger than 1 MiB", name.text(), printable(layer.media_type));
+  }
   return manifest;
 }
 

@@ -21,6 +21,15 @@ constexpr Bytes max_answer = 4 * MiB;
 constexpr std::size_t max_files = 100'000;
 constexpr int max_pages = 1000;
 constexpr std::size_t max_path = 1024;
+constexpr std::size_t max_version = 128;
+constexpr std::ptrdiff_t max_containers = 250'000;  // in one answer: each takes some 80 bytes once it is parsed
+
+Json parse_answer(std::string_view text) {
+  if (std::ranges::count_if(text, [](char c) { return c == '[' || c == '{'; }) > max_containers) {
+    fail("the Hub's answer has more than {} lists and objects", max_containers);
+  }
+  return Json::parse(text);
+}
 
 std::string endpoint() {
   const std::string url = http::address_setting("HF_ENDPOINT");
@@ -77,8 +86,14 @@ std::string query_of_next_page(std::string_view links) {
 
 HubFile read_file_entry(const Json& entry) {
   HubFile file = {entry.at("path").get<std::string>(), entry.at("size").get<Bytes>(), "", entry.value("oid", "")};
+  if (file.path.size() > max_path) {
+    fail("the repository lists a path of {} bytes, and the limit is {}", file.path.size(), max_path);
+  }
+  if (file.version.size() > max_version) {
+    fail("the repository lists an oid of {} bytes, and the limit is {}", file.version.size(), max_version);
+  }
   // A path becomes part of an address, in which ".." would lead out of the repository.
-  if (file.path.size() > max_path || ("/" + file.path + "/").find("/../") != std::string::npos) {
+  if (("/" + file.path + "/").find("/../") != std::string::npos) {
     fail("the repository lists a file with the impossible name '{}'", printable(file.path));
   }
   if (const auto lfs = entry.find("lfs"); lfs != entry.end() && lfs->is_object()) {
@@ -135,7 +150,7 @@ Hub::Hub(std::string id, std::function<void()> waiting)
 }
 
 void Hub::pin_revision() {
-  const Json info = Json::parse(client_.get(fmt::format("{}/api/models/{}", endpoint_, id_), max_answer).body);
+  const Json info = parse_answer(client_.get(fmt::format("{}/api/models/{}", endpoint_, id_), max_answer).body);
   revision_ = info.at("sha").get<std::string>();
   if (revision_.empty() || revision_.find_first_not_of("0123456789abcdef") != std::string::npos) {
     fail("{} has the impossible revision '{}'", id_, printable(revision_));
@@ -147,11 +162,12 @@ void Hub::list_files(std::string_view revision) {
   const std::string tree = fmt::format("{}/api/models/{}/tree/{}", endpoint_, id_, revision);
   std::string query = "?recursive=true";
   for (int page = 0; !query.empty(); ++page) {
-    if (page == max_pages || files_.size() > max_files) fail("{} has more than {} files", id_, max_files);
+    if (page == max_pages) fail("the listing of {} has more than {} pages", id_, max_pages);
     const http::Response response = client_.get(tree + query, max_answer);
-    for (const Json& entry : Json::parse(response.body)) {
+    for (const Json& entry : parse_answer(response.body)) {
       if (entry.at("type") == "file") files_.push_back(read_file_entry(entry));
     }
+    if (files_.size() > max_files) fail("{} has more than {} files", id_, max_files);
     query = query_of_next_page(response.header("link"));
   }
 }

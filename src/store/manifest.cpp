@@ -18,7 +18,6 @@ using Json = nlohmann::json;
 constexpr std::string_view digest_prefix = "sha256:";
 constexpr std::string_view layer_prefix = "application/vnd.ollama.image.";
 constexpr std::string_view list_media_type = "application/vnd.ollama.manifest.list.v2+json";
-constexpr std::size_t max_layers = 1024;
 constexpr const char* source_key = "converted_from";
 
 bool is_digest(std::string_view text) {

@@ -19,6 +19,8 @@ inline constexpr std::string_view adapter_media_type = "application/vnd.ollama.i
 inline constexpr std::string_view projector_media_type = "application/vnd.ollama.image.projector";
 inline constexpr std::string_view config_media_type = "application/vnd.docker.container.image.v1+json";
 
+inline constexpr std::size_t max_layers = 1024;
+
 struct Layer {
   std::string media_type;
   std::string sha256;  // 64 lower-case hex digits

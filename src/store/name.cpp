@@ -17,8 +17,8 @@ struct Rule {
 };
 
 constexpr Rule host_rule = {"-.:", 255};
-constexpr Rule space_rule = {"-", 80};
-constexpr Rule model_rule = {"-.", 80};  // and a tag's
+constexpr Rule space_rule = {"-", max_name_part};
+constexpr Rule model_rule = {"-.", max_name_part};  // and a tag's
 constexpr Rule hub_rule = {"-.", 96};
 
 bool is_word_character(char c) {
@@ -103,7 +103,9 @@ std::optional<HubName> parse_hub_name(std::string_view text) {
   take(rest, "/tree/main");
   const bool tagged = take(rest, ":") || take(rest, "/blob/main/") || take(rest, "/resolve/main/");
   if (!obeys(name.owner, hub_rule) || !obeys(name.repository, hub_rule) || tagged == rest.empty()) {
-    fail(Failure::usage, "'{}' is not of the form hf.co/OWNER/REPO[:QUANT]", printable(text));
+    fail(Failure::usage,
+         "'{}' is not of the form hf.co/OWNER/REPO[:QUANT], with up to {} characters in OWNER and in REPO",
+         printable(text), hub_rule.max_size);
   }
   if (lower_case(rest) != "latest") name.tag = rest;
   return name;

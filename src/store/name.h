@@ -7,6 +7,8 @@
 
 namespace snug::store {
 
+inline constexpr std::size_t max_name_part = 80;  // in characters, but for the host
+
 // HOST/NAMESPACE/MODEL:TAG by Ollama's rules, under which each part is a safe file name.
 struct Name {
   std::string host = "registry.ollama.ai";

@@ -93,6 +93,10 @@ void fail_as_missing(std::string_view model) {
   }
   std::error_code error;
   static_cast<void>(fs::status(model, error));
+  if (model.size() > max_name_part && !is_meant_as_path(model) && !fs::path(model).is_absolute()) {
+    fail("cannot open {}: {}. Nor is it a model's name, whose parts have up to {} characters", printable(model),
+         error.message(), max_name_part);
+  }
   fail("cannot open {}: {}", model, error.message());
 }
 

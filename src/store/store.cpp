@@ -33,8 +33,9 @@ Name valid_name(std::string_view text) {
   if (const auto name = parse_hub_name(text)) return stored_name(*name);
   if (const auto name = parse_name(text)) return *name;
   fail(Failure::usage,
-       "'{}' is not a model's name, which is [[HOST/]NAMESPACE/]MODEL[:TAG] in letters, digits, '_', '-' and '.'",
-       printable(text));
+       "'{}' is not a model's name, which is [[HOST/]NAMESPACE/]MODEL[:TAG] in letters, digits, '_', '-' and '.', "
+       "with up to {} characters in a part",
+       printable(text), max_name_part);
 }
 
 [[noreturn]] void fail_as_absent(const Layout& layout, std::string_view name) {

@@ -4,15 +4,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stop_strings.h"
 #include "text/unicode.h"
 
 namespace snug::text {
-namespace {
-
-constexpr std::size_t max_stop_strings = 1024;
-constexpr std::size_t max_stop_string_bytes = 4096;
-
-}  // namespace
 
 AnswerStream::Stop::Stop(std::string stop_string) : text(std::move(stop_string)), borders(text.size()) {
   for (std::size_t i = 1; i < text.size(); ++i) borders[i] = extended(borders[i - 1], text[i]);
@@ -26,13 +21,9 @@ std::uint32_t AnswerStream::Stop::extended(std::uint32_t prefix_size, char byte)
 
 AnswerStream::AnswerStream(std::vector<std::string> stop_strings, bool drop_leading_space)
     : drop_leading_space_(drop_leading_space) {
-  if (stop_strings.size() > max_stop_strings) {
-    fail(Failure::usage, "there are {} stop strings; the limit is {}", stop_strings.size(), max_stop_strings);
-  }
+  check_stop_count(stop_strings.size());
   for (std::string& text : stop_strings) {
-    if (text.size() > max_stop_string_bytes) {
-      fail(Failure::usage, "a stop string has {} bytes; the limit is {}", text.size(), max_stop_string_bytes);
-    }
+    check_stop_size(text.size());
     if (valid_prefix_size(text) < text.size()) fail(Failure::usage, "a stop string is not valid UTF-8");
     if (!text.empty()) stops_.emplace_back(std::move(text));
   }

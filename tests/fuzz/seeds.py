@@ -230,7 +230,7 @@ TARGETS = {
     "jinja": Target(jinja, "chat/jinja/*.cpp"),
     "chat_template": Target(chat_templates, "chat/*.cpp"),
     "go_template": Target(go_templates, "chat/go/*.cpp"),
-    "tool_calls": Target(tool_calls, "chat/formats.* chat/call_reader.cpp chat/output_parser.cpp"),
+    "tool_calls": Target(tool_calls, "chat/formats.* chat/call_reader.cpp chat/tool_schema.cpp chat/output_parser.cpp"),
     "grammar": Target(grammars, "grammar/grammar.cpp"),
     "schema": Target(schemas, "grammar/*.cpp"),
     "modelfile": Target(modelfiles, "store/modelfile.cpp store/parameters.cpp"),

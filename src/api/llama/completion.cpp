@@ -136,7 +136,7 @@ void answer(Call& call, const service::Generation& job) {
 
 void completion(Call& call) {
   service::Generation job = read_job(call.body());
-  for (service::Raw& prompt : read_raws(call.body()["prompt"])) job.prompts.emplace_back(std::move(prompt));
+  for (service::Raw& prompt : read_prompts(call.body()["prompt"])) job.prompts.emplace_back(std::move(prompt));
   answer(call, job);
 }
 

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "api/jobs.h"
 #include "api/readers.h"
 #include "api/shapes.h"
 #include "store/views.h"
@@ -24,7 +25,7 @@ json::Array list_value(const gguf::Metadata& metadata, std::string_view key, con
   return flags;
 }
 
-json::Object model_info(const gguf::Header& header, bool verbose) {
+json::Object model_info(Call& call, const gguf::Header& header, bool verbose) {
   json::Object info;
   std::size_t listed = 0;
   for (const auto& [key, value] : header.metadata.entries()) {
@@ -37,6 +38,7 @@ json::Object model_info(const gguf::Header& header, bool verbose) {
     if (listed > max_listed) {
       fail(Failure::usage, "the model's lists have more than {} items, so they cannot be shown", max_listed);
     }
+    call.reserve(cost_of_number * value.count());
     info.append(key, list_value(header.metadata, key, value));
   }
   std::uint64_t parameters = 0;
@@ -93,7 +95,7 @@ json::Object describe(Call& call, const std::string& name, bool verbose) {
   add("requires", definition.required_version);
   reply.append("details", ollama_details(model.details));
   if (!definition.messages.empty()) reply.append("messages", store::to_json(definition.messages));
-  reply.append("model_info", model_info(*model.header, verbose));
+  reply.append("model_info", model_info(call, *model.header, verbose));
   reply.append("tensors", tensors(*model.header));
   reply.append("capabilities", capabilities(opened ? opened->abilities : service::Abilities()));
   reply.append("modified_at", rfc3339(model.modified));

@@ -198,7 +198,7 @@ void completions(Call& call) {
 
   const auto model = echo || !suffix.empty() ? call.service().open(job.target) : nullptr;
   std::vector<std::string> echoes;
-  for (service::Raw& prompt : read_raws(call.body()["prompt"])) {
+  for (service::Raw& prompt : read_prompts(call.body()["prompt"])) {
     echoes.push_back(echo ? text_of(prompt, *model->tokenizer) : "");
     if (suffix.empty()) {
       job.prompts.emplace_back(std::move(prompt));

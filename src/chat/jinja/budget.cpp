@@ -1,6 +1,8 @@
 #include "chat/jinja/budget.h"
 
 #include <algorithm>
+#include <atomic>
+#include <limits>
 
 #include "base/error.h"
 
@@ -10,13 +12,19 @@ namespace {
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
 constexpr std::size_t allocation_overhead = 16;
 
+constexpr std::size_t usual_memory = 64 * mebibyte;
+
 thread_local Budget* current = nullptr;
+std::atomic<std::size_t> memory_ceiling = std::numeric_limits<std::size_t>::max();
+std::mutex large_rendering;
 
 }  // namespace
 
+void limit_memory(std::size_t bytes) { memory_ceiling = std::max(bytes, usual_memory); }
+
 Limits Limits::for_input(std::size_t input_bytes) {
   return {.steps = 20'000'000 + 32 * input_bytes,
-          .memory_bytes = 64 * mebibyte + 32 * input_bytes,
+          .memory_bytes = std::min(usual_memory + 32 * input_bytes, memory_ceiling.load()),
           .output_bytes = 4 * mebibyte + 8 * input_bytes};
 }
 
@@ -40,6 +48,7 @@ void Budget::take_memory(std::size_t bytes) {
   }
   spend_on_bytes(bytes);
   current->memory_bytes_ += bytes + allocation_overhead;
+  if (current->memory_bytes_ > mebibyte && !current->turn_) current->turn_ = std::unique_lock(large_rendering);
 }
 
 void Budget::return_memory(std::size_t bytes) noexcept {

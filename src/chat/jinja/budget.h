@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 namespace snug::chat::jinja {
@@ -25,6 +26,9 @@ struct Limits {
   static Limits for_input(std::size_t input_bytes);
 };
 
+// From now on no rendering in this process may take more, however long its input. Each may still take 64 MiB.
+void limit_memory(std::size_t bytes);
+
 // While it lives, the functions below charge this thread's work and memory to it, and throw once it is spent.
 class Budget {
  public:
@@ -42,6 +46,7 @@ class Budget {
   Limits limits_;
   std::size_t steps_ = 0;
   std::size_t memory_bytes_ = 0;
+  std::unique_lock<std::mutex> turn_;  // large renderings take turns, since no plan has counted their memory
 };
 
 // Every value allocates through this, so no operation can forget to account for what it builds.

@@ -25,7 +25,7 @@ std::optional<std::string> read_file(Repository& repository, const std::string& 
   const std::optional<Bytes> size = repository.size(file);
   if (!size) return std::nullopt;
   if (*size > max_file_size) {
-    fail("{} has {}, and the limit is {}", file, format_bytes(*size), format_bytes(max_file_size));
+    fail("{} has {} bytes, more than the limit of {}", file, *size, format_bytes(max_file_size));
   }
   std::string content = read_range(repository, file, 0, *size);
   refuse_lfs_pointer(file, content);
