@@ -1,4 +1,4 @@
-# docs/install.md says how to run the image, and that no engine has built it yet.
+# docs/getting-started.md says how to run the image, and that no engine has built it yet.
 
 FROM mambaorg/micromamba:2 AS conda
 

@@ -13,7 +13,7 @@ trap 'rm -rf "$scratch"' EXIT
 installed=$scratch/source/installed
 
 # The tarball leaves these to the system: those that a GPU's driver shares with snug, and those that need its security
-# updates and its certificates. docs/install.md lists them.
+# updates and its certificates. docs/getting-started.md lists them.
 system_libraries='^(ld-linux.*|lib(c|m|pthread|gcc_s|stdc\+\+|z|zstd|tinfo|pcre2-8|curl|crypto|vulkan|ggml-base|snug))\.so'
 
 die() {
