@@ -240,7 +240,7 @@ def test_each_tensor_gets_the_type_that_llama_cpp_gives_it(model, snug, tmp_path
 @pytest.mark.parametrize("mix", ["F16", "Q8_0", "Q4_K_M", "Q4_0", "IQ4_XS", "Q3_K_M"])
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_a_real_model_is_as_good_as_llama_cpps(name, mix, pulled, snug, tmp_path):
-    """With -s it prints the figures of docs/quantizing.md."""
+    """With -s it prints the figures of docs/testing.md."""
     source, ours, theirs = pulled(f"hf.co/{name}:F16"), tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
     text = tmp_path / "text.txt"
     licences = (Path("/usr/share/common-licenses", licence).read_text() for licence in ("CC0-1.0", "GPL-3"))

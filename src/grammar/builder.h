@@ -1,4 +1,4 @@
-// Writes GBNF: from a JSON schema, or composed of parts. docs/constraints.md describes both languages.
+// Writes GBNF: from a JSON schema, or composed of parts. docs/features.md describes both languages.
 #pragma once
 
 #include <cstddef>
