@@ -144,7 +144,8 @@ class Lowering::Builder {
     const std::array sizes = {attention.key_size, attention.value_size};
     CacheTensors seen{};
     for (std::size_t i = 0; i < cache.size(); ++i) {
-      ggml_tensor* fresh = tensors_.at(node_->inputs[i + 1]);
+      const auto made = tensors_.find(node_->inputs[i + 1]);  // a reshaping would keep it from being fused
+      ggml_tensor* fresh = made == tensors_.end() ? input(i + 1) : made->second;
       fresh = g_.view_2d(context_, fresh, width(i + 1), rows_, sizeof(float) * width(i + 1), 0);
       if (i == 0 || !attention.latent) program_.append(g_.set_rows(context_, cache[i], fresh, cells));
       seen[i] = by_head(g_.view_3d(context_, cache[i], sizes[i], attention.kv_heads, mask->ne[0],
