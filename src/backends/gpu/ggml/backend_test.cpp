@@ -258,7 +258,7 @@ TEST_F(CardTest, TheHostGoesOnFromWhatItLent) {
     accelerator->set_capacity(context);
     for (const Where next : {Where::host, Where::borrowed, Where::host}) {
       std::fill(where.begin() + 1, where.end(), next);
-      check_pass({30, 0, 3});
+      check_pass({15, 0, 3});
     }
   }
 }
