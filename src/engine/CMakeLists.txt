@@ -1,1 +1,1 @@
-snug_part(engine USES snug_grammar snug_plan)
+snug_part(engine USES snug_grammar snug_plan TEST_USES snug_models)

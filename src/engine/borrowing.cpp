@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "graph/liveness.h"
+
 namespace snug::engine {
 namespace {
 
@@ -28,8 +30,7 @@ std::int64_t queries_per_cached_token(const graph::Attention& attention, const g
 // one that stays on the host.
 std::optional<std::int64_t> uses_of_operands(const graph::Graph& model, const graph::Node& node,
                                              const graph::Batch& batch) {
-  const std::int64_t rows =
-      model[node.outputs[0]].rows == graph::Rows::tokens ? std::ssize(batch.tokens) : std::ssize(batch.output_rows);
+  const std::int64_t rows = graph::rows_in(batch, model[node.outputs[0]]);
   const auto for_each_expert = [&](graph::WeightId matrix) {
     return rows * model[node.inputs[1]].width / std::ssize(model[matrix].experts);
   };

@@ -47,17 +47,17 @@ Devices::Devices(const graph::Graph& model, std::span<const os::InputFile> files
       window_pages_(plan.window_tokens / backends::page_tokens),
       pages_(plan.parallel, graph::window_of(model)),
       host_(model, files, host_options(model, plan), pool, ledger),
-      placement_(model, files, plan, open, host_, ledger, pages_) {}
+      mover_(model, files, plan, open, host_, ledger, pages_) {}
 
 Devices::~Devices() {
   if (watch_) ledger_->set_reclaimer(nullptr);
 }
 
 void Devices::load(const Progress& progress) {
-  const Bytes on_cards = placement_.bytes_to_load();
+  const Bytes on_cards = mover_.bytes_to_load();
   const Bytes on_host = std::min(host_.pager().missing_bytes(), ledger_->unused());
   const auto report = [&](Bytes done) { progress("loading", done, on_cards + on_host); };
-  placement_.load(report);
+  mover_.load(report);
   host_.pager().fill(on_host, cushion_, [&](std::string_view /*step*/, Bytes done, Bytes total) {
     if (done < total) report(on_cards + done);
   });
@@ -71,7 +71,7 @@ void Devices::become_elastic() {
 
 bool Devices::tend() {
   if (watch_ && !watch_->calm()) return true;
-  placement_.settle();
+  mover_.settle();
   host_.pager().fill(std::min(most_taken_back_at_once, watch_ ? watch_->spare() : ~Bytes{0}),
                      watch_ ? watch_->cushion() : cushion_);
   return false;
@@ -79,21 +79,21 @@ bool Devices::tend() {
 
 bool Devices::grant(const Grant& grant) {
   granted_tokens_ = grant.cache_tokens;
-  if (placement_.capacity() > grant.card_tokens) placement_.settle();
+  if (mover_.capacity() > grant.card_tokens) mover_.settle();
   withheld_ = {};
   if (const Bytes used = ledger_->used(); used > grant.host) host_.pager().give_up(used - grant.host);
   const Bytes wanted = left_of(planned_bytes_, grant.host);
   withheld_bytes_ = std::min(wanted, ledger_->unused());
   withheld_ = ledger_->reserve(memory::Tag::scratch, withheld_bytes_);
-  return withheld_bytes_ == wanted && placement_.capacity() <= grant.card_tokens;
+  return withheld_bytes_ == wanted && mover_.capacity() <= grant.card_tokens;
 }
 
 void Devices::read_holding(Holding& holding) const {
-  placement_.read_held(holding.devices);
+  mover_.read_held(holding.devices);
   holding.devices.front() = host_bytes();
   holding.weights = ledger_->used(memory::Tag::weights);
   holding.cache_tokens = pages_.in_use() * backends::page_tokens;
-  holding.card_tokens = placement_.capacity();
+  holding.card_tokens = mover_.capacity();
 }
 
 void Devices::resize_cache(int sequence, int tokens) {
@@ -110,7 +110,7 @@ void Devices::resize_cache(int sequence, int tokens) {
   }
   if (pages_.in_use() + wanted - had > granted_tokens_ / backends::page_tokens) throw GrantUsedUp();
   if (!window_has_room(wanted - had)) fail(Failure::memory, "the KV cache has no more room for sliding windows");
-  placement_.grow(pages_.end_after(wanted - had));
+  mover_.grow(pages_.end_after(wanted - had));
   try {
     pages_.resize(sequence, wanted);
     host_.kv().follow(pages_);
@@ -229,7 +229,7 @@ void Devices::repeat(const CacheStep& step) {
 bool Devices::would_displace(int pages) const {
   if (pages_.in_use() == 0) return false;
   const Bytes host_page_bytes = (ledger_->used(memory::Tag::kv) - host_.states().bytes()) / pages_.in_use();
-  return ledger_->unused() < host_page_bytes * pages || placement_.would_move(pages_.end_after(pages));
+  return ledger_->unused() < host_page_bytes * pages || mover_.would_move(pages_.end_after(pages));
 }
 
 void Devices::run(const graph::Batch& batch) { return pipeline_ ? pipeline_->run(batch) : run_stages(0, batch); }
@@ -262,7 +262,7 @@ void Devices::run_stages(std::size_t first, const graph::Batch& batch) {
     const int device = device_of(first);
     while (end < stages.size() && device_of(end) == device) ++end;
     if (device != 0) {
-      placement_.card(device).run(first, end, batch, pages_, host_);
+      mover_.card(device).run(first, end, batch, pages_, host_);
       stopwatch_.lap(Lap::cards);
     } else {
       run_or_lend(stages[first].first_node, stages[end - 1].end_node, batch);
@@ -271,14 +271,14 @@ void Devices::run_stages(std::size_t first, const graph::Batch& batch) {
 }
 
 void Devices::run_or_lend(std::size_t first, std::size_t end, const graph::Batch& batch) {
-  const auto can_borrow = [&](std::size_t node) { return placement_.card(borrowing_.device).can_borrow(node, batch); };
+  const auto can_borrow = [&](std::size_t node) { return mover_.card(borrowing_.device).can_borrow(node, batch); };
   while (first < end) {
     const std::size_t last =
         borrowing_.device == 0 ? first : borrowed_end(*model_, first, end, batch, borrowing_.from_tokens, can_borrow);
     if (last == first) {
       run_on_host(first++, batch);
     } else {
-      placement_.card(borrowing_.device).run_borrowed(std::exchange(first, last), last, batch, pages_, host_);
+      mover_.card(borrowing_.device).run_borrowed(std::exchange(first, last), last, batch, pages_, host_);
       stopwatch_.lap(Lap::cards, host_.pager().take_time_waited());
     }
   }

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/backend.h"
 #include "engine/grant.h"
-#include "engine/moving.h"
+#include "engine/mover.h"
 #include "engine/pipeline.h"
 #include "engine/stopwatch.h"
 #include "memory/watch.h"
@@ -80,7 +80,7 @@ class Devices {
   bool would_displace(int pages) const;
 
   // Where a stage runs now: an index into the plan's devices.
-  int device_of(std::size_t stage) const { return placement_.device_of(stage); }
+  int device_of(std::size_t stage) const { return mover_.device_of(stage); }
 
   // One pass, on a batch whose tokens the caches have room for. It allocates nothing.
   void run(const graph::Batch& batch);
@@ -117,7 +117,7 @@ class Devices {
   int window_pages_;  // in their pool
   backends::PageTable pages_;
   cpu::Backend host_;
-  Placement placement_;
+  Mover mover_;
   int granted_tokens_ = Grant().cache_tokens;
   Bytes withheld_bytes_ = 0;  // of the plan, but not of the grant
   memory::Reservation withheld_;

@@ -10,6 +10,10 @@
 
 namespace snug::graph {
 
+inline int rows_in(const Batch& batch, const Value& value) {
+  return static_cast<int>(value.rows == Rows::tokens ? batch.tokens.size() : batch.output_rows.size());
+}
+
 struct DeviceTraits {
   Bytes alignment = 1;
   std::function<Bytes(const Node&)> work_bytes;  // what a node needs only while it runs

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <utility>
 
 #include "base/bytes.h"
 
@@ -18,8 +19,12 @@ class Pages {
 
   Pages() = default;
   explicit Pages(Bytes size);  // throws Failure::memory when the system refuses
-  Pages(Pages&& other) noexcept;
-  Pages& operator=(Pages&& other) noexcept;
+  Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Pages& operator=(Pages&& other) noexcept {
+    Pages taken(std::move(other));
+    std::swap(bytes_, taken.bytes_);
+    return *this;
+  }
   ~Pages();
 
   std::span<std::byte> bytes() const { return bytes_; }

@@ -17,7 +17,4 @@ class SharedLibrary {
   void* handle_;
 };
 
-// False only if the system shows no device through which any driver could reach a graphics card.
-bool may_have_graphics_card();
-
 }  // namespace snug::os

@@ -7,6 +7,7 @@
 #include "backends/remote/relay.h"
 #include "base/error.h"
 #include "base/thread.h"
+#include "os/host_facts.h"
 #include "os/system_files.h"
 #include "scheduler/share_main.h"
 
@@ -40,15 +41,10 @@ std::optional<int> play_part_in_job(std::span<const char* const> arguments, std:
 std::optional<int> rank_under_mpirun() { return remote::rank_under_mpirun(); }
 
 std::optional<bool> mpirun_reads_terminal() {
-  const auto parent = os::leading_number(os::value_of(os::SystemFiles().read("/proc/self/status"), "PPid"));
-  std::error_code ignored;
-  const auto target_of = [&](std::string_view link) {
-    return std::filesystem::read_symlink(fmt::format("/proc/{}/{}", parent.value_or(0), link), ignored);
-  };
-  const std::string program = target_of("exe").filename().string();
-  if (program != "orterun" && program != "prte") return std::nullopt;  // mpirun up to Open MPI 4, and since
-  const std::string input = target_of("fd/0").string();
-  return input.starts_with("/dev/pts/") || input.starts_with("/dev/tty") || input == "/dev/console";
+  const os::Parent parent = os::read_parent();
+  if (parent.program != "orterun" && parent.program != "prte")
+    return std::nullopt;  // mpirun up to Open MPI 4, and since
+  return parent.reads_terminal;
 }
 
 int follow_leader(std::chrono::seconds patience) {

@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <list>
 
+#include "os/host_facts.h"
 #include "os/site.h"
-#include "os/system_files.h"
 #include "plan/budget.h"
 #include "scheduler/words.h"
 
@@ -166,9 +166,8 @@ void take_close_speeds_as_equal(plan::Host& host, const plan::Host& own) {
 }  // namespace
 
 plan::Site read_site(const plan::Host& host) {
-  const os::SystemFiles files;
-  const std::string boot = files.read("/proc/sys/kernel/random/boot_id");
-  const Bytes free = os::leading_number(os::value_of(files.read("/proc/meminfo"), "MemAvailable")).value_or(0) * KiB;
+  const std::string boot = os::boot_id();
+  const Bytes free = os::machine_available_memory();
   // Containers all call their limit "this container", and each has a name of its own.
   return {boot.empty() ? os::host_name() : boot, host.limited_by + os::host_name(), std::max(free, host.available)};
 }

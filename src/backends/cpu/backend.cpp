@@ -23,8 +23,7 @@ class Backend::Step {
         work_(backend.scratch_.data() + backend.footprint_.scratch().work[node].offset),
         batch_(batch),
         pages_(pages),
-        rows_(static_cast<int>(model_[node_.outputs[0]].rows == graph::Rows::tokens ? batch.tokens.size()
-                                                                                    : batch.output_rows.size())) {}
+        rows_(graph::rows_in(batch, model_[node_.outputs[0]])) {}
 
   void run() const {
     if (rows_ > 0) std::visit(*this, node_.operation);

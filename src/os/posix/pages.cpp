@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cstdint>
-#include <utility>
 
 #include "base/error.h"
 #include "os/posix/descriptor.h"
@@ -34,14 +33,6 @@ Pages::Pages(Bytes size) {
 #endif
   }
   bytes_ = {start, size};
-}
-
-Pages::Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
-
-Pages& Pages::operator=(Pages&& other) noexcept {
-  Pages taken(std::move(other));
-  std::swap(bytes_, taken.bytes_);
-  return *this;
 }
 
 void Pages::truncate(Bytes size) {

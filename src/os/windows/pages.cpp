@@ -1,8 +1,6 @@
 // Large pages need a privilege that users lack, so a long run is only aligned for them.
 #include "os/pages.h"
 
-#include <utility>
-
 #include "base/error.h"
 #include "os/windows/win32.h"
 
@@ -23,14 +21,6 @@ Pages::Pages(Bytes size) {
     fail(Failure::memory, "the system refused {} of memory: {}", format_bytes(size), error_text(error));
   }
   bytes_ = {start, size};
-}
-
-Pages::Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
-
-Pages& Pages::operator=(Pages&& other) noexcept {
-  Pages taken(std::move(other));
-  std::swap(bytes_, taken.bytes_);
-  return *this;
 }
 
 void Pages::truncate(Bytes size) {

@@ -22,6 +22,4 @@ void* SharedLibrary::find(const std::string& symbol) const {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), symbol.c_str()));
 }
 
-bool may_have_graphics_card() { return true; }
-
 }  // namespace snug::os

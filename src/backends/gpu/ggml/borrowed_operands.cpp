@@ -139,10 +139,7 @@ std::byte* BorrowedOperands::room_for(std::span<const int> items, Place first, B
 }
 
 std::span<float> BorrowedOperands::rows_on_host(graph::ValueId id) const {
-  const graph::Value& value = model_[id];
-  const std::size_t rows =
-      value.rows == graph::Rows::tokens ? host_.batch.tokens.size() : host_.batch.output_rows.size();
-  return {host_.data.rows_of(id), rows * value.width};
+  return {host_.data.rows_of(id), static_cast<std::size_t>(graph::rows_in(host_.batch, model_[id])) * model_[id].width};
 }
 
 }  // namespace snug::gpu

@@ -12,6 +12,7 @@
 
 #include "backends/gpu/cards.h"
 #include "backends/gpu/ggml/failures.h"
+#include "os/host_facts.h"
 #include "os/program.h"
 #include "os/shared_library.h"
 

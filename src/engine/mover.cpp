@@ -1,4 +1,4 @@
-#include "engine/moving.h"
+#include "engine/mover.h"
 
 #include <algorithm>
 
@@ -53,16 +53,15 @@ bool uses_cards(const graph::Graph& model, const plan::Plan& plan) {
   return plan.borrowing.device != 0 || std::ranges::count(host_stages(model, plan), false) > 0;
 }
 
-Placement::Card::Card(const graph::Graph& model, const plan::DevicePlan& part, const gpu::Shape& shape,
-                      const memory::Ledger& host_ledger)
+Mover::Card::Card(const graph::Graph& model, const plan::DevicePlan& part, const gpu::Shape& shape,
+                  const memory::Ledger& host_ledger)
     : shares_host_memory(part.shares_host_memory),
       footprint(model, part.traits, shape),
       ledger(part.peak,
              [this, &host_ledger] { return shares_host_memory ? host_ledger.room() : memory::Room{~Bytes{0}}; }) {}
 
-Placement::Placement(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
-                     const OpenCard& open, cpu::Backend& host, const memory::Ledger& host_ledger,
-                     backends::PageTable& pages)
+Mover::Mover(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
+             const OpenCard& open, cpu::Backend& host, const memory::Ledger& host_ledger, backends::PageTable& pages)
     : model_(&model),
       host_(&host),
       pages_(&pages),
@@ -85,12 +84,12 @@ Placement::Placement(const graph::Graph& model, std::span<const os::InputFile> f
   }
 }
 
-void Placement::read_held(std::vector<Bytes>& held) const {
+void Mover::read_held(std::vector<Bytes>& held) const {
   held.clear();
   for (const std::unique_ptr<Card>& card : cards_) held.push_back(card ? card->ledger.used() : 0);
 }
 
-Bytes Placement::bytes_to_load() const {
+Bytes Mover::bytes_to_load() const {
   Bytes size = 0;
   for (std::size_t stage = 0; stage < places_.size(); ++stage) {
     if (const int device = places_[stage].device; device != 0) size += cards_[device]->footprint.weight_bytes(stage);
@@ -98,7 +97,7 @@ Bytes Placement::bytes_to_load() const {
   return size;
 }
 
-void Placement::load(const std::function<void(Bytes)>& report) {
+void Mover::load(const std::function<void(Bytes)>& report) {
   Bytes done = 0;
   for (std::size_t stage = 0; stage < places_.size(); ++stage) {
     const int device = places_[stage].device;
@@ -111,11 +110,11 @@ void Placement::load(const std::function<void(Bytes)>& report) {
   }
 }
 
-bool Placement::outgrown(std::size_t stage, int capacity) const {
+bool Mover::outgrown(std::size_t stage, int capacity) const {
   return devices_[stage] != 0 && places_[stage].until_capacity < capacity;
 }
 
-bool Placement::would_move(int end) const {
+bool Mover::would_move(int end) const {
   const int capacity = capacity_for_pages(end, most_cells_);
   for (std::size_t stage = 0; stage < places_.size(); ++stage) {
     if (outgrown(stage, capacity)) return true;
@@ -123,7 +122,7 @@ bool Placement::would_move(int end) const {
   return false;
 }
 
-void Placement::grow(int end) {
+void Mover::grow(int end) {
   const int capacity = capacity_for_pages(end, most_cells_);
   if (capacity <= capacity_) return;
   for (std::size_t stage = 0; stage < places_.size(); ++stage) {
@@ -135,7 +134,7 @@ void Placement::grow(int end) {
   capacity_ = capacity;
 }
 
-void Placement::settle() {
+void Mover::settle() {
   // With room to double, a conversation that wavers about a step moves nothing to and fro.
   const int roomy = capacity_for_pages(2 * pages_->in_use(), most_cells_);
   if (roomy < capacity_) {
@@ -155,13 +154,13 @@ void Placement::settle() {
   }
 }
 
-Bytes Placement::stage_bytes(std::size_t stage) const {
+Bytes Mover::stage_bytes(std::size_t stage) const {
   const gpu::Footprint& footprint = cards_[places_[stage].device]->footprint;
   return footprint.weight_bytes(stage) + footprint.kv_bytes(stage, capacity_);
 }
 
 // At least what a card takes on top of what it has, on its way to this capacity.
-Bytes Placement::growth_bytes(int device, int capacity) const {
+Bytes Mover::growth_bytes(int device, int capacity) const {
   const Card& card = *cards_[device];
   if (capacity <= card.capacity) return 0;
   const auto bytes_at = [&](int cells) {
@@ -175,7 +174,7 @@ Bytes Placement::growth_bytes(int device, int capacity) const {
 }
 
 // A driver grants shared memory that the machine does not have, and then something is killed.
-void Placement::need_room(const Card& card, Bytes size) {
+void Mover::need_room(const Card& card, Bytes size) {
   if (!card.shares_host_memory || size == 0) return;
   size += memory::Ledger::headroom;
   memory::Room room = card.ledger.room();
@@ -188,7 +187,7 @@ void Placement::need_room(const Card& card, Bytes size) {
        format_bytes(size), format_bytes(room.bytes), room.limited_by);
 }
 
-void Placement::set_capacity(int device, int capacity) {
+void Mover::set_capacity(int device, int capacity) {
   Card& card = *cards_[device];
   if (card.capacity == capacity) return;
   need_room(card, growth_bytes(device, capacity));
@@ -197,7 +196,7 @@ void Placement::set_capacity(int device, int capacity) {
 }
 
 // Otherwise one page that was taken late, such as a system prompt's, would keep the cards' caches large for good.
-void Placement::pack_pages(backends::Pool pool) {
+void Mover::pack_pages(backends::Pool pool) {
   backends::Pages& pages = pages_->of(pool);
   while (pages.end() > pages.in_use()) {
     const backends::Pages::Move move = pages.lower_last_page();
@@ -212,7 +211,7 @@ void Placement::pack_pages(backends::Pool pool) {
   }
 }
 
-void Placement::move_to_host(std::size_t stage) {
+void Mover::move_to_host(std::size_t stage) {
   backends::Accelerator& from = card(devices_[stage]);
   if (const std::optional<backends::Pool> pool = pool_of(*model_, stage)) {
     const int layer = model_->stages[stage].layer;
@@ -236,7 +235,7 @@ void Placement::move_to_host(std::size_t stage) {
   assign(stage, 0);
 }
 
-void Placement::move_to_card(std::size_t stage) {
+void Mover::move_to_card(std::size_t stage) {
   const int device = places_[stage].device;
   set_capacity(device, capacity_);
   card(device).take(stage, host_->scratch());
@@ -261,7 +260,7 @@ void Placement::move_to_card(std::size_t stage) {
   assign(stage, device);
 }
 
-void Placement::assign(std::size_t stage, int device) {
+void Mover::assign(std::size_t stage, int device) {
   devices_[stage] = device;
   std::vector<bool> hosted(devices_.size());
   for (std::size_t each = 0; each < hosted.size(); ++each) hosted[each] = devices_[each] == 0;

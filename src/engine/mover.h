@@ -20,11 +20,11 @@ std::vector<bool> host_stages(const graph::Graph& model, const plan::Plan& plan)
 bool uses_cards(const graph::Graph& model, const plan::Plan& plan);
 
 // After a DeviceError it can only be destroyed. After any other, each stage is whole on one device.
-class Placement {
+class Mover {
  public:
   // Opens the cards that have work. All arguments but the plan and `open` must outlive it.
-  Placement(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan,
-            const OpenCard& open, cpu::Backend& host, const memory::Ledger& host_ledger, backends::PageTable& pages);
+  Mover(const graph::Graph& model, std::span<const os::InputFile> files, const plan::Plan& plan, const OpenCard& open,
+        cpu::Backend& host, const memory::Ledger& host_ledger, backends::PageTable& pages);
 
   // An index into the plan's devices: 0 for the host.
   int device_of(std::size_t stage) const { return devices_[stage]; }
