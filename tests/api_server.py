@@ -1,8 +1,8 @@
 """The server on which OpenAI's, Anthropic's and llama-server's routes are tested."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+
+import pytest
 
 from conftest import Snug
 from embedding_cases import TINY
@@ -15,9 +15,10 @@ FILL_IN = "{{ if .Suffix }}{{ .Prompt }}<|tool|>{{ .Suffix }}<|script2|>{{ else 
 PIXEL = "iVBORw0KGgo="
 
 
-@contextmanager
-def serve_models(folder: Path, noise: Path) -> Iterator[Server]:
-    """All are scripted but `noise`, `encoder` and `ranker`."""
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, tiny_model) -> Iterator[Server]:
+    """All its models are scripted but `noise`, `encoder` and `ranker`."""
+    folder = tmp_path_factory.mktemp("home")
     snug = Snug(folder)
     caller = write_scripted(folder / "caller.gguf")
     add_model(snug, "caller", caller)
@@ -26,9 +27,9 @@ def serve_models(folder: Path, noise: Path) -> Iterator[Server]:
     add_model(snug, "thinker", write_scripted(folder / "thinker.gguf", thinking=True))
     add_model(snug, "ranker", write_model(folder / "ranker.gguf", TINY["bert-rank"]))
     add_model(snug, "encoder", write_model(folder / "encoder.gguf", TINY["bert-mean"]))
-    add_model(snug, "noise", noise)
-    with serve(snug, "--threads", 1) as server:
-        yield server
+    add_model(snug, "noise", tiny_model)
+    with serve(snug, "--threads", 1) as running:
+        yield running
 
 
 def user(content: object) -> list[dict[str, object]]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 import struct
 from pathlib import Path
 
@@ -198,3 +199,26 @@ def write_checkpoint(folder: Path, config: dict, tensors=None, *, dtype: str = "
     if shards > 1:
         (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
     return folder
+
+
+def write_peft(folder, config, modules: str, **settings) -> dict[str, np.ndarray]:
+    """An adapter of rank 4 for the modules whose names match. Returns the model's weights with it merged in."""
+    settings = {"peft_type": "LORA", "r": 4, "lora_alpha": 8, "rank_pattern": {}} | settings
+    factor = settings["lora_alpha"] / (2 if settings.get("use_rslora") else 4)
+    merged, adapter = weights(config), {}
+    for name, values in merged.items():
+        module = name.removesuffix(".weight")
+        if values.ndim == 1 or not re.search(modules, module):
+            continue
+        is_table = "embed" in name
+        transposed = is_table or config["model_type"] == "gpt2"
+        rows, columns = values.T.shape if transposed else values.shape
+        a, b = (noise(name + half, 4 * size).view(np.int8) / 512 for half, size in (("a", columns), ("b", rows)))
+        a, b = a.reshape(4, columns), b.reshape(rows, 4)
+        values += factor * ((b @ a).T if transposed else b @ a)
+        stem = f"base_model.model.{module}." + ("lora_embedding_{}" if is_table else "lora_{}.weight")
+        adapter |= {stem.format("A"): a, stem.format("B"): b}
+    folder.mkdir()
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    (folder / "adapter_model.safetensors").write_bytes(safetensors(adapter, "F32"))
+    return merged

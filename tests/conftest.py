@@ -14,11 +14,32 @@ import pytest
 
 from model_writer import write_model
 
+pytest.register_assert_rewrite("pulling", "registries", "tokenizer_cases", "workers")
+
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("SNUG_BUILD_DIR", "build")
 CACHE = ROOT / ".cache"
 REAL_MODEL = "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 HANG_SECONDS = 900
+COMMANDS = [
+    "run",
+    "serve",
+    "ps",
+    "stop",
+    "plan",
+    "bench",
+    "perplexity",
+    "quantize",
+    "tokenize",
+    "machine",
+    "pull",
+    "push",
+    "create",
+    "list",
+    "show",
+    "cp",
+    "rm",
+]
 
 # Stands in for Ollama's registry and for a running server, and never listens.
 NOBODY = socket.socket()
@@ -64,6 +85,10 @@ class Snug:
         self.env |= {"HOME": str(home), **HIDING_CARDS}
         self.env["SNUG_REGISTRY"] = f"http://127.0.0.1:{NOBODY.getsockname()[1]}"
         self.env["OLLAMA_HOST"] = f"127.0.0.1:{NOBODY.getsockname()[1]}"
+
+    def drop_proxies(self) -> None:
+        """For a test whose Hub or registry is on loopback."""
+        self.env = {name: value for name, value in self.env.items() if not name.lower().endswith("_proxy")}
 
     def environment(self, changes: Mapping[str, object] | None = None) -> dict[str, str]:
         """None removes a variable."""

@@ -11,6 +11,10 @@ from model_writer import BLOCKS, Model
 
 ORACLES = ROOT / "tests/oracles"
 EMULATOR = os.environ.get("SNUG_EMULATOR", "").split()  # for a build for another processor
+# Of a card's logits against the CPU's, as a share of their deviation.
+# A card rounds activations to F16; beside quantised weights, the CPU rounds them to 8 bits.
+FLOAT_TOLERANCE = 0.02
+QUANTISED_TOLERANCE = 0.06
 
 
 def logits_command(
@@ -30,6 +34,10 @@ def snug_logits(model, *settings, positions=POSITIONS, under=(), env=None, **opt
 def tolerance(model: Model) -> float:
     """Quantised weights meet activations rounded to 8 bits. The others meet only the F16 of the KV cache."""
     return 0.05 if model.weight_type in BLOCKS else 0.002
+
+
+def card_tolerance(model: Model) -> float:
+    return QUANTISED_TOLERANCE if model.weight_type in BLOCKS else FLOAT_TOLERANCE
 
 
 def llama_cpp(name: str):

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import ssl
 import threading
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
+
+from sizes import MIB
 
 REPOSITORY = "Owner/Repo"
 PAGE = 3
@@ -127,3 +130,26 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *args):
         pass
+
+
+def on_file(hub: MockHub, change, ending: str = ".gguf", times: float = math.inf):
+    """Applies `change` to the first `times` replies to requests for more of the file than its header."""
+    changed = []
+
+    def tamper(request, reply):
+        header_only = int(request.headers.get("Range", f"-{MIB}").split("-")[1]) < 10_000
+        if request.target.endswith(ending) and not header_only and len(changed) < times:
+            changed.append(reply)
+            return change(reply)
+
+    hub.tamper = tamper
+
+
+def cut(size: int, stall: bool = False):
+    return lambda reply: Reply(reply.status, reply.body, reply.headers, cut=size, stall=stall)
+
+
+def flip_a_bit(reply: Reply):
+    body = bytearray(reply.body)
+    body[len(body) // 8 * 2] ^= 1
+    reply.body = bytes(body)

@@ -6,6 +6,22 @@ from pathlib import Path
 
 MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
 CONFIG = {"model_format": "gguf", "model_family": "llama", "model_type": "1M", "file_type": "F32"}
+MODELFILE = '''# A comment
+FROM ./my models/tiny.gguf
+TEMPLATE """{{ .System }}
+# "{{ .Prompt }}"
+"""
+SYSTEM Réponds "vite"
+PARAMETER temperature 0.50
+PARAMETER num_predict 3
+PARAMETER stop "User: "
+PARAMETER stop 12
+LICENSE """One
+
+Two"""
+MESSAGE user Hi
+MESSAGE assistant "Hello"
+'''
 
 
 def digest(data: bytes) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 import httpx
 
 from conftest import HANG_SECONDS, Snug
+from ollama_store import digest
 from processes import worker_of
 
 STOP_SECONDS = 60
@@ -113,3 +114,8 @@ def add_model(snug: Snug, name: str, gguf: Path, modelfile: str = "") -> None:
     path = snug.home / "Modelfile"
     path.write_text(f"FROM {gguf}\n{modelfile}")
     snug("create", name, "-f", path)
+
+
+def upload(server: Server, data: bytes, status: int = 201) -> str:
+    server.request("POST", f"/api/blobs/{digest(data)}", content=data, status=status)
+    return digest(data)

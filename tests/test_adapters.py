@@ -1,8 +1,7 @@
 """LoRA adapters: their logits, their memory, and their ways into a model."""
 
-# ruff: noqa: F811 (the fixtures of other files are used as arguments)
+# ruff: noqa: F811 (imported fixtures are used as arguments)
 
-import json
 import re
 
 import gguf
@@ -13,16 +12,15 @@ from accuracy_cases import CASES, TOKENS, relative_errors
 from adapter_cases import ADAPTED, EVERYTHING, Files, Lora, write_adapted, write_adapter, write_merged
 from cgroups import evict, memory_group
 from chatting import Chat
-from checkpoints import CONFIGS, noise, safetensors, weights, write_checkpoint
-from logits import llama_cpp, snug_logits, tolerance
-from memory_cases import AS_BENCH, MIB, SMALL, fill
+from checkpoints import CONFIGS, write_checkpoint, write_peft
+from logits import card_tolerance, llama_cpp, snug_logits, tolerance
+from memory_cases import AS_BENCH, SMALL, fill
 from model_writer import Model, Tensor, tensors, weights_of, write_model
 from ollama_store import Image, blobs_in, digest, store_of
 from real_ollama import serving
-from serving import add_model, serve
-from test_gpu import tolerance as card_tolerance
-from test_registry import image, registry, snug  # noqa: F401
-from test_store_api import upload
+from registries import image, registry, snug  # noqa: F401
+from serving import add_model, serve, upload
+from sizes import MIB
 
 PROMPT = "abc def"
 GREEDY = {"temperature": 0, "num_predict": 8, "repeat_penalty": 1}
@@ -202,29 +200,6 @@ def test_names_with_one_base_are_separate_loads(snug, tiny_model, adapters):
         assert digest(adapters[0].read_bytes()) not in blobs_in(store_of(snug))
         body = {"model": "bad", "from": "base", "adapters": {"a.gguf": digest(tiny_model.read_bytes())}}
         assert "a.gguf: it is not a LoRA" in server.post("/api/create", body | {"stream": False}, 400)["error"]
-
-
-def write_peft(folder, config, modules: str, **settings) -> dict[str, np.ndarray]:
-    """An adapter of rank 4 for the modules whose names match. Returns the model's weights with it merged in."""
-    settings = {"peft_type": "LORA", "r": 4, "lora_alpha": 8, "rank_pattern": {}} | settings
-    factor = settings["lora_alpha"] / (2 if settings.get("use_rslora") else 4)
-    merged, adapter = weights(config), {}
-    for name, values in merged.items():
-        module = name.removesuffix(".weight")
-        if values.ndim == 1 or not re.search(modules, module):
-            continue
-        is_table = "embed" in name
-        transposed = is_table or config["model_type"] == "gpt2"
-        rows, columns = values.T.shape if transposed else values.shape
-        a, b = (noise(name + half, 4 * size).view(np.int8) / 512 for half, size in (("a", columns), ("b", rows)))
-        a, b = a.reshape(4, columns), b.reshape(rows, 4)
-        values += factor * ((b @ a).T if transposed else b @ a)
-        stem = f"base_model.model.{module}." + ("lora_embedding_{}" if is_table else "lora_{}.weight")
-        adapter |= {stem.format("A"): a, stem.format("B"): b}
-    folder.mkdir()
-    (folder / "adapter_config.json").write_text(json.dumps(settings))
-    (folder / "adapter_model.safetensors").write_bytes(safetensors(adapter, "F32"))
-    return merged
 
 
 def stored(snug, name) -> Files:

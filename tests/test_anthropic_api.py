@@ -1,5 +1,7 @@
 """Anthropic's routes, through the `anthropic` package and LangChain."""
 
+# ruff: noqa: F811 (imported fixtures are used as arguments)
+
 import json
 
 import anthropic
@@ -8,18 +10,12 @@ import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import HumanMessage, ToolMessage
 
-from api_server import PIXEL, SMALL_CONTEXT, assert_same_prompt, serve_models, user
+from api_server import PIXEL, SMALL_CONTEXT, assert_same_prompt, server, user  # noqa: F401
 from scripted import AFTER_RESULT, ARGUMENTS, GREETING, OTHER_ARGUMENTS, REASONING, WEATHER, WEATHER_SCHEMA
 
 TOOL = {"name": "get_weather", "description": WEATHER["function"]["description"], "input_schema": WEATHER_SCHEMA}
 HELLO = {"model": "caller", "max_tokens": 200, "messages": user("Hi")}
 CACHED = {"cache_control": {"type": "ephemeral"}}
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, tiny_model):
-    with serve_models(tmp_path_factory.mktemp("home"), tiny_model) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

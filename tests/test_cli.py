@@ -9,31 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from conftest import COMMANDS
 from model_writer import Model, write_model
 from parrot import BOS, END_OF_TURN, GREEDY, prompt_tokens, tokens_in, write_parrot
 from processes import worker_of
+from sizes import MIB
 
 FAILED, USAGE, DOES_NOT_FIT = 1, 2, 3
-COMMANDS = [
-    "run",
-    "serve",
-    "ps",
-    "stop",
-    "plan",
-    "bench",
-    "perplexity",
-    "quantize",
-    "tokenize",
-    "machine",
-    "pull",
-    "push",
-    "create",
-    "list",
-    "show",
-    "cp",
-    "rm",
-]
-MIB = 1 << 20
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """Safetensors folders, converted by `snug pull` and read back with the `gguf` package."""
 
-import io
 import json
 import os
 import random
@@ -18,23 +17,12 @@ from safetensors.numpy import save_file
 from accuracy_cases import relative_errors
 from checkpoints import CONFIGS, LLAMA, POSITIONS, TOKENS, YARN, byte_level_tokenizer, weights, write_checkpoint
 from conftest import CACHE, ROOT
+from converting import TEXT, Converted, train
 from logits import snug_logits
 
 RECORD = ROOT / "tests/oracles/checkpoints.npz"
 EMBEDDING = "model.embed_tokens.weight"
 CONTROL, USER_DEFINED = gguf.TokenType.CONTROL, gguf.TokenType.USER_DEFINED
-
-
-class Converted:
-    def __init__(self, path: Path):
-        self.path = path
-        reader = gguf.GGUFReader(path)
-        self.keys = {name.removeprefix("tokenizer.ggml."): field.contents() for name, field in reader.fields.items()}
-        self.tensors = {tensor.name: tensor for tensor in reader.tensors}
-        self.types = {name.removesuffix(".weight"): tensor.tensor_type.name for name, tensor in self.tensors.items()}
-
-    def values(self, name: str) -> np.ndarray:
-        return gguf.dequantize(self.tensors[name].data, self.tensors[name].tensor_type)
 
 
 @pytest.fixture
@@ -212,24 +200,6 @@ def test_the_pre_tokenizer_is_named(name, steps, convert, folder):
     model = byte_level_tokenizer()["model"] | {"ignore_merges": name == "llama-bpe", "byte_fallback": name == "qwen2"}
     change(folder / "tokenizer.json", pre_tokenizer={"type": "Sequence", "pretokenizers": steps}, model=model)
     assert convert(folder).keys["pre"] == name
-
-
-TEXT = "the weather there was neither wetter nor better than the letter that her brother sent the other week"
-
-
-def train(adds_space: bool) -> bytes:
-    trained = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([TEXT]),
-        model_writer=trained,
-        model_type="bpe",
-        vocab_size=298,
-        byte_fallback=True,
-        add_dummy_prefix=adds_space,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-    )
-    return trained.getvalue()
 
 
 def as_tokenizer_json(oracle, adds_space: bool) -> dict:

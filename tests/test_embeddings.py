@@ -22,10 +22,10 @@ from embedding_cases import BERT, MEAN, NOMIC, TINY, TINY_TEXTS, inputs_digest, 
 from model_writer import Model, write_model
 from sentences import CROSS_ENCODER, DOCUMENTS, MINILM, MULTILINGUAL, QUERY, TEXTS
 from serving import add_model, serve
-from test_tokenizer import AWKWARD, OLD_CHARACTERS, assert_same, tokenize
+from sizes import MIB
+from tokenizer_cases import AWKWARD, OLD_CHARACTERS, assert_same, tokenize
 
 ORACLES = ROOT / "tests/oracles"
-MIB = 2**20
 
 
 @pytest.fixture(scope="module")

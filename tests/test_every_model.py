@@ -9,9 +9,9 @@ import moe_cases
 from accuracy_cases import CASES
 from cgroups import evict, memory_group
 from conftest import HANG_SECONDS
-from memory_cases import MIB, fill, planned_total
+from memory_cases import CONTEXT, command_for, fill, planned_total
 from model_writer import WEIGHT_TYPES, Model, tensors, write_model
-from test_paging import CONTEXT, command_for
+from sizes import MIB
 
 pytestmark = [pytest.mark.full, pytest.mark.measures_memory]
 

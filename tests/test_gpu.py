@@ -3,7 +3,6 @@
 Lavapipe takes half a minute to compile attention for each head size and cache type, so the quick tests keep to one.
 """
 
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +11,11 @@ import numpy as np
 import pytest
 
 from accuracy_cases import CASES, FAMILIES, MIXTRAL, POSITIONS, TOKENS, relative_errors
-from conftest import BUILD, HANG_SECONDS, ROOT
-from model_writer import BLOCKS, Model, write_model
+from conftest import ROOT
+from logits import FLOAT_TOLERANCE, QUANTISED_TOLERANCE, card_tolerance, snug_logits
+from model_writer import Model, write_model
 from moe_cases import changed
 
-# Of the logits' deviation. A card rounds activations to F16; beside quantised weights, the CPU rounds them to 8 bits.
-FLOAT_TOLERANCE = 0.02
-QUANTISED_TOLERANCE = 0.06
 REAL_TOLERANCE = 0.12
 SMALL_CARDS = "allowance=0"
 
@@ -60,11 +57,9 @@ def compare(snug, cards, tmp_path, record_property):
         log.write_text("")
 
         def logits(file: Path, *more: str) -> np.ndarray:
-            lists = [" ".join(map(str, numbers)) for numbers in (tokens, positions)]
-            command = [BUILD / "tests/logits", file, str(context), "2", "64", *lists, f"kv-type={kv_type}", *more]
             env = snug.environment(cards.env(f"log={log},{faults}"))
-            rows = subprocess.check_output(command, env=env, timeout=HANG_SECONDS)
-            return np.frombuffer(rows, np.float32).reshape(len(positions), -1)
+            options = {"tokens": tokens, "positions": positions, "context": context, "batch_tokens": 64}
+            return snug_logits(file, f"kv-type={kv_type}", *more, env=env, **options)
 
         placed = logits(on_cards or path, f"devices={cards.first(count)}", *settings)
         error = relative_errors(placed, logits(path)).max()
@@ -74,10 +69,6 @@ def compare(snug, cards, tmp_path, record_property):
         return Comparison(error, runs, lines)
 
     return run
-
-
-def tolerance(model: Model) -> float:
-    return QUANTISED_TOLERANCE if model.weight_type in BLOCKS else FLOAT_TOLERANCE
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +121,7 @@ def test_every_family_and_weight_type(name, compare, cards):
     layers = model.layers - model.settings.get(".nextn_predict_layers", 0)
     with_experts = layers - model.settings.get(".leading_dense_block_count", 0) if model.experts else 0
     assert set(result.runs) == {Run(cards.ids[0], 1, 2 + layers + with_experts)}
-    assert result.error < tolerance(model)
+    assert result.error < card_tolerance(model)
 
 
 @pytest.mark.full
@@ -152,7 +143,7 @@ def test_a_checkpoint_is_made_within_a_batch_and_gone_on_from(name, compare):
 def test_a_wrong_setting_on_the_card_fails_the_tolerance(compare, tmp_path):
     model = CASES["llama-Q8_0"]
     wrong = write_model(tmp_path / "wrong.gguf", replace(model, settings={".rope.freq_base": 12000.0}))
-    assert compare(model, on_cards=wrong).error > 2 * tolerance(model)
+    assert compare(model, on_cards=wrong).error > 2 * card_tolerance(model)
 
 
 @pytest.mark.full
@@ -204,7 +195,7 @@ def test_the_hosts_matrices_go_through_the_card_for_large_batches(model, compare
     result = compare(model, "gpu-layers=1", faults="bandwidth=100000GB")
     assert result.count("borrow") > 0
     assert all(int(line[4]) > 1 for line in result.log if line[1] == "borrow")
-    assert result.error < tolerance(model)
+    assert result.error < card_tolerance(model)
 
 
 def test_a_matrix_over_the_cards_limit_is_cut_and_everything_is_given_back(compare):
@@ -212,7 +203,7 @@ def test_a_matrix_over_the_cards_limit_is_cut_and_everything_is_given_back(compa
     result = compare(model, faults="largest=5M")
     assert result.count("refuse") > 0
     assert result.count("free") == result.count("allocate")
-    assert result.error < tolerance(model)
+    assert result.error < card_tolerance(model)
 
 
 def test_software_is_no_card_unless_it_is_asked_for(snug, cards):

@@ -8,13 +8,14 @@ import pytest
 from cgroups import memory_group
 from faults import Faults
 from parrot import GREEDY
+from programs import NO_CORE_FILE
 from reciter import recital, write_reciter
 from serving import add_model, frames_of, serve, wait_until
-from test_recovery import CPU, NO_CORE_FILE, forget_ceilings, processes_of, remarks, under_own_name
+from sizes import MIB
+from workers import CPU, forget_ceilings, processes_of, remarks, under_own_name
 
 pytestmark = pytest.mark.measures_memory  # a sanitizer's library must be the first that is loaded
 
-MIB = 2**20
 TOKENS = 70  # into a second page of the KV cache
 CAUSES = {
     "memory": ("memory", "thread"),

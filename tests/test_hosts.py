@@ -24,8 +24,8 @@ from namespaces import network
 from parrot import GREEDY, write_parrot
 from reciter import recital, write_reciter
 from serving import serve, wait_until
+from sizes import MIB
 
-MIB = 2**20
 MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-x", "ASAN_OPTIONS=detect_leaks=0")  # Open MPI leaks
 EVEN = {"SNUG_TEST_EVEN_SHARES": 1}  # a tiny model is otherwise best left whole
 TWINS = "localhost,localhost"

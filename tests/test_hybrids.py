@@ -9,8 +9,9 @@ import pytest
 from accuracy_cases import relative_errors
 from hybrid_cases import QWEN3_NEXT, QWEN35, Layers, hybrid
 from logits import llama_cpp, snug_logits, tolerance
-from memory_cases import MIB, fill, planned_total
+from memory_cases import fill, planned_total
 from model_writer import Model, Tensor, with_settings, write_model
+from sizes import MIB
 
 # Its weights take 62 MiB, and each of its states 24 MiB.
 LARGE_STATES = hybrid(

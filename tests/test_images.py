@@ -32,9 +32,9 @@ from image_cases import (
 )
 from model_writer import read_gguf, write_gguf
 from serving import add_model, serve
+from sizes import MIB
 from terminal import Terminal
 
-MIB = 2**20
 RECORDED = json.loads((ROOT / "tests/oracles/images.json").read_text())
 TOLERANCE = 0.02  # of a log probability: the KV cache and the encoder's attention have F16
 GREEDY = "PARAMETER temperature 0\nPARAMETER repeat_penalty 1\n"

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import BUILD, Snug
-from test_cli import COMMANDS
+from conftest import BUILD, COMMANDS, Snug
 
 # Each prints the completions of the line $1, one a line, by the script $2.
 BASH = r"""

@@ -7,8 +7,8 @@ from accuracy_cases import relative_errors
 from conftest import ROOT
 from logits import snug_logits
 from model_writer import Model, write_model
+from sizes import MIB
 
-MIB = 2**20
 BITS = {"f16": 16, "q8_0": 8.5, "q4_0": 4.5}
 # Its cache is 32 MiB in F16 at 1024 tokens, and quick to fill.
 WIDE_CACHE = Model(weight_type="Q8_0", layers=16, width=512, ffn=32, heads=8, kv_heads=8)

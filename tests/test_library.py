@@ -2,12 +2,12 @@
 
 import re
 import shutil
-import subprocess
 
 import pytest
 
 from conftest import BUILD, ROOT
 from parrot import write_parrot
+from programs import run
 
 EXAMPLE = ROOT / "examples" / "c"
 
@@ -15,12 +15,6 @@ EXAMPLE = ROOT / "examples" / "c"
 @pytest.fixture(scope="module")
 def parrot(tmp_path_factory):
     return write_parrot(tmp_path_factory.mktemp("models") / "pólly says.gguf")
-
-
-def run(*command, env=None, status=0, timeout=600):
-    done = subprocess.run([str(word) for word in command], env=env, capture_output=True, text=True, timeout=timeout)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done
 
 
 def test_every_function(snug, parrot):

@@ -25,15 +25,15 @@ from conftest import Snug
 from hybrid_cases import QWEN35
 from image_cases import GEMMA, encoded, picture, saved, write_case
 from mock_hub import REPOSITORY, MockHub, Reply
+from mock_registry import MockRegistry
 from model_writer import Model, write_model
 from ollama_store import Image
 from scripted import WEATHER, write_scripted
 from serving import Server, add_model, serve, wait_until
-from test_registry import MockRegistry
+from sizes import MIB
 
 pytestmark = pytest.mark.measures_memory
 
-MIB = 2**20
 SMALL = Model(layers=1, width=64, ffn=64, heads=2, kv_heads=1, head_size=32)
 ASK = "hi", "-n", 1, "--threads", 1
 BYTE, TEXT, ARRAY = 0, 8, 9  # GGUF's types
@@ -95,7 +95,7 @@ def small(tmp_path_factory) -> Path:
 
 @pytest.fixture
 def snug(snug):
-    snug.env = {name: value for name, value in snug.env.items() if not name.lower().endswith("_proxy")}
+    snug.drop_proxies()
     return snug
 
 

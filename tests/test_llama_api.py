@@ -1,5 +1,7 @@
 """llama-server's own routes."""
 
+# ruff: noqa: F811 (imported fixtures are used as arguments)
+
 import json
 import math
 import os
@@ -7,7 +9,7 @@ import os
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from api_server import SMALL_CONTEXT, serve_models, user
+from api_server import SMALL_CONTEXT, server, user  # noqa: F401
 from parrot import write_parrot
 from reciter import write_reciter
 from scripted import AFTER_RESULT, GREETING
@@ -15,12 +17,6 @@ from serving import serve, wait_until
 
 GREET = {"model": "caller", "prompt": "<|script2|>"}
 DOCUMENTS = ["abc def", "xyz", "the sea"]
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, tiny_model):
-    with serve_models(tmp_path_factory.mktemp("home"), tiny_model) as running:
-        yield running
 
 
 def tokenize(server, content, model="caller", **fields):

@@ -10,8 +10,8 @@ import pytest
 
 from cgroups import evict, memory_group
 from model_writer import Model, write_model
+from sizes import MIB
 
-MIB = 2**20
 WEEK = 7 * 86400
 LARGE = Model(weight_type="Q8_0", layers=8, width=1024, ffn=2560, heads=8, head_size=64)  # 74 MiB
 PAGED = ("--memory", "72M", "--ctx", 256, "--devices", "cpu")

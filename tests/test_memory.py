@@ -8,10 +8,10 @@ import pytest
 
 from cgroups import evict, memory_group
 from dense_cases import GEMMA3
-from memory_cases import AS_BENCH, MIB, SMALL, fill, planned_total
+from memory_cases import AS_BENCH, SMALL, fill, planned_total
 from model_writer import LLAMA_1B, write_model
+from sizes import GIB, MIB
 
-GIB = 2**30
 DOES_NOT_FIT = 3
 SIZE = r"\d[\d.,]* [KMGT]iB"
 

@@ -9,27 +9,11 @@ import pytest
 from chatting import ANSWER, Chat
 from checkpoints import LLAMA, write_checkpoint
 from model_writer import Model, write_model
-from ollama_store import Image, blobs_in, digest, store_of
+from ollama_store import MODELFILE, Image, blobs_in, digest, store_of
 from parrot import prompt_tokens, write_parrot
+from programs import disk_of
 from real_ollama import serving
-from test_pull import MIB, disk_of
-
-MODELFILE = '''# A comment
-FROM ./my models/tiny.gguf
-TEMPLATE """{{ .System }}
-# "{{ .Prompt }}"
-"""
-SYSTEM Réponds "vite"
-PARAMETER temperature 0.50
-PARAMETER num_predict 3
-PARAMETER stop "User: "
-PARAMETER stop 12
-LICENSE """One
-
-Two"""
-MESSAGE user Hi
-MESSAGE assistant "Hello"
-'''
+from sizes import MIB
 
 
 @pytest.fixture

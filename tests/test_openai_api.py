@@ -1,5 +1,7 @@
 """OpenAI's routes, through the `openai` package and LangChain."""
 
+# ruff: noqa: F811 (imported fixtures are used as arguments)
+
 import json
 import math
 
@@ -9,7 +11,7 @@ import pytest
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI, OpenAIEmbeddings
 
-from api_server import PIXEL, SMALL_CONTEXT, assert_same_prompt, serve_models, user
+from api_server import PIXEL, SMALL_CONTEXT, assert_same_prompt, server, user  # noqa: F401
 from scripted import AFTER_RESULT, ARGUMENTS, GREETING, OTHER_ARGUMENTS, REASONING, WEATHER
 from serving import serve
 
@@ -21,12 +23,6 @@ HELLO = {"model": "caller", "messages": user("Hi")}
 
 class Answer(pydantic.BaseModel):
     answer: int
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, tiny_model):
-    with serve_models(tmp_path_factory.mktemp("home"), tiny_model) as running:
-        yield running
 
 
 def connect(server, strict=True):

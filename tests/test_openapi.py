@@ -1,5 +1,7 @@
 """The OpenAPI document is valid, and true of real requests and replies. api_test compares it to the router."""
 
+# ruff: noqa: F811 (imported fixtures are used as arguments)
+
 import hashlib
 import re
 
@@ -7,7 +9,7 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 
-from api_server import serve_models, user
+from api_server import server, user  # noqa: F401
 from scripted import WEATHER
 from serving import frames_of
 
@@ -64,12 +66,6 @@ REQUESTS = [
     ),
     *(("GET", path, None, 200) for path in ("/health", "/props?model=noise", "/slots", "/metrics")),
 ]
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, tiny_model):
-    with serve_models(tmp_path_factory.mktemp("home"), tiny_model) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

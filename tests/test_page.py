@@ -9,11 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 
 from conftest import Snug
 from image_cases import QWEN, encoded, picture, saved, write_case
+from mock_hub import cut, on_file
 from mock_registry import MockRegistry, weights
 from ollama_store import Image, store_of
 from parrot import write_parrot
 from serving import add_model, serve, wait_until
-from test_pull import MIB, cut, on_file
+from sizes import MIB
 
 HTML = "<img src=x onerror=alert(1)>"
 ANSWER = f"""<think>Ponder {HTML}</think># Title
@@ -55,7 +56,7 @@ def registry(tiny_model):
 @pytest.fixture(scope="module")
 def snug(tmp_path_factory, registry):
     snug = Snug(tmp_path_factory.mktemp("home"))
-    snug.env = {name: value for name, value in snug.env.items() if not name.lower().endswith("_proxy")}
+    snug.drop_proxies()
     snug.env["SNUG_REGISTRY"] = registry.url
     return snug
 

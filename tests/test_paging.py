@@ -14,13 +14,12 @@ import pytest
 
 from cgroups import evict, memory_group
 from conftest import HANG_SECONDS
-from logits import logits_command
+from memory_cases import CONTEXT, command_for
 from model_writer import LLAMA_70B, Model, write_model
+from sizes import GIB, MIB
 
 pytestmark = pytest.mark.measures_memory
 
-MIB, GIB = 2**20, 2**30
-CONTEXT = 512
 EXPERTS = Model(
     weight_type="Q8_0", layers=4, width=512, ffn=1024, heads=8, kv_heads=2, experts=16, experts_used=2, vocabulary=8000
 )
@@ -44,11 +43,6 @@ def experts(tmp_path_factory):
 @pytest.fixture(params=["real_model", "experts"])
 def model(request):
     return request.getfixturevalue(request.param)
-
-
-def command_for(model, positions):
-    tokens = [7 + position * 37 % 5000 for position in range(CONTEXT)]
-    return logits_command(model, tokens=tokens, positions=positions, context=CONTEXT)
 
 
 def wait_until(condition):

@@ -18,9 +18,9 @@ from model_writer import (
     quantised,
     write_model,
 )
+from sizes import GIB
 
 USAGE, DOES_NOT_FIT = 2, 3
-GIB = 2**30
 SIZE = r"\d[\d.,]* [KMGT]iB"
 MACHINES = ROOT / "tests/machines"
 MODELS = {

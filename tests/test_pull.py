@@ -1,15 +1,12 @@
 """`snug pull` against a mock Hub: choosing, resuming, verifying, converting, and keeping the store whole."""
 
-import hashlib
 import json
-import math
 import os
 import re
 import signal
 import socket
 import ssl
 import subprocess
-import time
 from pathlib import Path
 
 import gguf
@@ -19,91 +16,15 @@ from cgroups import memory_group
 from checkpoints import LLAMA, write_checkpoint
 from conftest import ROOT
 from image_cases import CASES, write_projector
-from mock_hub import REPOSITORY, MockHub, Reply, Request
+from mock_hub import REPOSITORY, MockHub, Reply, Request, cut, flip_a_bit, on_file
 from model_writer import Model, write_model
+from programs import disk_of
+from pulling import NAME, Store
+from serving import wait_until
+from sizes import MIB
 
-NAME = f"hf.co/{REPOSITORY}"
 GGUF = "tiny-Q4_K_M.gguf"
 WEIGHTS = ("model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors")
-MIB = 1 << 20
-
-
-class Store:
-    """A store, and `snug pull` into it from the mock Hub."""
-
-    def __init__(self, snug, folder: Path, hub: MockHub):
-        self.snug = snug
-        self.folder = folder
-        network = {name for name in snug.env if name.lower().endswith("_proxy") or name.startswith("HF_")}
-        snug.env = {name: snug.env[name] for name in snug.env.keys() - network}
-        snug.env |= {"HF_ENDPOINT": hub.url, "SNUG_MODELS": str(folder)}
-
-    def pull(self, name: object = NAME, **options) -> str:
-        return self.snug("pull", name, **options).stderr
-
-    def start(self, name: str = NAME) -> subprocess.Popen:
-        # Tests that run in the background inherit an ignored SIGINT.
-        command = ["env", "--default-signal=INT", self.snug.path, "pull", name]
-        return subprocess.Popen(command, env=self.snug.env, stderr=subprocess.PIPE, text=True)
-
-    def blob(self, layer: dict) -> Path:
-        path = self.folder / "blobs" / layer["digest"].replace(":", "-")
-        assert (digest(path.read_bytes()), path.stat().st_size) == (layer["digest"], layer["size"])
-        return path
-
-    def manifest(self, tag: str = "latest") -> dict:
-        return json.loads((self.folder / "manifests" / NAME / tag).read_text())
-
-    def model(self, tag: str = "latest") -> list[bytes]:
-        return [self.blob(layer).read_bytes() for layer in self.manifest(tag)["layers"]]
-
-    def files(self, pattern: str) -> list[Path]:
-        return sorted(path for path in self.folder.glob(pattern) if path.is_file())
-
-    def published(self) -> list[Path]:
-        return self.files("manifests/**/*") + self.files("blobs/*")
-
-    def partial_bytes(self) -> int:
-        return sum(path.stat().st_size for path in self.files("blobs/partial/*"))
-
-
-def digest(data: bytes) -> str:
-    return f"sha256:{hashlib.sha256(data).hexdigest()}"
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def on_file(hub: MockHub, change, ending: str = ".gguf", times: float = math.inf):
-    """Applies `change` to the first `times` replies to requests for more of the file than its header."""
-    changed = []
-
-    def tamper(request, reply):
-        header_only = int(request.headers.get("Range", f"-{MIB}").split("-")[1]) < 10_000
-        if request.target.endswith(ending) and not header_only and len(changed) < times:
-            changed.append(reply)
-            return change(reply)
-
-    hub.tamper = tamper
-
-
-def cut(size: int, stall: bool = False):
-    return lambda reply: Reply(reply.status, reply.body, reply.headers, cut=size, stall=stall)
-
-
-def flip_a_bit(reply: Reply):
-    body = bytearray(reply.body)
-    body[len(body) // 8 * 2] ^= 1
-    reply.body = bytes(body)
-
-
-def disk_of(size: int) -> list[str]:
-    """A launcher under which a write fails when a file has grown to `size`."""
-    return ["sh", "-c", f'trap "" XFSZ && exec prlimit --fsize={size} "$@"', "sh"]
 
 
 @pytest.fixture(scope="session")

@@ -26,12 +26,12 @@ from mock_hub import MockHub
 from model_writer import Model, write_model
 from parrot import write_parrot
 from processes import children, is_running
+from pulling import NAME, Store
 from reciter import write_reciter
 from serving import add_model, wait_until
-from test_pull import NAME, Store
+from sizes import MIB
 
 pytestmark = [pytest.mark.loads_library, pytest.mark.filterwarnings("error")]
-MIB = 1 << 20
 GREEDY = {"temperature": 0}
 HELLO = [{"role": "user", "content": "Hello"}]
 

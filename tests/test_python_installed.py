@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from conftest import CACHE, ROOT
-from test_library import run
+from programs import run
 
 pytestmark = pytest.mark.full
 USERS = ROOT / "tests" / "library_users"

@@ -14,14 +14,14 @@ import pytest
 from accuracy_cases import relative_errors
 from adapter_cases import write_adapter
 from conftest import CACHE
+from converting import Converted
 from image_cases import QWEN, write_projector
 from model_writer import Model, Tensor, write_model
 from ollama_store import blobs_in, digest, store_of
-from serving import add_model, serve
-from test_convert import Converted
-from test_pull import disk_of, wait_until
+from programs import disk_of
+from serving import add_model, serve, wait_until
+from sizes import MIB
 
-MIB = 1 << 20
 LLAMA_CPP = Path(os.environ.get("LLAMA_CPP_BIN", CACHE / "llama.cpp/bin"))
 SMALL = Model(weight_type="F16", layers=1, ffn=256)
 

@@ -1,6 +1,5 @@
 """After any one failure the whole answer arrives, one line says what happened, and nothing is left behind."""
 
-import contextlib
 import itertools
 import json
 import os
@@ -9,7 +8,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -18,12 +16,10 @@ from dense_cases import GEMMA3
 from hybrid_cases import QWEN3_NEXT
 from model_writer import Model, write_model
 from parrot import GREEDY, write_parrot
+from programs import NO_CORE_FILE
 from reciter import WORDS, recital, write_reciter
-from test_worker import Answering, question
-
-MIB = 2**20
-NO_CORE_FILE = ["sh", "-c", 'ulimit -c 0 && exec "$@"', "sh"]
-CPU = ("--devices", "cpu")
+from sizes import MIB
+from workers import CPU, Answering, ceilings, forget_ceilings, processes_of, question, remarks, under_own_name
 
 
 @pytest.fixture(scope="module")
@@ -34,37 +30,6 @@ def reciter(tmp_path_factory):
 @pytest.fixture
 def snug(snug):
     return under_own_name(snug)
-
-
-def under_own_name(snug):
-    """Its other processes inherit the name."""
-    link = snug.home / "snug"
-    link.symlink_to(snug.path)
-    snug.path = link
-    return snug
-
-
-def processes_of(snug):
-    found = []
-    for command in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if command.read_bytes().startswith(bytes(snug.path) + b"\0"):
-                found.append(int(command.parent.name))
-    return found
-
-
-def ceilings(snug):
-    return list((snug.home / ".cache/snug").glob("ceiling-*"))
-
-
-def forget_ceilings(snug):
-    for record in ceilings(snug):
-        record.unlink()
-
-
-def remarks(errors):
-    """Its lines, but for the progress that a slow run shows."""
-    return [line for line in errors.splitlines() if not re.search(r" \d+% ", line)]
 
 
 def ask(snug, model, *flags, env, tokens=4, prompt="1", context=512, status=0):

@@ -1,9 +1,9 @@
 """`snug pull` and `push` against Docker's registry, and against a mock that misbehaves. Both are on loopback."""
 
+# ruff: noqa: F811 (imported fixtures are used as arguments)
+
 import base64
 import hashlib
-import json
-import re
 import shutil
 import subprocess
 import threading
@@ -11,22 +11,14 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from mock_hub import Reply
+from mock_hub import Reply, cut, flip_a_bit, on_file
 from mock_registry import TOKEN_PATH, MockRegistry, weights
 from model_writer import Model, write_model
-from ollama_store import Image, blobs_in, digest, store_of
-from test_pull import MIB, cut, disk_of, flip_a_bit, on_file, wait_until
-
-
-@pytest.fixture
-def snug(snug):
-    snug.env = {name: value for name, value in snug.env.items() if not name.lower().endswith("_proxy")}
-    return snug
-
-
-@pytest.fixture
-def image(tiny_model) -> Image:
-    return Image(model=tiny_model.read_bytes(), system="Twice", license="Twice", template="")
+from ollama_store import Image, digest, store_of
+from programs import disk_of
+from registries import assert_empty, assert_stored, docker, image, registry, snug  # noqa: F401
+from serving import wait_until
+from sizes import MIB
 
 
 @pytest.fixture(scope="module")
@@ -39,42 +31,6 @@ def large(tmp_path_factory) -> bytes:
         data[index * MIB] = index
     assert 128 * MIB < len(data) < 160 * MIB
     return bytes(data)
-
-
-@pytest.fixture
-def registry(snug, image):
-    registry = MockRegistry(image)
-    snug.env["SNUG_REGISTRY"] = registry.url
-    yield registry
-    registry.close()
-
-
-@pytest.fixture
-def docker(tmp_path):
-    """The host and port of a real registry."""
-    config, log = tmp_path / "config.yml", tmp_path / "log"
-    storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
-    config.write_text(f"version: 0.1\nstorage: {json.dumps(storage)}\nhttp: {{addr: '127.0.0.1:0'}}\n")
-    with (
-        log.open("w") as output,
-        subprocess.Popen(["docker-registry", "serve", config], stdout=output, stderr=output) as server,
-    ):
-        try:
-            wait_until(lambda: "listening on" in log.read_text() or server.poll() is not None)
-            yield re.findall(r"listening on ([\d.:]+)", log.read_text())[0]
-        finally:
-            server.kill()
-
-
-def assert_stored(snug, image: Image):
-    files = [path for path in store_of(snug).rglob("*") if path.is_file() and not path.name.startswith("sha256-")]
-    assert [path.read_bytes() for path in files] == [image.manifest]
-    assert blobs_in(store_of(snug)).keys() == image.blobs.keys()
-    assert all(digest(data) == key for key, data in blobs_in(store_of(snug)).items())
-
-
-def assert_empty(snug):
-    assert (snug.json("list")["models"], blobs_in(store_of(snug))) == ([], {})
 
 
 def test_a_model_goes_to_a_real_registry_and_back(snug, docker, large):

@@ -11,9 +11,9 @@ from conftest import ROOT
 from image_cases import QWEN, write_case
 from mock_hub import MockHub, Reply
 from model_writer import Model, write_model
-from test_pull import NAME, Store
+from pulling import NAME, Store
+from sizes import MIB
 
-MIB = 1 << 20
 MACHINE = ("--machine", ROOT / "tests/machines/laptop-8g.json")
 WORDY = Model(weight_type="Q8_0", vocabulary=60000)  # its header takes several requests
 

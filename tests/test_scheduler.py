@@ -21,8 +21,8 @@ from conftest import HANG_SECONDS, Snug
 from processes import children, resident, status_of
 from reciter import recital, write_reciter
 from serving import add_model, serve, wait_until
+from sizes import MIB
 
-MIB = 2**20
 ONE_THREAD = ("--threads", 1)
 
 # Some 48 MiB of weights each. Under TIGHT there is room for one whole, and the processes of two.

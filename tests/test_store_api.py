@@ -1,6 +1,6 @@
 """The server's routes for the store, with Ollama's Python package and its program as clients."""
 
-# ruff: noqa: F811 (the fixtures of test_registry are used as arguments)
+# ruff: noqa: F811 (imported fixtures are used as arguments)
 
 import http.client
 import json
@@ -16,14 +16,15 @@ import pytest
 
 import real_ollama
 from checkpoints import LLAMA, write_checkpoint
-from mock_hub import REPOSITORY, MockHub
+from mock_hub import REPOSITORY, MockHub, cut, on_file
 from mock_registry import weights
 from model_writer import Model
 from ollama_store import Image, blobs_in, digest, store_of
 from processes import resident
-from serving import add_model, serve, wait_until
-from test_pull import MIB, cut, disk_of, on_file
-from test_registry import assert_empty, assert_stored, docker, image, registry, snug  # noqa: F401
+from programs import disk_of
+from registries import assert_empty, assert_stored, docker, image, registry, snug  # noqa: F401
+from serving import add_model, serve, upload, wait_until
+from sizes import MIB
 
 TEMPLATE = "{{ range .Messages }}<{{ .Role }}>{{ .Content }}{{ end }}"
 MODELFILE = f"""TEMPLATE {TEMPLATE}
@@ -61,11 +62,6 @@ def names(server) -> set[str]:
 
 def partial_files(snug) -> list[str]:
     return [path.name for path in store_of(snug).glob("blobs/partial/*")]
-
-
-def upload(server, data: bytes, status: int = 201) -> str:
-    server.request("POST", f"/api/blobs/{digest(data)}", content=data, status=status)
-    return digest(data)
 
 
 @pytest.mark.skipif(not real_ollama.PROGRAM.exists(), reason="./dev test installs ollama")

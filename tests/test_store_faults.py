@@ -69,7 +69,7 @@ class Changes:
 @pytest.fixture
 def changes(snug, tmp_path):
     hub, registry = MockHub(), MockRegistry(Image())
-    snug.env = {name: value for name, value in snug.env.items() if not name.lower().endswith("_proxy")}
+    snug.drop_proxies()
     snug.env |= {"HF_ENDPOINT": hub.url, "SNUG_REGISTRY": registry.url}
     yield Changes(snug, tmp_path, hub, registry)
     hub.close()

@@ -17,20 +17,19 @@ import real_ollama
 import wine
 from chatting import CTRL_C, CTRL_D, PROMPT
 from conftest import ROOT, Snug
-from image_cases import CASES, write_case
+from image_cases import CASES, picture, saved, write_case
 from mock_hub import REPOSITORY, MockHub, Reply
 from mock_registry import MockRegistry
 from ollama_store import Image, blobs_in, store_of
 from parrot import GREEDY, prompt_tokens, write_parrot
 from reciter import recital, write_reciter
 from serving import serve, wait_until
+from sizes import MIB
 from terminal import Terminal
-from test_images import SMALL
 from wine import WINDOWS_BUILD, WindowsSnug, windows_path
 
 pytestmark = [pytest.mark.full, pytest.mark.windows]
 
-MIB = 1 << 20
 ODD = "Zoë's 模型 🦙"
 FRANCE = "What is the capital of France?"
 SIGABRT_ON_WINDOWS = 22
@@ -124,7 +123,7 @@ def test_a_modelfile_from_notepad_and_names_that_are_no_file_names(snug, parrot)
 
 def test_an_image_is_named_by_a_windows_path(snug):
     model, projector = write_case(snug.home, "qwen25vl", CASES["qwen25vl"])
-    (snug.home / "a b.png").write_bytes(SMALL)
+    (snug.home / "a b.png").write_bytes(saved(picture(64, 40)))
     run = ("run", model, "--mmproj", projector, "--ctx", 512, "-n", 1, "what is this")
     seen = snug.json(*run, f'"{windows_path(snug.home / "a b.png")}"')["prompt_tokens"]
     assert seen == snug.json(*run, snug.home / "a b.png")["prompt_tokens"]

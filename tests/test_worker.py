@@ -1,12 +1,8 @@
 """The worker process: its death costs no token, and it does not outlive its parent."""
 
 import dataclasses
-import fcntl
 import os
 import signal
-import struct
-import subprocess
-import termios
 from pathlib import Path
 
 import pytest
@@ -14,11 +10,12 @@ import pytest
 from cgroups import memory_group
 from conftest import HANG_SECONDS
 from model_writer import Model, write_model
-from processes import is_running, worker_of
+from processes import is_running
+from programs import NO_CORE_FILE
 from serving import wait_until
+from sizes import MIB
+from workers import Answering, question
 
-MIB = 2**20
-TOKENS = 800  # more events than the socket from the worker holds
 WIDE_CACHE = Model(weight_type="Q8_0", vocabulary=20000, layers=4, heads=64, kv_heads=64, width=64, ffn=64)
 
 
@@ -28,60 +25,10 @@ def model(tmp_path_factory):
     return write_model(tmp_path_factory.mktemp("models") / "model.gguf", Model(weight_type="Q8_0", vocabulary=20000))
 
 
-def question(model, tokens=TOKENS):
-    return "run", model, "Once upon a time", "--raw", "--seed", 7, "-n", tokens
-
-
-class Answering:
-    """A run that is held in mid-answer by a full pipe, until `finish`."""
-
-    def __init__(self, snug, *args, under=()):
-        reader, writer = os.pipe()
-        self.output = os.fdopen(reader, "rb")
-        self.read = b""
-        self.padding = os.write(writer, b" " * (fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096) - 64))
-        self.process = subprocess.Popen(
-            [str(word) for word in (*under, snug.path, *args)],
-            env=snug.env,
-            stdin=subprocess.DEVNULL,
-            stdout=writer,
-            stderr=subprocess.PIPE,
-        )
-        os.close(writer)
-        wait_until(self._has_begun, seconds=HANG_SECONDS)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        with self.process, self.output:
-            self.process.kill()
-
-    def _has_begun(self):
-        assert self.process.poll() is None, self.process.stderr.read()
-        return struct.unpack("i", fcntl.ioctl(self.output, termios.FIONREAD, bytes(4)))[0] > self.padding
-
-    def worker(self):
-        return worker_of(self.process.pid)
-
-    def read_until(self, condition):
-        """Lets the answer go on until the condition holds, which it must before the end."""
-        while not condition():
-            piece = os.read(self.output.fileno(), 4096)
-            assert piece
-            self.read += piece
-
-    def finish(self):
-        """The exit status, the answer and the messages."""
-        answer = (self.read + self.output.read())[self.padding :].decode()
-        messages = self.process.stderr.read().decode()
-        return self.process.wait(), answer, messages
-
-
 @pytest.mark.parametrize(("ending", "words"), [(signal.SIGKILL, "was killed"), (signal.SIGABRT, "crashed")])
 def test_the_same_answer_goes_on_after_the_workers_death(ending, words, model, snug):
     expected = snug(*question(model)).stdout
-    with Answering(snug, *question(model), under=["sh", "-c", 'ulimit -c 0 && exec "$@"', "sh"]) as run:
+    with Answering(snug, *question(model), under=NO_CORE_FILE) as run:
         os.kill(run.worker(), ending)
         status, answer, messages = run.finish()
     assert (status, answer) == (0, expected)

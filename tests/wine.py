@@ -50,8 +50,8 @@ class WindowsSnug(Snug):
 
     def __init__(self, home: Path, program: Path = WINDOWS_BUILD / "snug.exe"):
         super().__init__(home)
-        network = {name for name in self.env if name.lower().endswith("_proxy") or name.startswith("HF_")}
-        self.env = {name: self.env[name] for name in self.env.keys() - network} | SETTINGS
+        self.drop_proxies()
+        self.env = {name: value for name, value in self.env.items() if not name.startswith("HF_")} | SETTINGS
         self.env |= {"HOME": str(Path.home()), "USERPROFILE": windows_path(home)}
         self.env |= {"LOCALAPPDATA": windows_path(home / "AppData/Local"), "HF_ENDPOINT": self.env["SNUG_REGISTRY"]}
         self.path = home / "launcher"

@@ -12,18 +12,17 @@ import gguf
 from PIL import Image
 
 import checkpoints
+import converting
 import embedding_cases
 import image_cases
+import request_cases
 import scripted
-import test_convert
-import test_modelfile
-import test_odd_requests
 from accuracy_cases import FAMILIES
 from adapter_cases import EVERYTHING, Lora, write_adapter
 from conftest import ROOT
 from hybrid_cases import HYBRIDS
 from model_writer import CHAT_TEMPLATE, Model, vocabulary, word_pieces, write_model
-from test_adapters import write_peft
+from ollama_store import MODELFILE
 
 Inputs = Iterator[bytes]
 FOUND = Path(__file__).parent / "found"
@@ -99,13 +98,13 @@ def repositories(folder: Path) -> Inputs:
         yield repository(small | ({"n_embd": 32, "n_layer": 1} if "n_embd" in config else {}), words)
     llama = checkpoints.LLAMA | {"num_hidden_layers": 1}
     settings = {"chat_template": CHAT_TEMPLATE, "bos_token": "<s>", "eos_token": {"content": "</s>"}}
-    yield repository(llama, {"tokenizer.model": test_convert.train(True), "tokenizer_config.json": settings})
+    yield repository(llama, {"tokenizer.model": converting.train(True), "tokenizer_config.json": settings})
     steps = [{"type": f"sentence_transformers.models.{step}"} for step in ("Transformer", "Pooling")]
     yield repository(llama, words | {"modules.json": steps, "1_Pooling/config.json": {"pooling_mode": "mean"}})
     index = {"weight_map": dict.fromkeys(checkpoints.weights(llama), "a.safetensors")}
     shard = checkpoints.safetensors(checkpoints.weights(llama), "F16")
     yield repository(llama, words | {"model.safetensors.index.json": index, "a.safetensors": shard})
-    write_peft(folder / "peft", llama, "q_proj|embed")
+    checkpoints.write_peft(folder / "peft", llama, "q_proj|embed")
     yield repository(llama, words | {path.name: path.read_bytes() for path in sorted((folder / "peft").iterdir())})
 
 
@@ -160,7 +159,7 @@ def schemas(_: Path) -> Inputs:
     yield from map(
         joined,
         [
-            test_odd_requests.SCHEMA,
+            request_cases.SCHEMA,
             {"$ref": "#/$defs/tree", "$defs": {"tree": tree}},
             {"type": "number", "exclusiveMinimum": -1.5, "maximum": 1e3, "multipleOf": 1},
             {"type": "integer", "minimum": -12, "exclusiveMaximum": 345},
@@ -173,7 +172,7 @@ def schemas(_: Path) -> Inputs:
 
 
 def modelfiles(_: Path) -> Inputs:
-    yield test_modelfile.MODELFILE.encode()
+    yield MODELFILE.encode()
     yield "\ufefffrom a\r\nADAPTER b\r\nRENDERER c\r\nPARSER d\r\nREQUIRES 1.2\r\nparameter use_mmap true".encode()
 
 
@@ -203,7 +202,7 @@ def messages(_: Path) -> Inputs:
 
 def requests(_: Path) -> Inputs:
     """The request's line and headers, and its body."""
-    for path, body in test_odd_requests.REQUESTS:
+    for path, body in request_cases.REQUESTS:
         for stream in (False, True):
             yield joined(f"POST {path}", body | {"model": "m", "stream": stream})
     for line in ("GET /v1/models/m", "GET /slots?fail_on_no_slot=1", "GET /api/ps", "GET /props", "OPTIONS /api/chat"):
