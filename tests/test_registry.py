@@ -150,7 +150,8 @@ def test_a_failed_update_leaves_the_old_model(snug, registry, image, tiny_model)
 def test_an_update_that_could_not_be_run_leaves_the_old_model(snug, registry, image, tiny_model, layer):
     snug("pull", "tiny")
     registry.image = Image(model=tiny_model.read_bytes(), **layer)
-    assert "was not kept" in snug("pull", "tiny", status=1).stderr
+    cause = "larger than 1 MiB" if "template" in layer else "was not kept"
+    assert cause in snug("pull", "tiny", status=1).stderr
     assert_stored(snug, image)
 
 

@@ -83,7 +83,7 @@ void bad_calls_name_their_cause(snug_model* model) {
   CHECK(Call(snug_tokenize(model, nullptr, 1, nullptr)).fails(SNUG_INVALID, "NULL"));
   CHECK(Call(snug_detokenize(model, std::array{-1}.data(), 1, nullptr)).fails(SNUG_INVALID, "-1"));
   const std::string huge(65 << 20, 'a');
-  CHECK(Call(snug_tokenize(model, huge.data(), huge.size(), nullptr)).fails(SNUG_INVALID, "the limit is 64"));
+  CHECK(Call(snug_tokenize(model, huge.data(), huge.size(), nullptr)).fails(SNUG_INVALID, "the limit of 64"));
   const Call too_long(snug_generate(model, huge.c_str() + huge.size() - 70000, nullptr));
   CHECK(too_long.fails(SNUG_TOO_LONG, "65536") && too_long.holds(R"("tokens":70001)"));
   CHECK(Call(snug_load(nullptr, nullptr)).fails(SNUG_NO_MEMORY, "out of memory"));
