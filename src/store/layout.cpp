@@ -118,6 +118,7 @@ Paths Layout::all_manifests() const {
 std::string Layout::manifest_text(const fs::path& path) const {
   std::string json = read_small_file(path);
   for (const ListedManifest& listed : listed_manifests(json)) {
+    if (!listed.inline_json.empty()) return listed.inline_json;
     const fs::path child = blob({.sha256 = listed.sha256});
     if (listed.is_gguf && is_small_file(child)) return read_small_file(child);
   }

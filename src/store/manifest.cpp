@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -16,7 +17,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view digest_prefix = "sha256:";
-constexpr std::string_view layer_prefix = "application/vnd.ollama.image.";
 constexpr std::string_view list_media_type = "application/vnd.ollama.manifest.list.v2+json";
 constexpr const char* source_key = "converted_from";
 
@@ -31,6 +31,14 @@ Layer read_layer(const Json& json) {
   }
   if (!json.at("size").is_number_unsigned()) fail("a layer's size is not a count of bytes");
   return {json.at("mediaType").get<std::string>(), digest.substr(digest_prefix.size()), json.at("size").get<Bytes>()};
+}
+
+Manifest read_manifest(const Json& document) {
+  if (document.at("schemaVersion") != 2) fail("its schemaVersion is not 2");
+  Manifest manifest = {read_layer(document.at("config")), {}};
+  if (document.at("layers").size() > max_layers) fail("it has more than {} layers", max_layers);
+  for (const Json& layer : document.at("layers")) manifest.layers.push_back(read_layer(layer));
+  return manifest;
 }
 
 Json write_layer(const Layer& layer) {
@@ -63,6 +71,23 @@ std::string parameter_size(const gguf::Header& header) {
 std::string text_in(const Json& object, const char* key) {
   const auto found = object.find(key);
   return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+// Nothing if the entry is damaged.
+std::optional<ListedManifest> read_list_entry(const Json& entry) {
+  const std::string runner = text_in(entry, "runner");
+  const bool is_gguf = runner == "llamacpp" || runner == "ggml" || text_in(entry, "format") == "gguf";
+  if (const std::string digest = text_in(entry, "digest"); is_digest(digest)) {
+    return ListedManifest{digest.substr(digest_prefix.size()), is_gguf};
+  }
+  if (!entry.contains("layers")) return std::nullopt;
+  try {
+    return ListedManifest{"", is_gguf, is_gguf ? to_json(read_manifest(entry)) : ""};
+  } catch (const Error&) {
+    return std::nullopt;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
 }
 
 std::string_view kind_of(const Layer& layer) {
@@ -122,12 +147,7 @@ std::vector<Layer> Manifest::blobs() const {
 
 Manifest parse_manifest(std::string_view json) {
   try {
-    const Json document = Json::parse(json);
-    if (document.at("schemaVersion") != 2) fail("its schemaVersion is not 2");
-    Manifest manifest = {read_layer(document.at("config")), {}};
-    if (document.at("layers").size() > max_layers) fail("it has more than {} layers", max_layers);
-    for (const Json& layer : document.at("layers")) manifest.layers.push_back(read_layer(layer));
-    return manifest;
+    return read_manifest(Json::parse(json));
   } catch (const Json::exception& error) {
     fail("{}", printable(error.what()));
   }
@@ -139,11 +159,9 @@ std::vector<ListedManifest> listed_manifests(std::string_view json) {
   std::vector<ListedManifest> listed;
   if (text_in(document, "mediaType") != list_media_type || !document.contains("manifests")) return listed;
   for (const Json& entry : document.at("manifests")) {
-    const std::string digest = text_in(entry, "digest");
-    if (!is_digest(digest)) continue;
-    const bool for_llama_cpp = text_in(entry, "runner") == "llamacpp";
-    listed.insert(for_llama_cpp ? listed.begin() : listed.end(),
-                  {digest.substr(digest_prefix.size()), for_llama_cpp || text_in(entry, "format") == "gguf"});
+    if (std::optional<ListedManifest> found = read_list_entry(entry)) {
+      listed.insert(text_in(entry, "runner") == "llamacpp" ? listed.begin() : listed.end(), *std::move(found));
+    }
   }
   return listed;
 }

@@ -14,6 +14,7 @@
 namespace snug::store {
 
 inline constexpr std::string_view manifest_media_type = "application/vnd.docker.distribution.manifest.v2+json";
+inline constexpr std::string_view layer_prefix = "application/vnd.ollama.image.";
 inline constexpr std::string_view model_media_type = "application/vnd.ollama.image.model";
 inline constexpr std::string_view adapter_media_type = "application/vnd.ollama.image.adapter";
 inline constexpr std::string_view projector_media_type = "application/vnd.ollama.image.projector";
@@ -52,10 +53,11 @@ struct Details {
 Manifest parse_manifest(std::string_view json);
 std::string to_json(const Manifest& manifest);
 
-// A name may stand for a list of manifests, one for each of Ollama's runners. Each is a blob, and may be absent.
+// A name may stand for a list of manifests, one for each of Ollama's runners.
 struct ListedManifest {
-  std::string sha256;
+  std::string sha256;  // of its blob, which may be absent. Empty for one that is inline
   bool is_gguf = false;
+  std::string inline_json;  // only of one for GGUF files
 };
 
 // The one for llama.cpp comes first. Empty if the text is no such list.

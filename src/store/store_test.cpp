@@ -316,6 +316,32 @@ TEST_F(StoreTest, FindsNamesThatOllamaHasLinked) {
                                             "pruned:latest", "all:latest", "some:latest", "apple:latest"));
 }
 
+TEST_F(StoreTest, ReadsManifestsThatAreInlineInAList) {
+  const auto entry = [&](const std::string& runner) {
+    return fmt::format(R"({{"runner":"{}",{})", runner, manifest_of(runner).substr(1));
+  };
+  const auto add_list = [&](const std::string& model, const std::string& entries) {
+    add_link(fmt::format("ollama.com/library/{}/latest", model),
+             R"({"mediaType":"application/vnd.ollama.manifest.list.v2+json","manifests":[)" + entries + "]}");
+  };
+  const std::string damaged = R"({"runner":"llamacpp","layers":[]})";
+  add_list("all", fmt::format("{},{},{}", entry("mlx"), entry("ggml"), entry("llamacpp")));
+  add_list("some", fmt::format("{},{}", damaged, entry("ggml")));
+  add_list("apple", entry("mlx"));
+  EXPECT_THAT(names(), testing::UnorderedElementsAre("all:latest", "some:latest", "apple:latest"));
+  EXPECT_THAT(find("some"), ElementsAre(blob("ggml")));
+  EXPECT_THAT(obtain("apple"), HasSubstr("has no GGUF file"));
+  add_list("broken", damaged);
+  EXPECT_THAT(obtain("broken"), HasSubstr("is damaged"));
+
+  store_.copy("all", "copy");
+  store_.remove("all");
+  EXPECT_THAT(find("copy"), ElementsAre(blob("llamacpp")));
+  store_.remove("copy");
+  EXPECT_FALSE(fs::exists(blob("llamacpp")));
+  EXPECT_TRUE(fs::exists(blob("ggml")));
+}
+
 TEST_F(StoreTest, KeepsTheBlobsOfLinkedNames) {
   add_model("registry.ollama.ai/library/mine/latest",
             {add_blob(model_media_type, "a"), add_blob(model_media_type, "b"), add_blob(model_media_type, "c"),
