@@ -66,10 +66,49 @@ void check_definition(const Staging& staging, const Name& name, const std::vecto
   }
 }
 
+struct DefinitionFile {
+  Layer layer;
+  std::string text;
+};
+
+// An author's slip in such a file must not keep anyone from the weights.
+bool is_usable(const DefinitionFile& file) {
+  Definition definition;
+  try {
+    read_definition_layer(file.layer, file.text, definition);
+  } catch (const Error&) {
+    return false;
+  }
+  return !definition.go_template || definition.go_template->find("{%") == std::string::npos;  // which is Jinja
+}
+
+// The files that the Hub serves to Ollama as the layers of the same names.
+std::vector<DefinitionFile> fetch_definition(Hub& hub) {
+  std::vector<DefinitionFile> found;
+  for (const char* kind : {"template", "system", "params"}) {
+    const auto file = std::ranges::find(hub.files(), kind, &HubFile::path);
+    if (file == hub.files().end() || file->size == 0 || file->size > MiB) continue;
+    std::string text;
+    hub.stream(*file, 0, file->size, [&](std::span<const std::byte> piece) {
+      text.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+    });
+    found.push_back({{std::string(layer_prefix) + kind, sha256_hex(text), text.size()}, text});
+    if (!is_usable(found.back())) found.pop_back();
+  }
+  return found;
+}
+
+bool has_layers(const Layout& layout, const Name& name, const std::vector<DefinitionFile>& files) {
+  const Manifest manifest = layout.manifest(name).value_or(Manifest());
+  return std::ranges::all_of(files, [&](const DefinitionFile& file) {
+    return std::ranges::count(manifest.layers, file.layer) > 0 && layout.has_blob(file.layer);
+  });
+}
+
 }  // namespace
 
-Paths download(const Hub& hub, std::vector<HubFile> files, const std::optional<HubFile>& projector,
-               const Layout& layout, const Name& name, const Progress& progress, const BlobStarted& started) {
+Paths download(Hub& hub, std::vector<HubFile> files, const std::optional<HubFile>& projector, const Layout& layout,
+               const Name& name, const Progress& progress, const BlobStarted& started) {
   std::string version;
   std::vector<Layer> layers;
   std::vector<RemoteFile> sources;
@@ -83,10 +122,16 @@ Paths download(const Hub& hub, std::vector<HubFile> files, const std::optional<H
                        [&hub, &file](std::function<void()> waiting) { return hub.connect(file, std::move(waiting)); }});
     blobs.push_back(layout.blob(layers.back()));
   }
-  if (layout.intact_model_files(name) == blobs) return blobs;
+  const std::vector<DefinitionFile> definition = fetch_definition(hub);
+  if (layout.intact_model_files(name) == blobs && has_layers(layout, name, definition)) return blobs;
 
   const Staging staging(layout, name, version, progress);
-  return staging.commit(stage(staging, layers, sources, progress, started), "");
+  std::vector<StagedFile> staged = stage(staging, layers, sources, progress, started);
+  for (const auto& [layer, text] : definition) {
+    staged.push_back({layer, staging.partial(layer.sha256)});
+    replace_file(staged.back().path, staging.partial("text"), text);
+  }
+  return staging.commit(staged, "");
 }
 
 Paths download(const Remote& remote, const Layout& layout, const Progress& progress, const BlobStarted& started) {

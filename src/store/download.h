@@ -11,8 +11,8 @@
 namespace snug::store {
 
 // Both return the model's GGUF blobs.
-Paths download(const Hub& hub, std::vector<HubFile> files, const std::optional<HubFile>& projector,
-               const Layout& layout, const Name& name, const Progress& progress, const BlobStarted& started);
+Paths download(Hub& hub, std::vector<HubFile> files, const std::optional<HubFile>& projector, const Layout& layout,
+               const Name& name, const Progress& progress, const BlobStarted& started);
 Paths download(const Remote& remote, const Layout& layout, const Progress& progress, const BlobStarted& started);
 
 }  // namespace snug::store

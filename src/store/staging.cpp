@@ -114,7 +114,7 @@ Paths Staging::commit(const std::vector<StagedFile>& files, std::string_view sou
   place(change, layout_, files);
   Paths blobs;
   for (const StagedFile& file : files) {
-    blobs.push_back(layout_.blob(file.layer));
+    if (!is_definition(file.layer)) blobs.push_back(layout_.blob(file.layer));
     manifest.layers.push_back(file.layer);
   }
 

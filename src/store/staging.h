@@ -50,7 +50,7 @@ class Staging {
   std::string config_of(const std::vector<StagedFile>& files, std::string_view source) const;
 
   // Checks that the files open as one GGUF model, moves them into the store, writes the manifest, and deletes the blobs
-  // that only the name's previous version used. `source` is for the config.
+  // that only the name's previous version used. `source` is for the config. Returns the GGUF blobs.
   Paths commit(const std::vector<StagedFile>& files, std::string_view source) const;
 
   // Likewise, for a manifest that is kept as it is. `files` are all its blobs. Returns the GGUF ones.
