@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -96,6 +97,31 @@ bool ends_with_marker(const Text& prompt, std::string_view marker) {
   return prompt.view().substr(0, end).ends_with(marker) && prompt.trusted(end - marker.size(), end);
 }
 
+void add_paragraph(std::string& text, std::string_view more) {
+  text.append(text.empty() || more.empty() ? "" : "\n\n").append(more);
+}
+
+// A later one joins its neighbour, so that roles still alternate and calls keep their results. Moving it to the start
+// would make the whole prompt new to the cache, and agents send one in most turns.
+std::vector<Message> with_one_system_message(std::vector<Message> messages) {
+  std::vector<Message> joined;
+  std::string held;  // since the assistant's last message
+  for (Message& message : messages) {
+    if (is_system(message) && !joined.empty()) {
+      add_paragraph(joined.back().role == "assistant" ? held : joined.back().content, message.content);
+      continue;
+    }
+    if (!held.empty() && message.role == "assistant") joined.push_back({"user", std::exchange(held, {})});
+    if (!held.empty()) {
+      add_paragraph(held, message.content);
+      message.content = std::exchange(held, {});
+    }
+    joined.push_back(std::move(message));
+  }
+  if (!held.empty()) joined.push_back({"user", std::move(held)});
+  return joined;
+}
+
 }  // namespace
 
 struct ChatTemplate::State {
@@ -123,6 +149,7 @@ struct ChatTemplate::State {
 
   std::vector<Message> prepared(std::span<const Message> given) const {
     std::vector<Message> messages(given.begin(), given.end());
+    if (found.habits.system_only_first) messages = with_one_system_message(std::move(messages));
     const Dialect& dialect = found.dialect;
     link_results(messages, dialect.calls && dialect.calls->short_ids);
     for (Message& message : messages) {

@@ -248,6 +248,22 @@ TEST(ChatTemplate, ReportsTheTemplatesOwnRefusal) {
             "the chat template stopped at line 2: it says: No system turns.");
 }
 
+TEST(ChatTemplate, LaterSystemMessagesJoinTheirNeighbours) {
+  const auto source = [](const std::string& for_later) {
+    return "{% for m in messages %}{% if m.role == 'system' and not loop.first %}" + for_later +
+           "{% else %}<{{ m.role }}>{{ m.content }}{% endif %}{% endfor %}";
+  };
+  const std::vector<Message> messages = {{"system", "a"},    {"system", "b"}, {"user", "c"},      {"system", "d"},
+                                         {"assistant", "e"}, {"system", "f"}, {"tool", "g"},      {"system", "h"},
+                                         {"assistant", "i"}, {"system", "j"}, {"assistant", "k"}, {"system", "l"}};
+  for (const char* for_later : {"{{ raise_exception('System message must be at the beginning.') }}", ""}) {
+    EXPECT_EQ(marked(source(for_later), messages),
+              "<system>«a\n\nb»<user>«c\n\nd»<assistant>«e»<tool>«f\n\ng\n\nh»<assistant>«i»<user>«j»"
+              "<assistant>«k»<user>«l»");
+  }
+  EXPECT_EQ(marked(source("<later>{{ m.content }}"), {{"user", "a"}, {"system", "b"}}), "<user>«a»<later>«b»");
+}
+
 TEST(ChatTemplate, LimitsGrowWithTheConversation) {
   const std::vector<Message> messages = {{"user", times(40'000, std::string(1000, 'a'))}};
   EXPECT_EQ(chat_template("{{ '<' + messages[0].content|trim + '>' }}").render(messages).segments.at(1).text.size(),

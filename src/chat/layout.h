@@ -20,6 +20,7 @@ struct Habits {
   bool arguments_as_text = false;  // and not as a dict
   bool no_content_is_none = false;
   bool one_call_a_message = false;
+  bool system_only_first = false;  // it refuses or drops any other system message
 
   // For one that ignores `tools` or `tool_calls`, they are written into the messages in this format.
   std::optional<CallFormat> tools_in_system;

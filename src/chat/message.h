@@ -38,4 +38,6 @@ struct Message {
   std::vector<std::size_t> image_places;  // in the content, in order. Without any, the images go first
 };
 
+inline bool is_system(const Message& message) { return message.role == "system" || message.role == "developer"; }
+
 }  // namespace snug::chat

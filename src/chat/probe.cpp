@@ -29,14 +29,32 @@ Tool sample_tool() {
 ToolCall sample_call() { return {"a1b2c3d4e", "look_up", {{"word", argument}}}; }
 
 // Empty, if the template refuses.
-std::string rendered(const Layout& layout, std::vector<Message> messages, const Habits& habits, bool tools = true) {
-  messages.insert(messages.begin(), {"user", std::string(question)});
+std::string prompt_for(const Layout& layout, std::span<const Message> messages, const Habits& habits, bool tools) {
   try {
     const Tool tool = sample_tool();
     return std::string(layout.render({messages, {&tool, tools ? 1U : 0U}}, {.habits = habits}).view());
   } catch (const Error&) {
     return {};
   }
+}
+
+// The same, after the user's question.
+std::string rendered(const Layout& layout, std::vector<Message> messages, const Habits& habits, bool tools = true) {
+  messages.insert(messages.begin(), {"user", std::string(question)});
+  return prompt_for(layout, messages, habits, tools);
+}
+
+bool shows_every_system_message(const Layout& layout, const Habits& habits) {
+  const std::vector<Message> messages = {{"system", "Zq first"},
+                                         {"user", std::string(question)},
+                                         {"assistant", std::string(answer)},
+                                         {"system", "Zq second"},
+                                         {"user", "Again"},
+                                         {"system", "Zq third"}};
+  const std::string prompt = prompt_for(layout, messages, habits, false);
+  return std::ranges::all_of(messages, [&](const Message& message) {
+    return message.role != "system" || prompt.find(message.content) != npos;
+  });
 }
 
 std::string with_calls(const Layout& layout, const Habits& habits, const std::vector<ToolCall>& calls) {
@@ -144,6 +162,7 @@ Findings probe(const Layout& layout) {
   if (go == nullptr) {
     adopt(found.habits, &Habits::no_tools_is_list, &Habits::content_as_parts, question,
           [&](const Habits& tried) { return rendered(layout, {}, tried, false); });
+    found.habits.system_only_first = !shows_every_system_message(layout, found.habits);
   }
   if (go != nullptr ? go->mentions("tools") : layout.holds("tool"))
     found.dialect.calls = find_calls(layout, found.habits);

@@ -114,8 +114,6 @@ std::optional<Token> token_spelled(const std::string& spelling, const Tokenizer&
   return tokens[0];
 }
 
-bool is_system(const chat::Message& message) { return message.role == "system" || message.role == "developer"; }
-
 std::size_t last_user_message(std::span<const chat::Message> messages) {
   for (std::size_t i = messages.size(); i-- > 0;) {
     if (messages[i].role == "user") return i;
@@ -144,7 +142,7 @@ std::vector<chat::Message> kept_from(std::span<const chat::Message> messages, st
   const std::size_t question = last_user_message(messages);
   std::vector<chat::Message> kept;
   for (std::size_t i = 0; i < messages.size(); ++i) {
-    if (i >= start || i == question || is_system(messages[i])) kept.push_back(messages[i]);
+    if (i >= start || i == question || chat::is_system(messages[i])) kept.push_back(messages[i]);
   }
   return kept;
 }
@@ -291,7 +289,7 @@ chat::Overrides overrides_of(const store::Definition& definition) {
 }
 
 std::vector<chat::Message> with_opening(const store::Definition& definition, std::vector<chat::Message> messages) {
-  const auto rest = std::ranges::find_if_not(messages, is_system);
+  const auto rest = std::ranges::find_if_not(messages, chat::is_system);
   std::vector<chat::Message> opening;
   if (rest == messages.begin() && definition.system && !definition.system->empty()) {
     opening.push_back({"system", *definition.system});
