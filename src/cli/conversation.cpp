@@ -67,6 +67,10 @@ void Conversation::remark_on(const Answer& answer) {
   if (answer.ending == Ending::context_full) {
     console_.warn(service::context_full_warning(answer.context));
   }
+  if (answer.ending == Ending::token_limit && options_.schema) {
+    console_.warn(fmt::format("the JSON may be cut short: the answer reached its token limit of {}, which -n raises",
+                              options_.max_tokens));
+  }
   if (!options_.verbose || (answer.ending == Ending::interrupt && answer.tokens.empty())) return;
   const auto computed = static_cast<std::size_t>(answer.prompt_tokens - answer.reused_tokens);
   const std::size_t after_first = std::max<std::size_t>(answer.tokens.size(), 1) - 1;
