@@ -66,6 +66,12 @@ class Host:
     def unplug(self) -> None:
         _run(f"ip -n {self.namespace} link set dev eth0 down")
 
+    def allow_only(self, *selectors: str) -> None:
+        """A firewall: it sends the other hosts only the TCP packets that one of these `ip rule` selectors matches."""
+        rules = [*(f"{selector} lookup main" for selector in selectors), "to 10.77.0.0/24 prohibit"]
+        for priority, rule in enumerate(rules, 1):
+            _run(f"ip -n {self.namespace} rule add priority {priority} ipproto tcp {rule}")
+
     def received_bytes(self) -> int:
         return int(_run(f"ip netns exec {self.namespace} cat /sys/class/net/eth0/statistics/rx_bytes"))
 

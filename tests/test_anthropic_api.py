@@ -11,7 +11,9 @@ from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import HumanMessage, ToolMessage
 
 from api_server import PIXEL, SMALL_CONTEXT, assert_same_prompt, server, user  # noqa: F401
+from model_writer import Model, write_model
 from scripted import AFTER_RESULT, ARGUMENTS, GREETING, OTHER_ARGUMENTS, REASONING, WEATHER, WEATHER_SCHEMA
+from serving import serve
 
 TOOL = {"name": "get_weather", "description": WEATHER["function"]["description"], "input_schema": WEATHER_SCHEMA}
 HELLO = {"model": "caller", "max_tokens": 200, "messages": user("Hi")}
@@ -115,6 +117,19 @@ def test_blocks_are_the_same_prompt_as_openais_messages(server):
     assert_same_prompt(
         server, "/v1/messages", body, {"messages": messages, "tools": [WEATHER], "reasoning_effort": "none"}
     )
+
+
+def test_a_later_system_message_passes_a_template_that_refuses_it(snug, tmp_path):
+    template = (
+        "{% for m in messages %}{{ raise_exception('Only at the start') if m.role == 'system' and not loop.first }}"
+        "<|{{ m.role }}|>{{ m.content }}{% endfor %}"
+    )
+    path = write_model(tmp_path / "strict.gguf", Model(layers=1, settings={"tokenizer.chat_template": template}))
+    body = {"model": "strict", "max_tokens": 1, "system": "Be brief"}
+    body["messages"] = [*user("Hi"), {"role": "system", "content": "Plan first"}]
+    joined = [{"role": "system", "content": "Be brief"}, *user("Hi\n\nPlan first")]
+    with serve(snug, path, "--alias", "strict") as strict:
+        assert_same_prompt(strict, "/v1/messages", body, {"messages": joined})
 
 
 def test_a_prefill_is_continued(server):

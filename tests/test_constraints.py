@@ -248,6 +248,15 @@ def test_the_command_gives_the_same_format_with_a_server_and_without(server, sto
     assert "must be json or" in store("run", "noise", "Hello", "--format", "yaml", status=2).stderr
 
 
+def test_the_command_warns_when_the_token_limit_cuts_json_short(server, store):
+    for env in ({}, {"OLLAMA_HOST": server.url}):
+        asked = ("run", "noise", "Hello", "--seed", 1, "-n", 3)
+        assert "JSON" not in store(*asked, env=env).stderr
+        assert "JSON" not in store(*asked, "--format", '{"const": 7}', env=env).stderr
+        cut = store(*asked, "--format", '{"const": "a rather long text"}', env=env)
+        assert cut.stderr.count("the JSON may be cut short: the answer reached its token limit of 3") == 1
+
+
 def test_a_chat_sets_and_drops_a_format(store):
     with Terminal(store, "run", "noise", "-n", 20, "--seed", 1) as terminal:
         for line, reply in [

@@ -275,6 +275,22 @@ def test_hosts_that_cannot_be_reached_are_left_out(snug, model, tmp_path):
 
 
 @pytest.mark.full
+def test_the_manuals_ports_are_enough_behind_a_firewall(snug, model, tmp_path):
+    settings = re.findall(r"^btl_tcp_port_.*\n", (ROOT / "docs/hosts.md").read_text(), re.MULTILINE)
+    with network(tmp_path, 3) as hosts:
+        leader = hosts[0]
+        for host in hosts:
+            (host.home / ".openmpi").mkdir()
+            (host.home / ".openmpi/mca-params.conf").write_text("".join(settings))
+            leaders = (f"to {leader.address} dport 32768-60999", f"from {leader.address} sport 32768-60999")
+            host.allow_only("dport 5000-5099", "sport 5000-5099", *leaders)
+        spread = snug("run", model, *QUESTION, "--hosts", addresses(hosts), under=leader.launcher, env=EVEN)
+    assert spread.stdout == snug("run", model, *QUESTION).stdout
+    assert "left out" not in spread.stderr and "restarting" not in spread.stderr
+    assert all(f"on {host.address}" in spread.stderr for host in hosts[1:])
+
+
+@pytest.mark.full
 def test_mpirun_spreads_over_hosts(snug, model, tmp_path):
     with network(tmp_path, 3) as hosts:
         mpirun = (*hosts[0].launcher, *MPIRUN, "-H", addresses(hosts))

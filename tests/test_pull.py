@@ -69,6 +69,36 @@ def test_a_later_pull_adds_the_projector_and_replaces_it(store, hub, tiny, tmp_p
         assert layers == [("model", tiny), ("projector", eyes)]
 
 
+def test_the_files_for_ollama_define_the_model(store, hub):
+    def definition():
+        store.pull()
+        shown = store.snug.json("show", NAME)
+        return shown["template"], shown["system"], shown["parameters"]
+
+    store.pull()
+    hub.files |= {"template": b"Q: {{ .Prompt }}", "system": b"Be brief", "params": b'{"top_k": 3, "stop": ["Q:"]}'}
+    assert definition() == ("Q: {{ .Prompt }}", "Be brief", {"top_k": 3, "stop": ["Q:"]})
+    hub.files["system"] = b"Be kind"
+    assert definition()[1] == "Be kind"
+    assert hub.ranges(".gguf") == [None]
+    assert len(store.files("**/*")) == 6
+    store.snug("rm", NAME)
+    store.snug("run", NAME, "Hi", "-n", 1)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"template": b"{% if tools %}{% endif %}", "params": b'{"top_k": 3,}'},
+        {"template": b"a" * (MIB + 1), "params": b""},
+    ],
+)
+def test_an_unusable_file_for_ollama_is_passed_over(files, store, hub, tiny):
+    hub.files |= files | {"system": b"Be brief", "folder/params": b"{}"}
+    store.pull()
+    assert store.model() == [tiny, b"Be brief"]
+
+
 def test_a_gguf_is_stored_in_ollamas_layout(store, tiny):
     store.pull()
     manifest = store.manifest()
