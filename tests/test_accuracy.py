@@ -103,7 +103,8 @@ def test_a_real_model_agrees_with_transformers(repository, weight_type, limit, p
         transformers[f"{repository.split('/')[1]}.{field}"]
         for field in ("tokens", "positions", "likeliest", "log_probabilities")
     )
-    logits = snug_logits(pulled(f"hf.co/{repository}:{weight_type}"), tokens, positions).astype(np.float64)
+    model = pulled(f"hf.co/{repository}:{weight_type}")
+    logits = snug_logits(model, tokens=tokens, positions=positions).astype(np.float64)
     log_probabilities = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
     error = np.sqrt(np.mean((np.take_along_axis(log_probabilities, likeliest, axis=1) - expected) ** 2))
     record_property("error", error)
