@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from accuracy_cases import CASES, FAMILIES, MIXTRAL, POSITIONS, TOKENS, relative_errors
+from accuracy_cases import CASES, FAMILIES, POSITIONS, TOKENS, relative_errors
 from conftest import ROOT
 from logits import FLOAT_TOLERANCE, QUANTISED_TOLERANCE, card_tolerance, snug_logits
 from model_writer import Model, write_model
@@ -187,15 +187,26 @@ def test_a_recurrent_layer_moves_to_the_host_with_its_checkpoint(compare):
     assert result.error < FLOAT_TOLERANCE
 
 
+LENT_FAMILIES = ["mixtral", "gpt-oss", "deepseek2-v3", "qwen3", "gemma3", "olmo2", "gpt2", "qwen35"]
+FAST_CARDS = "bandwidth=100000GB"
+
+
 @pytest.mark.parametrize(
-    "model",
-    [CASES["llama-Q8_0"], *(pytest.param(each, marks=pytest.mark.full) for each in (MIXTRAL, CASES["gpt-oss"]))],
+    "name", ["llama-Q8_0", *(pytest.param(name, marks=pytest.mark.full) for name in LENT_FAMILIES)]
 )
-def test_the_hosts_matrices_go_through_the_card_for_large_batches(model, compare):
-    result = compare(model, "gpu-layers=1", faults="bandwidth=100000GB")
+def test_the_hosts_layers_go_through_the_card_for_large_batches(name, compare):
+    result = compare(CASES[name], "gpu-layers=1", faults=FAST_CARDS)
     assert result.count("borrow") > 0
     assert all(int(line[4]) > 1 for line in result.log if line[1] == "borrow")
-    assert result.error < card_tolerance(model)
+    assert result.error < card_tolerance(CASES[name])
+
+
+@pytest.mark.parametrize("kv_type", ["f16", pytest.param("q8_0", marks=pytest.mark.full)])
+def test_a_borrowed_layer_is_one_run_with_its_attention(kv_type, compare):
+    arguments = {"tokens": TOKENS * 2, "positions": [319, 320], "context": 512, "kv_type": kv_type}
+    result = compare(CASES["llama-Q8_0"], "gpu-layers=1", faults=FAST_CARDS, **arguments)
+    assert [int(line[4]) for line in result.log if line[1] == "borrow"] == [64] * 5
+    assert result.error < QUANTISED_TOLERANCE
 
 
 def test_a_matrix_over_the_cards_limit_is_cut_and_everything_is_given_back(compare):

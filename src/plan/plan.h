@@ -89,7 +89,7 @@ struct StagePlace {
   int until_capacity = std::numeric_limits<int>::max();
 };
 
-// A card that multiplies the host's matrices too, when each has at least `from_tokens` tokens to multiply.
+// A card that runs the host's stages too, when each matrix has at least `from_tokens` tokens to multiply.
 struct Borrowing {
   int device = 0;  // none
   int from_tokens = 0;
