@@ -51,7 +51,7 @@ def disk_speed(path: Path, threads: int = 4) -> float:
 
 
 class Run(NamedTuple):
-    result: Any  # the program's JSON, or None if it failed or was killed
+    result: Any  # the program's JSON, or None if it was killed for memory
     reads: list[tuple[float, int]]  # when the busiest process had read how much from disk
 
     def read_speed(self, seconds: float) -> float:
@@ -64,10 +64,10 @@ class Run(NamedTuple):
 def run_capped(command: list[str], model: Path, cap: int | None) -> Run:
     evict(model)
     reads: list[tuple[float, int]] = []
-    with memory_group() as group, tempfile.TemporaryFile() as out:
+    with memory_group() as group, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         if cap:
             group.limit(cap)
-        process = subprocess.Popen([*group.launcher, *command], stdout=out, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen([*group.launcher, *command], stdout=out, stderr=err)
         while process.poll() is None:
             time.sleep(0.05)
             for pid in (group.folder / "cgroup.procs").read_text().split():
@@ -75,8 +75,13 @@ def run_capped(command: list[str], model: Path, cap: int | None) -> Run:
                     count = re.search(r"^read_bytes: (\d+)", Path(f"/proc/{pid}/io").read_text(), re.MULTILINE)
                     if count and (not reads or int(count[1]) >= reads[-1][1]):
                         reads.append((time.monotonic(), int(count[1])))
+        if group.kills() > 0:
+            return Run(None, reads)
         out.seek(0)
-        return Run(json.load(out) if process.returncode == 0 and group.kills() == 0 else None, reads)
+        err.seek(0)
+        if process.returncode != 0:
+            sys.exit(f"{shlex.join(command)} exited with {process.returncode}:\n{err.read().decode(errors='replace')}")
+        return Run(json.load(out), reads)
 
 
 def run_snug(args: argparse.Namespace, cap: int | None) -> dict[str, float]:
@@ -86,7 +91,7 @@ def run_snug(args: argparse.Namespace, cap: int | None) -> dict[str, float]:
     run = run_capped([args.snug, "bench", str(args.model), *flags, *tests], args.model, cap)
     plan = run_capped([args.snug, "plan", str(args.model), *flags], args.model, cap)
     if run.result is None or plan.result is None:
-        sys.exit(f"snug failed under a cap of {cap} bytes")
+        sys.exit(f"snug was killed under a cap of {cap} bytes")
     speed = run.result["gen_tokens_per_second"]
     streamed = run.read_speed(0.9 * args.gen / speed) / speed if cap else 0
     return {
