@@ -179,7 +179,7 @@ def compare(args: argparse.Namespace, servers: list[Server]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("llama_server", help="llama.cpp's llama-server program")
-    parser.add_argument("ollama", help="the ollama program")
+    parser.add_argument("ollama", type=os.path.abspath, help="the ollama program")
     parser.add_argument("model", help="a GGUF file")
     parser.add_argument("--snug", default=str(Path(__file__).resolve().parent.parent / "build/snug"))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
