@@ -12,7 +12,7 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 def main() -> None:
     (table,) = re.findall(r"^\| Model \| Prompt .*\n(?:\|.*\n)+", (DOCS / "performance.md").read_text(), re.MULTILINE)
     names, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
-    figure = Figure(figsize=(8, 6), layout="tight")
+    figure = Figure(figsize=(8, 7.5), layout="tight")
     axes = figure.subplots()
     for shift, name in ((-0.2, "Prompt"), (0.2, "Generation")):
         ratios = [float(row[names.index(name) + 1]) for row in rows]
