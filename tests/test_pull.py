@@ -91,6 +91,7 @@ def test_the_files_for_ollama_define_the_model(store, hub):
     [
         {"template": b"{% if tools %}{% endif %}", "params": b'{"top_k": 3,}'},
         {"template": b"a" * (MIB + 1), "params": b""},
+        {"template": b"{{ if .System }}", "params": json.dumps({"stop": ["a" * 4097]}).encode()},
     ],
 )
 def test_an_unusable_file_for_ollama_is_passed_over(files, store, hub, tiny):

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/stop_strings.h"
 #include "base/strings.h"
 #include "gguf/reader.h"
 #include "os/conventions.h"
@@ -129,7 +128,7 @@ std::string version_of(const Source& source, convert::Quantization quantization)
 }
 
 void commit(const Staging& staging, std::vector<StagedFile> staged, const Definition& definition) {
-  check_stop_count(static_cast<std::size_t>(std::ranges::count(definition.parameters, "stop", &Parameter::name)));
+  check_stops(definition);
   const auto texts = definition_layers(definition);
   if (const std::size_t count = staged.size() + texts.size(); count > max_layers) {
     fail(Failure::usage, "with one for each licence the model would have {} layers, and the limit is {}", count,

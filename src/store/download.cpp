@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <memory>
 
+#include "chat/chat_template.h"
 #include "store/files.h"
+#include "store/parameters.h"
 #include "store/sha256.h"
 #include "store/staging.h"
 #include "store/text.h"
@@ -76,6 +78,8 @@ bool is_usable(const DefinitionFile& file) {
   Definition definition;
   try {
     read_definition_layer(file.layer, file.text, definition);
+    check_stops(definition);
+    if (definition.go_template) static_cast<void>(chat::ChatTemplate(*definition.go_template));
   } catch (const Error&) {
     return false;
   }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/stop_strings.h"
 #include "base/strings.h"
 #include "store/text.h"
 
@@ -55,6 +56,13 @@ void override_parameters(std::vector<Parameter>& parameters, const std::vector<P
   std::erase_if(parameters,
                 [&](const Parameter& old) { return std::ranges::count(changes, old.name, &Parameter::name) > 0; });
   parameters.insert(parameters.end(), changes.begin(), changes.end());
+}
+
+void check_stops(const Definition& definition) {
+  check_stop_count(static_cast<std::size_t>(std::ranges::count(definition.parameters, "stop", &Parameter::name)));
+  for (const auto& [name, value] : definition.parameters) {
+    if (name == "stop") check_stop_size(value.size());
+  }
 }
 
 }  // namespace snug::store

@@ -15,4 +15,7 @@ Parameter checked_parameter(std::string_view name, std::string_view value);
 // Each name in `changes` loses the values that it had.
 void override_parameters(std::vector<Parameter>& parameters, const std::vector<Parameter>& changes);
 
+// Throws if no request could use its stop strings.
+void check_stops(const Definition& definition);
+
 }  // namespace snug::store

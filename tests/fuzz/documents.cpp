@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "gguf/foreign.h"
 #include "http/address.h"
 #include "library/messages.h"
@@ -86,7 +87,9 @@ void read_modelfile(std::string_view input) {
       store::format_modelfile({.name = "m", .files = {"m.gguf"}, .definition = first.definition});
   const store::Modelfile second = store::parse_modelfile(written);
   const bool inherits_all = second.from.front() == "m";
-  require(inherits_all || second.definition == first.definition, "a Modelfile is read as written", written);
+  store::Definition expected = first.definition;
+  for (std::string& license : expected.licenses) license = std::string(without_byte_order_mark(license));  // a file's
+  require(inherits_all || second.definition == expected, "a Modelfile is read as written", written);
   service::Parameters parameters;
   service::take_parameters(first.definition.parameters, parameters);
 }

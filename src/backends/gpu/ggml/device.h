@@ -69,6 +69,10 @@ class Device {
   ggml_backend_t backend() const { return backend_; }
   const Faults& faults() const { return faults_; }
   bool is_lavapipe() const;
+
+  // Whether it starts each transfer at once, and keeps transfers and programs in the order they were asked for.
+  bool has_one_queue() const { return id_.starts_with("CUDA") || id_.starts_with("ROCm"); }
+
   bool failed() const { return failed_; }
 
   // All that follows must be called through this.

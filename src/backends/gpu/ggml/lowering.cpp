@@ -272,6 +272,8 @@ class Lowering::Builder {
       ggml_tensor* matrix = operands_.weight(slice, program_);
       ggml_tensor* product =
           experts == nullptr ? g_.mul_mat(context_, matrix, x) : g_.mul_mat_id(context_, matrix, x, experts);
+      // CUDA replays a program whose nodes are the same, and cannot tell two types of one size in the same place apart.
+      product->name[0] = static_cast<char>('A' + matrix->type);
       if (slices.size() == 1) {
         result = program_.append(put(product, place));
         break;

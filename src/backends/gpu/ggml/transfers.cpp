@@ -66,7 +66,12 @@ void Transfers::finish_sending() {
   }
   departures_.clear();
   used_ = 0;
-  if (queued) half_ = largest_transfer - half_;
+  if (!queued) return;
+  if (device_->has_one_queue()) {
+    half_ = largest_transfer - half_;
+  } else {
+    device_->wait();
+  }
 }
 
 void Transfers::fetch(Place from, std::span<std::byte> to) {

@@ -1,5 +1,5 @@
-// Bytes on their way to and from a card, through one buffer of the host's, which is pinned if the driver will. The host
-// fills one half while the card reads the other.
+// Bytes on their way to and from a card, through one buffer of the host's, which is pinned if the driver will. Where it
+// can, the host fills one half while the card reads the other.
 #pragma once
 
 #include <cstddef>
