@@ -45,10 +45,12 @@ def measure(command: list[str]) -> tuple[Any, float]:
     peaks: dict[int, int] = {}
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        pause = 0.001  # short at first, or a brief run would end before it is looked at
         while process.returncode is None:
             peaks.update(tree_peaks(process.pid))
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(POLL_SECONDS)
+                process.wait(pause)
+            pause = min(1.5 * pause, POLL_SECONDS)
         out.seek(0)
         err.seek(0)
         if process.returncode != 0:
