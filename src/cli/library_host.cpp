@@ -67,11 +67,13 @@ class LibraryHost {
   struct Serving {
     Serving(const Options& options, Console& console, std::function<void(std::string_view)> log)
         : service(service_settings(options, console, std::move(log))),
-          budget(body_budget(options), service.model_scheduler()) {
-      limit_templates(body_budget(options));
+          body_bytes(body_budget(options)),
+          budget(body_bytes, service.model_scheduler()) {
+      limit_templates(body_bytes);
     }
 
     service::Service service;
+    Bytes body_bytes;
     api::BodyBudget budget;
   };
 

@@ -94,14 +94,6 @@ std::vector<StagedFile> stage_parent(const Staging& staging, const Name& parent,
   return staged;
 }
 
-StagedFile stage_text(const Staging& staging, const std::string& media_type, const std::string& text) {
-  if (text.size() > MiB) fail(Failure::usage, "the layer {} would be larger than 1 MiB", media_type);
-  const Layer layer = {media_type, sha256_hex(text), text.size()};
-  const fs::path path = staging.partial(layer.sha256);
-  replace_file(path, staging.partial("text"), text);
-  return {layer, path};
-}
-
 // Ollama's client sends a folder's JSON files along with its GGUF ones.
 std::vector<StagedFile> stage_blobs(const Staging& staging, const NamedBlobs& blobs) {
   std::vector<StagedFile> staged;

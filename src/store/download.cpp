@@ -131,10 +131,7 @@ Paths download(Hub& hub, std::vector<HubFile> files, const std::optional<HubFile
 
   const Staging staging(layout, name, version, progress);
   std::vector<StagedFile> staged = stage(staging, layers, sources, progress, started);
-  for (const auto& [layer, text] : definition) {
-    staged.push_back({layer, staging.partial(layer.sha256)});
-    replace_file(staged.back().path, staging.partial("text"), text);
-  }
+  for (const auto& [layer, text] : definition) staged.push_back(stage_text(staging, layer.media_type, text));
   return staging.commit(staged, "");
 }
 

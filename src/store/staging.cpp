@@ -161,4 +161,12 @@ StagedFile stage_file(const Staging& staging, const fs::path& path, std::string_
   return {layer, copy};
 }
 
+StagedFile stage_text(const Staging& staging, const std::string& media_type, const std::string& text) {
+  if (text.size() > MiB) fail(Failure::usage, "the layer {} would be larger than 1 MiB", media_type);
+  const Layer layer = {media_type, sha256_hex(text), text.size()};
+  const std::filesystem::path path = staging.partial(layer.sha256);
+  replace_file(path, staging.partial("text"), text);
+  return {layer, path};
+}
+
 }  // namespace snug::store

@@ -72,4 +72,7 @@ class Staging {
 StagedFile stage_file(const Staging& staging, const std::filesystem::path& path, std::string_view media_type,
                       const Progress& progress);
 
+// Writes a layer that is small enough to be held as text.
+StagedFile stage_text(const Staging& staging, const std::string& media_type, const std::string& text);
+
 }  // namespace snug::store

@@ -47,6 +47,7 @@ class Backend : public backends::Accelerator {
       if (cells < capacity_) device_.start_backend();  // the driver's pools never shrink, and the plan's share does
       inputs_.reset();
       guest_cache_.reset();
+      guest_reservation_ = {};
       scratch_ = {};
       const Bytes guest_bytes = footprint_.guest_cache_bytes(cells);
       scratch_ = ledger_.reserve(memory::Tag::scratch, footprint_.scratch_bytes(cells) - charged(guest_bytes));
@@ -56,8 +57,7 @@ class Backend : public backends::Accelerator {
       }
       inputs_.emplace(device_, footprint_, cells);
       stages_.resize_caches(cells);
-      scratch_ = {};
-      scratch_ = ledger_.reserve(memory::Tag::scratch, footprint_.scratch_bytes(cells));
+      guest_reservation_ = ledger_.reserve(memory::Tag::scratch, charged(guest_bytes));
       // Without it, the host attends for itself.
       if (guest_bytes > 0) guest_cache_ = device_.try_allocate(guest_bytes, GGML_BACKEND_BUFFER_USAGE_ANY);
     });
@@ -231,7 +231,8 @@ class Backend : public backends::Accelerator {
   int capacity_ = 0;
   memory::Reservation scratch_;
   std::unique_ptr<Buffer> values_;
-  std::unique_ptr<Buffer> room_;  // for borrowed weights
+  std::unique_ptr<Buffer> room_;           // for borrowed weights
+  memory::Reservation guest_reservation_;  // apart, since it is the spare while the caches are resized
   std::unique_ptr<Buffer> guest_cache_;
   std::optional<PassInputs> inputs_;
 
